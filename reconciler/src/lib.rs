@@ -1,0 +1,1 @@
+//! Keeps Kubernetes and vSphere Cloud Native Storage in agreement.

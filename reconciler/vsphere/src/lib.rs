@@ -1,0 +1,1 @@
+//! A small vCenter and CNS client that cannot delete a disk.

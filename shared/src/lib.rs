@@ -1,0 +1,1 @@
+//! API types, markers, watches, logging and metrics that Volwarden's parts share.

@@ -1,0 +1,1 @@
+//! Volwarden's admission rules and mutations, as pure functions.

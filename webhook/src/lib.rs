@@ -1,0 +1,1 @@
+//! Volwarden's admission webhook.
