@@ -1,1 +1,7 @@
 //! Runs all of Volwarden on one machine, for the demo, the tests and the benchmarks.
+
+mod error;
+mod wait;
+
+pub use error::{AtPath, Error, Result};
+pub use wait::{eventually, eventually_within};
