@@ -1,0 +1,155 @@
+{{/* Helpers that are about one component take (dict "root" $ "component" "webhook"). */}}
+
+{{/* Short enough to leave room for the longest suffix within 63 characters. */}}
+{{- define "volwarden.fullname" -}}
+{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 45 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* The name of a component's Deployment, ServiceAccount and roles. */}}
+{{- define "volwarden.componentName" -}}
+{{ include "volwarden.fullname" .root }}-{{ .component }}
+{{- end -}}
+
+{{- define "volwarden.selectorLabels" -}}
+app.kubernetes.io/name: {{ .root.Chart.Name }}
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .component }}
+{{- end -}}
+
+{{- define "volwarden.labels" -}}
+{{ include "volwarden.selectorLabels" . }}
+app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .root.Chart.Name .root.Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* The metadata of a component's namespaced object. */}}
+{{- define "volwarden.metadata" -}}
+name: {{ include "volwarden.componentName" . }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "volwarden.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "volwarden.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "volwarden.podMetadata" -}}
+{{- $values := get .root.Values .component -}}
+labels:
+  {{- merge (include "volwarden.labels" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* Where and as whom a component's Pods run. Hook Pods borrow the reconciler's. */}}
+{{- define "volwarden.podPlacement" -}}
+{{- $values := get .root.Values .component -}}
+securityContext:
+  {{- toYaml .root.Values.podSecurityContext | nindent 2 }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "volwarden.podSpec" -}}
+serviceAccountName: {{ include "volwarden.componentName" . }}
+enableServiceLinks: false
+{{ include "volwarden.podPlacement" . }}
+topologySpreadConstraints:
+  {{- with (get .root.Values .component).topologySpreadConstraints }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "volwarden.selectorLabels" $ | nindent 8 }}
+  {{- end }}
+  {{- end }}
+{{- end -}}
+
+{{/* What every container of ours has, hooks included. */}}
+{{- define "volwarden.baseContainer" -}}
+{{- $values := get .root.Values .component -}}
+image: {{ include "volwarden.image" .root | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+resources:
+  {{- toYaml $values.resources | nindent 2 }}
+env:
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  - name: POD_NAME
+    valueFrom: {fieldRef: {fieldPath: metadata.name}}
+  - name: POD_NAMESPACE
+    valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+  {{- with $values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end -}}
+
+{{/* A component's container, but for its args, ports and mounts. It must name a port "metrics". */}}
+{{- define "volwarden.container" -}}
+name: {{ .component }}
+command: [volwarden-{{ .component }}]
+{{ include "volwarden.baseContainer" . }}
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end -}}
+
+{{- define "volwarden.commonArgs" -}}
+- --mode={{ .Values.mode }}
+- --log-format={{ .Values.log.format }}
+- --log-level={{ .Values.log.level }}
+{{- end -}}
+
+{{/* Binds a component's ServiceAccount to the role of its own name. Also takes "kind" and, for a Role, "namespace". */}}
+{{- define "volwarden.binding" -}}
+{{- $name := .name | default (include "volwarden.componentName" .) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "volwarden.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "volwarden.componentName" . }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}

@@ -1,0 +1,24 @@
+{{- $c := dict "root" $ "component" "reconciler" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "volwarden.metadata" $c | nindent 2 }}
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "volwarden.selectorLabels" $c | nindent 6 }}
+  template:
+    metadata:
+      {{- include "volwarden.podMetadata" $c | nindent 6 }}
+    spec:
+      {{- include "volwarden.podSpec" $c | nindent 6 }}
+      containers:
+        - {{- include "volwarden.container" $c | nindent 10 }}
+          args:
+            {{- include "volwarden.commonArgs" . | nindent 12 }}
+            - --vcenter-secret={{ .Values.vcenter.secret.namespace }}/{{ .Values.vcenter.secret.name }}
+          ports:
+            - {name: metrics, containerPort: 8080}

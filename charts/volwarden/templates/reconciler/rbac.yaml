@@ -1,0 +1,114 @@
+{{- $c := dict "root" $ "component" "reconciler" }}
+{{- $name := include "volwarden.componentName" $c }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "volwarden.metadata" $c | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "volwarden.labels" $c | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  # Every job must know which volumes are out of CNS, even with ownership off.
+  - apiGroups: [cns.vmware.com]
+    resources: [csivolumeinfos]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.ownership.enabled }}
+  # VM-owned volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [cns.vmware.com]
+    resources: [csivolumeinfos]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [cns.vmware.com]
+    resources: [cnsnodevmbatchattachments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cns.vmware.com]
+    resources: [csivolumeinfos/status, cnsnodevmbatchattachments/status]
+    verbs: [update, patch]
+  - apiGroups: [vmoperator.vmware.com]
+    resources: [virtualmachines, virtualmachinesnapshots]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+  {{- if .Values.groups.enabled }}
+  # Group snapshots.
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots, volumegroupsnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.sync.enabled }}
+  # FullSync.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [volwarden.io]
+    resources: [orphanvolumes, fullsyncs]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [volwarden.io]
+    resources: [orphanvolumes/status, fullsyncs/status]
+    verbs: [update, patch]
+  {{- end }}
+---
+{{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "volwarden.metadata" $c | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  {{- if .Values.ownership.enabled }}
+  # The probe's scratch claim, and its stored result.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, patch]
+  {{- end }}
+---
+{{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace) $c) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-vcenter
+  namespace: {{ .Values.vcenter.secret.namespace | quote }}
+  labels:
+    {{- include "volwarden.labels" $c | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.vcenter.secret.name | quote }}]
+    verbs: [get, list, watch]
+  # The driver keeps its cluster id and feature switches here.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [vsphere-csi-cluster-id, csi-feature-states, internal-feature-states.csi.vsphere.vmware.com]
+    verbs: [get, list, watch]
+---
+{{ include "volwarden.binding" (merge (dict "kind" "Role" "name" (printf "%s-vcenter" $name) "namespace" .Values.vcenter.secret.namespace) $c) }}

@@ -1,0 +1,110 @@
+# enforce, or observe. In observe mode rules only warn, nothing is mutated and nothing is written to vCenter.
+mode: enforce
+
+# Replaces the prefix of every object's name, which is otherwise made from the release's name.
+fullnameOverride: ""
+
+image:
+  # No image is published: build the Dockerfile and push the result to your own registry.
+  repository: volwarden
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+log:
+  # json or plain.
+  format: json
+  # error, warn, info, debug or trace.
+  level: info
+
+vcenter:
+  # The Secret that says how to reach vCenter. The default is the vSphere CSI driver's own.
+  secret:
+    namespace: vmware-system-csi
+    name: vsphere-config-secret
+
+# VM-owned volumes: a claim attached to a VM leaves CNS and becomes a plain disk of that VM.
+ownership:
+  # Needs VM Operator, no other BatchAttachment controller, and vCenter 9.1 or later.
+  enabled: false
+  # labelled: only in namespaces with volwarden.io/vm-owned-volumes=true. all: everywhere.
+  namespaces: labelled
+  # Before the first transfer, a scratch claim proves that this vCenter gives a volume its id back.
+  probe:
+    # Empty means the cluster's default class. It must bind at once.
+    storageClass: ""
+    # How long an attach waits for the proof before it goes through CNS instead.
+    deadline: 5m
+
+# Group snapshots. They start once the VolumeGroupSnapshot CRDs are served.
+groups:
+  enabled: true
+
+# FullSync: makes CNS match the cluster's PVs, claims and pods.
+sync:
+  enabled: true
+  # The time between full passes.
+  interval: 30m
+  # How many volumes are repaired at once.
+  concurrency: 8
+  # report, or unregister: also remove orphans from CNS, keeping their disks.
+  orphans: report
+
+webhook:
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Empty means a best-effort spread over nodes and zones.
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+
+reconciler:
+  # One works; the others wait for its Lease.
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Empty means a best-effort spread over nodes and zones.
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+
+# The defaults meet the "restricted" Pod Security Standard. Set a field to null to let OpenShift choose it.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+monitoring:
+  # Needs the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # Labels that your Prometheus selects on.
+    labels: {}
+
+# Admits only admission requests and metrics scrapes. Egress stays open: the API server's and vCenter's
+# addresses are yours to know.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may call the webhook. Empty means any, since few API servers can be selected.
+  webhookFrom: []
+  # NetworkPolicy peers that may scrape metrics. Empty means any.
+  metricsFrom: []
