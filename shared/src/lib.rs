@@ -1,1 +1,33 @@
-//! API types, markers, watches, logging and metrics that Volwarden's parts share.
+//! What Volwarden's parts share. Knows Kubernetes, and nothing of vCenter.
+//!
+//! ```text
+//! VirtualMachine ── same name ──▶ CnsNodeVMBatchAttachment
+//!        │ lists                         │ lists
+//!        └────────────▶ claim ◀──────────┘
+//!                         │ bound to
+//!                         ▼
+//!                 PersistentVolume ── volume id ──▶ CsiVolumeInfo (who holds the disk)
+//! ```
+//!
+//! Every object is read through a [`View`] that keeps only the fields we use, live by [`Objects`]
+//! or from a [`Cache`], and is changed by a patch, so that the fields we do not know survive.
+
+pub mod api;
+pub mod conditions;
+pub mod logging;
+pub mod markers;
+pub mod monitoring;
+pub mod shutdown;
+pub mod views;
+
+mod meta;
+mod mode;
+mod objects;
+mod view;
+mod watch;
+
+pub use meta::{Key, Meta, MetaPatch, or_default};
+pub use mode::Mode;
+pub use objects::{FIELD_MANAGER, ObjectError, Objects};
+pub use view::{Kind, View};
+pub use watch::{Cache, Scope};

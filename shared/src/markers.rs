@@ -1,0 +1,94 @@
+//! The exact names of every label, annotation and finalizer that Volwarden reads or writes.
+
+/// The vSphere CSI driver.
+pub const DRIVER: &str = "csi.vsphere.vmware.com";
+
+pub mod namespace {
+    /// Label: `"true"` opts the namespace's new VMs in to owning their volumes.
+    pub const OWNED_VOLUMES: &str = "volwarden.io/vm-owned-volumes";
+}
+
+pub mod vm {
+    /// Annotation: `"true"` makes the VM own its volumes, and `"false"` drains it.
+    pub const OWNED_VOLUMES: &str = "vmoperator.vmware.com/vm-owned-volumes";
+    /// Annotation: while it is present, VM Operator does not destroy the vCenter VM.
+    pub const HOLD: &str = "delete.check.vmoperator.vmware.com/volwarden";
+    /// The value that we give [`HOLD`].
+    pub const HOLD_REASON: &str = "its disks must return to CNS first";
+    /// The prefix of every component's hold.
+    pub const HOLD_PREFIX: &str = "delete.check.vmoperator.vmware.com/";
+    /// Finalizer: keeps the object, and so the VM's identity, until its disks are back.
+    pub const FINALIZER: &str = "volwarden.io/vm-protection";
+    /// Annotation: while it is present, Volwarden leaves the VM's volumes as they are.
+    pub const PAUSED: &str = "volwarden.io/paused";
+    /// Annotation or label: VM Operator's own pause.
+    pub const OPERATOR_PAUSED: &str = "vmoperator.vmware.com/paused";
+    /// Annotation: the vCenter VM outlives the object.
+    pub const SKIP_DELETE: &str = "vmoperator.vmware.com.protected/skip-delete-platform-resource";
+    /// Annotation that VM Operator sets during a revert.
+    pub const REVERT_IN_PROGRESS: &str = "vmoperator.vmware.com/snapshot-revert-in-progress";
+}
+
+pub mod vm_snapshot {
+    /// Finalizer: waits for the disks that this snapshot alone retained.
+    pub const FINALIZER: &str = "csi.vsphere.vmware.com/snapshot";
+    /// Annotation: VM Operator writes [`SYNC_REQUESTED`] and waits for [`SYNC_COMPLETED`].
+    pub const SYNC: &str = "csi.vsphere.volume.sync";
+    pub const SYNC_REQUESTED: &str = "requested";
+    pub const SYNC_COMPLETED: &str = "completed";
+}
+
+pub mod attachment {
+    /// Finalizer, with the stock controller's name so that either can release it.
+    pub const FINALIZER: &str = "cns.vmware.com";
+}
+
+pub mod claim {
+    /// Label: one of [`CSI_OWNED`], [`VM_OWNED`] and [`RETAINED`].
+    pub const OWNERSHIP: &str = "cns.vmware.com/volume-ownership";
+    pub const CSI_OWNED: &str = "csi-owned";
+    pub const VM_OWNED: &str = "vm-owned";
+    pub const RETAINED: &str = "retained-by-snapshot";
+    /// Finalizer: held while the disk is out of CNS.
+    pub const FINALIZER: &str = "volwarden.io/claim-protection";
+    /// The stock controller's finalizer: held while any VM has the disk through CNS.
+    pub const CNS_FINALIZER: &str = "cns.vmware.com/pvc-protection";
+    /// Annotation, followed by an instance UUID: that VM has the disk through CNS.
+    pub const USED_BY_PREFIX: &str = "cns.vmware.com/usedby-vm-";
+    /// Annotation: the volume is encrypted.
+    pub const ENCRYPTION_CLASS: &str = "csi.vsphere.encryption-class";
+    /// Annotation: the backing type for an attach through CNS.
+    pub const DISK_BACKING: &str = "cns.vmware.com.protected/disk-backing";
+    /// Annotation on the probe's scratch claim: its disk has been out of CNS.
+    pub const PROBE_LEFT_CNS: &str = "volwarden.io/probe-left-cns";
+}
+
+pub mod volume_info {
+    /// Finalizer: held while the disk is out of CNS.
+    pub const FINALIZER: &str = "csi.vsphere.vmware.com/cvi-protection";
+    /// Label: the disk's UUID, for looking a volume up from a VM's device.
+    pub const DISK_UUID: &str = "cns.vmware.com/disk-uuid";
+    /// Annotation: a person's answer to a stuck volume, a datastore path or [`ABANDON`].
+    pub const RESOLVE: &str = "volwarden.io/resolve";
+    pub const ABANDON: &str = "abandon";
+}
+
+pub mod probe {
+    /// The ConfigMap of results, and the scratch claim, both in the reconciler's namespace.
+    pub const NAME: &str = "volwarden-probe";
+}
+
+/// Whether any part of Volwarden reads this annotation. Views drop the others, which can be large.
+pub(crate) fn is_read(annotation: &str) -> bool {
+    const FRAGMENTS: [&str; 6] = [
+        "vmware.com",
+        "vsphere",
+        "volwarden.io/",
+        "snapshot.storage.",
+        "pv.kubernetes.io/migrated-to",
+        "pv.kubernetes.io/provisioned-by",
+    ];
+    FRAGMENTS
+        .iter()
+        .any(|fragment| annotation.contains(fragment))
+}

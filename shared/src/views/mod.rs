@@ -1,0 +1,20 @@
+//! Tolerant views of the kinds that other projects own. Every field may be missing.
+
+mod attachment;
+mod claim;
+mod config_map;
+mod persistent_volume;
+mod vm;
+mod vm_snapshot;
+
+pub use attachment::{
+    Attachment, AttachmentSpec, AttachmentStatus, AttachmentVolume, ClaimEntry, ClaimStatus,
+    VolumeStatus,
+};
+pub use claim::{Claim, ClaimSpec, Requests, Resources};
+pub use config_map::ConfigMap;
+pub use persistent_volume::{
+    ClaimRef, CsiSource, PersistentVolume, PersistentVolumeSpec, VolumeAttributes,
+};
+pub use vm::{ClaimSource, Vm, VmSpec, VmStatus, VmVolume};
+pub use vm_snapshot::{VmSnapshot, VmSnapshotSpec, VmSnapshotStatus};

@@ -1,0 +1,98 @@
+use serde::Deserialize;
+
+use super::Claim;
+use crate::{Key, Kind, Meta, markers, or_default, view};
+
+/// A PersistentVolume of any driver. Indexed by CNS volume id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct PersistentVolume {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    pub spec: PersistentVolumeSpec,
+}
+
+view!(
+    PersistentVolume,
+    Kind { group: "", versions: &["v1"], name: "PersistentVolume", plural: "persistentvolumes" },
+    index: |volume| volume.volume_id(),
+);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PersistentVolumeSpec {
+    #[serde(deserialize_with = "or_default")]
+    pub access_modes: Vec<String>,
+    pub claim_ref: Option<ClaimRef>,
+    pub csi: Option<CsiSource>,
+    pub volume_mode: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct ClaimRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CsiSource {
+    pub driver: String,
+    pub volume_handle: String,
+    #[serde(deserialize_with = "or_default")]
+    pub volume_attributes: VolumeAttributes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct VolumeAttributes {
+    #[serde(rename = "storagePolicyID")]
+    pub storage_policy_id: Option<String>,
+}
+
+impl PersistentVolume {
+    /// The CNS volume id, if the vSphere CSI driver serves this volume.
+    pub fn volume_id(&self) -> Option<&str> {
+        let csi = self
+            .spec
+            .csi
+            .as_ref()
+            .filter(|csi| csi.driver == markers::DRIVER)?;
+        Some(&csi.volume_handle)
+    }
+
+    pub fn claim_key(&self) -> Option<Key> {
+        self.spec
+            .claim_ref
+            .as_ref()
+            .map(|claim| Key::new(&claim.namespace, &claim.name))
+    }
+
+    /// Whether the two point at each other. The UID keeps a claim from borrowing another's volume.
+    pub fn is_bound_to(&self, claim: &Claim) -> bool {
+        claim.spec.volume_name == self.metadata.name
+            && self.spec.claim_ref.as_ref().is_some_and(|to| {
+                (&to.namespace, &to.name, &to.uid)
+                    == (
+                        &claim.metadata.namespace,
+                        &claim.metadata.name,
+                        &claim.metadata.uid,
+                    )
+            })
+    }
+
+    /// Whether several machines may use it at once.
+    pub fn is_shared(&self) -> bool {
+        self.spec
+            .access_modes
+            .iter()
+            .any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
+
+    /// Whether it is a file share. A shared volume in `Block` mode is a multi-writer disk instead.
+    pub fn is_file(&self) -> bool {
+        self.is_shared() && self.spec.volume_mode != "Block"
+    }
+}

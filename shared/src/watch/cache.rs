@@ -1,0 +1,216 @@
+//! The objects that a watch has seen, with an index and listeners.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::{Key, View};
+
+/// Views of one kind as last seen. It may lag, so absence here justifies no removal. Cheap to clone.
+#[derive(Clone)]
+pub struct Cache<V>(Arc<Shared<V>>);
+
+type Listener<V> = Box<dyn Fn(Option<&V>, Option<&V>) + Send + Sync>;
+
+struct Shared<V> {
+    store: RwLock<Store<V>>,
+    listeners: RwLock<Vec<Listener<V>>>,
+    filled: watch::Sender<bool>,
+}
+
+struct Store<V> {
+    objects: BTreeMap<Key, Arc<V>>,
+    index: HashMap<String, Vec<Arc<V>>>,
+    version: Option<&'static str>,
+}
+
+impl<V: View> Cache<V> {
+    pub fn get(&self, key: &Key) -> Option<Arc<V>> {
+        self.0.store.read().objects.get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.0.store.read().objects.values().cloned().collect()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
+        let store = self.0.store.read();
+        let onwards = store.objects.range(Key::new(namespace, "")..);
+        onwards
+            .take_while(|(key, _)| key.namespace == namespace)
+            .map(|(_, view)| view.clone())
+            .collect()
+    }
+
+    /// The objects that have `term` among their [`View::index_terms`].
+    pub fn find(&self, term: &str) -> Vec<Arc<V>> {
+        self.0
+            .store
+            .read()
+            .index
+            .get(term)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The version being watched, or `None` while the kind is not served.
+    pub fn version(&self) -> Option<&'static str> {
+        self.0.store.read().version
+    }
+
+    /// Whether the first listing has ended. A kind that is not served counts as listed.
+    pub fn is_filled(&self) -> bool {
+        *self.0.filled.borrow()
+    }
+
+    pub async fn filled(&self) {
+        // Cannot fail: the sender lives in `self`.
+        let _ = self.0.filled.subscribe().wait_for(|filled| *filled).await;
+    }
+
+    /// Calls `listener` with each present object, then with the old and new view of every change
+    /// to a field that the view keeps. It runs on the watch's task, so it must be quick.
+    pub fn on_change(&self, listener: impl Fn(Option<&V>, Option<&V>) + Send + Sync + 'static) {
+        let mut listeners = self.0.listeners.write();
+        for view in self.all() {
+            listener(None, Some(&view));
+        }
+        listeners.push(Box::new(listener));
+    }
+
+    pub(super) fn unfilled() -> Self {
+        let store = Store {
+            objects: BTreeMap::new(),
+            index: HashMap::new(),
+            version: None,
+        };
+        Self(Arc::new(Shared {
+            store: RwLock::new(store),
+            listeners: RwLock::default(),
+            filled: watch::Sender::new(false),
+        }))
+    }
+
+    pub(super) fn set(&self, key: &Key, new: Option<V>) {
+        let new = new.map(Arc::new);
+        let old = self.0.store.write().replace(key, new.clone());
+        if differs(old.as_deref(), new.as_deref()) {
+            for listener in self.0.listeners.read().iter() {
+                listener(old.as_deref(), new.as_deref());
+            }
+        }
+    }
+
+    /// Drops what a complete listing did not show: it was deleted while nobody watched.
+    pub(super) fn finish_listing(&self, listed: &HashSet<Key>, version: Option<&'static str>) {
+        let gone: Vec<Key> = {
+            let mut store = self.0.store.write();
+            store.version = version;
+            store
+                .objects
+                .keys()
+                .filter(|key| !listed.contains(key))
+                .cloned()
+                .collect()
+        };
+        for key in gone {
+            self.set(&key, None);
+        }
+        self.0.filled.send_replace(true);
+    }
+}
+
+/// A cache of fixed objects, for work with no cluster.
+impl<V: View> FromIterator<V> for Cache<V> {
+    fn from_iter<I: IntoIterator<Item = V>>(views: I) -> Self {
+        let cache = Self::unfilled();
+        for view in views {
+            cache.set(&view.meta().key(), Some(view));
+        }
+        cache.0.filled.send_replace(true);
+        cache
+    }
+}
+
+impl<V: View> Store<V> {
+    fn replace(&mut self, key: &Key, new: Option<Arc<V>>) -> Option<Arc<V>> {
+        let old = self.objects.remove(key);
+        if let Some(old) = &old {
+            for term in old.index_terms() {
+                let Some(found) = self.index.get_mut(&term) else {
+                    continue;
+                };
+                found.retain(|view| !Arc::ptr_eq(view, old));
+                if found.is_empty() {
+                    self.index.remove(&term);
+                }
+            }
+        }
+        if let Some(new) = new {
+            for term in new.index_terms() {
+                // Nearly every term finds one object, and a default `Vec` would make room for four.
+                self.index
+                    .entry(term)
+                    .or_insert_with(|| Vec::with_capacity(1))
+                    .push(new.clone());
+            }
+            self.objects.insert(key.clone(), new);
+        }
+        old
+    }
+}
+
+fn differs<V: View>(old: Option<&V>, new: Option<&V>) -> bool {
+    let (Some(old), Some(new)) = (old, new) else {
+        return old.is_some() || new.is_some();
+    };
+    let mut old = old.clone();
+    old.meta_mut()
+        .resource_version
+        .clone_from(&new.meta().resource_version);
+    old != *new
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::views::Vm;
+
+    fn vm(namespace: &str, name: &str, version: &str, uuid: &str) -> Vm {
+        let metadata = json!({"namespace": namespace, "name": name, "resourceVersion": version});
+        serde_json::from_value(json!({"metadata": metadata, "status": {"instanceUUID": uuid}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn the_index_follows_changes() {
+        let cache = Cache::from_iter([vm("a", "db", "1", "first")]);
+        cache.set(&Key::new("a", "db"), Some(vm("a", "db", "2", "second")));
+        assert!(cache.find("first").is_empty());
+        assert_eq!(cache.find("second").len(), 1);
+    }
+
+    #[test]
+    fn a_namespace_is_not_a_prefix() {
+        let cache = Cache::from_iter([vm("a", "x", "1", ""), vm("ab", "y", "1", "")]);
+        assert_eq!(cache.in_namespace("a").len(), 1);
+    }
+
+    #[test]
+    fn listeners_hear_of_missed_deletions_but_not_of_unread_fields() {
+        let cache = Cache::from_iter([vm("a", "db", "1", "u")]);
+        let heard = Arc::new(Mutex::new(Vec::new()));
+        let log = heard.clone();
+        cache.on_change(move |old, new| log.lock().push((old.is_some(), new.is_some())));
+        cache.set(&Key::new("a", "db"), Some(vm("a", "db", "2", "u")));
+        cache.finish_listing(&HashSet::new(), Some("v1alpha6"));
+        assert_eq!(*heard.lock(), [(false, true), (true, false)]);
+    }
+}

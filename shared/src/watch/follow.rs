@@ -1,0 +1,132 @@
+//! Keeps a cache current, through outages and as CRDs come and go.
+
+use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api,
+    runtime::{WatchStreamExt, watcher},
+};
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+use super::{Cache, item::Item};
+use crate::{Key, Objects, View};
+
+const WHILE_MISSING: Duration = Duration::from_secs(3);
+/// A served kind can still go, or gain a better version.
+const WHILE_SERVED: Duration = Duration::from_secs(20);
+
+/// Which objects of a kind to watch. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Scope {
+    /// A single object, which RBAC can grant by name.
+    pub fn object(key: &Key) -> Self {
+        Self {
+            namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            labels: None,
+            fields: Some(format!("metadata.name={}", key.name)),
+        }
+    }
+}
+
+impl<V: View> Cache<V> {
+    /// Starts a watch that lasts as long as the runtime.
+    pub fn watch(objects: &Objects<V>, scope: Scope) -> Self {
+        let cache = Self::unfilled();
+        tokio::spawn(follow(cache.clone(), objects.clone(), scope));
+        cache
+    }
+}
+
+async fn follow<V: View>(cache: Cache<V>, objects: Objects<V>, scope: Scope) -> Infallible {
+    loop {
+        match objects.discover().await {
+            Ok(Some(version)) => {
+                debug!(kind = V::KIND.name, version, "watching");
+                tokio::select! {
+                    () = stream(&cache, &objects, &scope, version) => {}
+                    () = superseded(&objects, version) => continue,
+                }
+            }
+            Ok(None) => cache.finish_listing(&HashSet::new(), None),
+            Err(error) => warn!(kind = V::KIND.name, %error, "discovery failed; trying again"),
+        }
+        sleep(WHILE_MISSING).await;
+    }
+}
+
+async fn superseded<V: View>(objects: &Objects<V>, version: &str) {
+    loop {
+        sleep(WHILE_SERVED).await;
+        if objects
+            .discover()
+            .await
+            .is_ok_and(|best| best != Some(version))
+        {
+            return;
+        }
+    }
+}
+
+/// Returns when this version is no longer served.
+async fn stream<V: View>(
+    cache: &Cache<V>,
+    objects: &Objects<V>,
+    scope: &Scope,
+    version: &'static str,
+) {
+    let resource = Objects::<V>::resource(version);
+    let api: Api<Item<V>> = match &scope.namespace {
+        Some(namespace) => Api::namespaced_with(objects.client(), namespace, &resource),
+        None => Api::all_with(objects.client(), &resource),
+    };
+    let config = watcher::Config {
+        label_selector: scope.labels.clone(),
+        field_selector: scope.fields.clone(),
+        ..watcher::Config::default()
+    };
+    let mut events = pin!(watcher(api, config).default_backoff());
+    let mut listed = HashSet::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Init) => listed.clear(),
+            Ok(watcher::Event::InitApply(item)) => {
+                listed.insert(item.key.clone());
+                store(cache, item);
+            }
+            Ok(watcher::Event::InitDone) => {
+                cache.finish_listing(&std::mem::take(&mut listed), Some(version));
+            }
+            Ok(watcher::Event::Apply(item)) => store(cache, item),
+            Ok(watcher::Event::Delete(item)) => cache.set(&item.key, None),
+            Err(error) if is_unserved(&error) => return,
+            Err(error) => warn!(kind = V::KIND.name, %error, "the watch broke; resuming"),
+        }
+    }
+}
+
+fn store<V: View>(cache: &Cache<V>, item: Item<V>) {
+    match item.view {
+        Ok(view) => cache.set(&item.key, Some(view)),
+        Err(error) => {
+            warn!(kind = V::KIND.name, object = %item.key, error, "skipping an unreadable object");
+        }
+    }
+}
+
+fn is_unserved(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    matches!(
+        error,
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status)) if status.code == 404
+    )
+}

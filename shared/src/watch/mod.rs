@@ -1,0 +1,8 @@
+//! The one way to watch a kind: by discovery, with a missing CRD counting as no objects.
+
+mod cache;
+mod follow;
+mod item;
+
+pub use cache::Cache;
+pub use follow::Scope;
