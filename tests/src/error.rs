@@ -27,6 +27,8 @@ pub enum Error {
     Kubernetes(Box<kube::Error>),
     #[error(transparent)]
     Http(#[from] reqwest::Error),
+    #[error(transparent)]
+    VCenter(#[from] crate::vcenter::Error),
     #[error("unexpected JSON: {0}")]
     Json(#[from] serde_json::Error),
     #[error("cannot make a certificate: {0}")]

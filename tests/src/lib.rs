@@ -1,6 +1,8 @@
 //! Runs all of Volwarden on one machine, for the demo, the tests and the benchmarks.
 
 mod error;
+pub mod fixtures;
+pub mod vcenter;
 mod wait;
 
 pub use error::{AtPath, Error, Result};
