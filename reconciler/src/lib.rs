@@ -1,1 +1,12 @@
 //! Keeps Kubernetes and vSphere Cloud Native Storage in agreement.
+//!
+//! Each job reads the world into plain data, asks a pure function for the next step, and runs that
+//! step without deciding anything. There is no recovery path: after a crash the same function sees
+//! the same world.
+//!
+//! This library exists for the binary and its tests. It is not an API.
+
+pub mod context;
+pub mod events;
+pub mod locks;
+pub mod queue;

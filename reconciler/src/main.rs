@@ -1,0 +1,73 @@
+//! The reconciler's process: settings, start-up and shutdown.
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use tracing::{error, info};
+use volwarden_reconciler::context::Context;
+use volwarden_shared::{
+    Mode, logging,
+    monitoring::{self, Metrics},
+    shutdown,
+};
+
+/// Keeps Kubernetes and vSphere Cloud Native Storage in agreement.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Whether to act, or only to report what would be done.
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mode,
+    /// The namespace that Volwarden is installed in.
+    #[arg(long, env = "POD_NAMESPACE", default_value = "volwarden-system")]
+    namespace: String,
+    #[command(flatten)]
+    logging: logging::Settings,
+    #[command(flatten)]
+    monitoring: monitoring::Settings,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("cannot listen for signals: {0}")]
+    Signals(#[source] io::Error),
+    #[error("cannot find the cluster: {0}; run in a Pod, or set KUBECONFIG")]
+    Cluster(#[source] Box<kube::Error>),
+    #[error(transparent)]
+    Monitoring(#[from] monitoring::ServeError),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    arguments.logging.install();
+    match run(arguments).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!(%error, "stopping");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(arguments: Arguments) -> Result<(), Error> {
+    let stop = shutdown::requested().map_err(Error::Signals)?;
+    let client = kube::Client::try_default()
+        .await
+        .map_err(|error| Error::Cluster(Box::new(error)))?;
+    let metrics = Metrics::default();
+    // vCenter being down is no reason to be unready: the conditions say so, and a restart would not help.
+    let monitoring = arguments.monitoring.serve(metrics.clone(), || Ok(()));
+    let work = async {
+        let context =
+            Context::start(client, arguments.mode, arguments.namespace.clone(), metrics).await;
+        info!(mode = ?context.mode, "started");
+        std::future::pending::<()>().await;
+    };
+    tokio::select! {
+        served = monitoring => served?,
+        () = work => {}
+        () = stop => info!("asked to stop"),
+    }
+    Ok(())
+}
