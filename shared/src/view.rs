@@ -33,6 +33,11 @@ pub trait View: DeserializeOwned + Clone + Debug + PartialEq + Send + Sync + 'st
     fn index_terms(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Whether a [`Cache`](crate::Cache) keeps this object. Most pods, say, mount no volume of ours.
+    fn is_worth_caching(&self) -> bool {
+        true
+    }
 }
 
 /// Implements [`View`] for a struct with a `metadata` field, optionally with its index terms.

@@ -1,10 +1,20 @@
 //! The kinds that Volwarden defines. Their CRDs are generated from these types, and only ever grow.
 
+mod full_sync;
+mod orphan;
 mod volume_info;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use full_sync::{
+    FullSync, FullSyncSpec, FullSyncStatus, Pass, PassProgress, SyncAction, VolumeChange,
+    VolumeFailure,
+};
+pub use orphan::{
+    Blocker, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolume, OrphanVolumeSpec,
+    OrphanVolumeStatus,
+};
 pub use volume_info::{
     CnsCall, CsiVolumeInfo, CsiVolumeInfoSpec, CsiVolumeInfoStatus, Holder, OwnershipState,
     PendingCall, RetainedBy,
@@ -12,5 +22,9 @@ pub use volume_info::{
 
 /// Every CRD that the chart generates.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![volume_info::Definition::crd()]
+    vec![
+        full_sync::Definition::crd(),
+        orphan::Definition::crd(),
+        volume_info::Definition::crd(),
+    ]
 }

@@ -3,7 +3,8 @@ use serde_json::Value;
 
 use crate::{Kind, Meta, markers, or_default, view};
 
-/// A PersistentVolumeClaim. Indexed by the instance UUID of each VM that has it through CNS.
+/// A PersistentVolumeClaim. Indexed by the instance UUID of each VM that has it through CNS, and
+/// by its own UID until it is bound.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Claim {
@@ -15,7 +16,7 @@ pub struct Claim {
 view!(
     Claim,
     Kind { group: "", versions: &["v1"], name: "PersistentVolumeClaim", plural: "persistentvolumeclaims" },
-    index: |claim| claim.used_by(),
+    index: |claim| claim.used_by().chain(claim.unbound_uid()),
 );
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -46,6 +47,12 @@ impl Claim {
             .annotations
             .keys()
             .filter_map(|name| name.strip_prefix(markers::claim::USED_BY_PREFIX))
+    }
+
+    /// The driver names a volume after this UID, and creates it before its PersistentVolume exists.
+    pub fn unbound_uid(&self) -> Option<&str> {
+        let uid = self.metadata.uid.as_str();
+        (self.spec.volume_name.is_empty() && !uid.is_empty()).then_some(uid)
     }
 
     pub fn is_encrypted(&self) -> bool {

@@ -14,7 +14,8 @@ pub use attachment::{
 pub use claim::{Claim, ClaimSpec, Requests, Resources};
 pub use config_map::ConfigMap;
 pub use persistent_volume::{
-    ClaimRef, CsiSource, PersistentVolume, PersistentVolumeSpec, VolumeAttributes,
+    ClaimRef, CsiSource, InTreeSource, PersistentVolume, PersistentVolumeSpec,
+    PersistentVolumeStatus, ReclaimPolicy, VolumeAttributes, VolumePhase,
 };
 pub use vm::{ClaimSource, Vm, VmSpec, VmStatus, VmVolume};
 pub use vm_snapshot::{VmSnapshot, VmSnapshotSpec, VmSnapshotStatus};

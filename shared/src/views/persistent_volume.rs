@@ -3,19 +3,21 @@ use serde::Deserialize;
 use super::Claim;
 use crate::{Key, Kind, Meta, markers, or_default, view};
 
-/// A PersistentVolume of any driver. Indexed by CNS volume id.
+/// A PersistentVolume of any driver. Indexed by CNS volume id, or by path if it is in-tree.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct PersistentVolume {
     pub metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     pub spec: PersistentVolumeSpec,
+    #[serde(deserialize_with = "or_default")]
+    pub status: PersistentVolumeStatus,
 }
 
 view!(
     PersistentVolume,
     Kind { group: "", versions: &["v1"], name: "PersistentVolume", plural: "persistentvolumes" },
-    index: |volume| volume.volume_id(),
+    index: |volume| volume.volume_id().or(volume.in_tree_path()),
 );
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -25,7 +27,41 @@ pub struct PersistentVolumeSpec {
     pub access_modes: Vec<String>,
     pub claim_ref: Option<ClaimRef>,
     pub csi: Option<CsiSource>,
+    pub persistent_volume_reclaim_policy: ReclaimPolicy,
     pub volume_mode: String,
+    pub vsphere_volume: Option<InTreeSource>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum ReclaimPolicy {
+    Delete,
+    #[default]
+    #[serde(other)]
+    Retain,
+}
+
+/// A disk as the in-tree plugin named it, before the CSI driver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InTreeSource {
+    pub volume_path: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct PersistentVolumeStatus {
+    pub phase: VolumePhase,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum VolumePhase {
+    Available,
+    Bound,
+    Released,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Pending,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -40,6 +76,7 @@ pub struct ClaimRef {
 #[serde(default, rename_all = "camelCase")]
 pub struct CsiSource {
     pub driver: String,
+    pub fs_type: String,
     pub volume_handle: String,
     #[serde(deserialize_with = "or_default")]
     pub volume_attributes: VolumeAttributes,
@@ -61,6 +98,10 @@ impl PersistentVolume {
             .as_ref()
             .filter(|csi| csi.driver == markers::DRIVER)?;
         Some(&csi.volume_handle)
+    }
+
+    pub fn in_tree_path(&self) -> Option<&str> {
+        Some(&self.spec.vsphere_volume.as_ref()?.volume_path)
     }
 
     pub fn claim_key(&self) -> Option<Key> {

@@ -114,7 +114,7 @@ async fn stream<V: View>(
 
 fn store<V: View>(cache: &Cache<V>, item: Item<V>) {
     match item.view {
-        Ok(view) => cache.set(&item.key, Some(view)),
+        Ok(view) => cache.set(&item.key, Some(view).filter(V::is_worth_caching)),
         Err(error) => {
             warn!(kind = V::KIND.name, object = %item.key, error, "skipping an unreadable object");
         }

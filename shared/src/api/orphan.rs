@@ -1,0 +1,168 @@
+//! A CNS volume of this cluster that no PersistentVolume names.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Kind, Meta, or_default, view};
+
+/// A CNS volume of this cluster that no PersistentVolume names. Indexed by volume id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct OrphanVolume {
+    pub metadata: Meta,
+    pub spec: OrphanVolumeSpec,
+    #[serde(deserialize_with = "or_default")]
+    pub status: OrphanVolumeStatus,
+}
+
+view!(
+    OrphanVolume,
+    Kind { group: "volwarden.io", versions: &["v1alpha1"], name: "OrphanVolume", plural: "orphanvolumes" },
+    index: |orphan| [&orphan.spec.volume_id],
+);
+
+/// Names the volume, and takes an administrator's decision about it.
+#[derive(
+    CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize,
+)]
+#[kube(
+    group = "volwarden.io",
+    version = "v1alpha1",
+    kind = "OrphanVolume",
+    root = "Definition",
+    plural = "orphanvolumes",
+    shortname = "orphan",
+    shortname = "orphans",
+    status = "OrphanVolumeStatus",
+    doc = "A CNS volume of this cluster that no PersistentVolume names. Its disk still fills a datastore.",
+    printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
+    printcolumn = r#"{"name": "Size", "type": "string", "jsonPath": ".status.size"}"#,
+    printcolumn = r#"{"name": "Datastore", "type": "string", "jsonPath": ".status.datastore"}"#,
+    printcolumn = r#"{"name": "LastClaim", "type": "string", "jsonPath": ".status.lastClaim"}"#,
+    printcolumn = r#"{"name": "BlockedBy", "type": "string", "jsonPath": ".status.blockedBy"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".status.firstSeen"}"#,
+    printcolumn = r#"{"name": "vCenter", "type": "string", "priority": 1, "jsonPath": ".status.vcenter"}"#,
+    printcolumn = r#"{"name": "Path", "type": "string", "priority": 1, "jsonPath": ".status.path"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.message"}"#
+)]
+pub struct OrphanVolumeSpec {
+    /// The CNS volume id.
+    #[serde(rename = "volumeID")]
+    #[schemars(length(min = 1))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("volumeID cannot change"))]
+    pub volume_id: String,
+    /// Set it to remove the volume from CNS as soon as nothing blocks that. The disk is kept.
+    #[serde(default)]
+    pub unregister: bool,
+}
+
+/// What is known of the volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OrphanVolumeStatus {
+    pub state: OrphanState,
+    /// The host of the vCenter that has the volume.
+    pub vcenter: String,
+    /// The volume's name in CNS.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub volume_name: String,
+    /// Whether it is a file share rather than a disk.
+    #[serde(default)]
+    pub file_share: bool,
+    /// The capacity, as a quantity such as `10Gi`.
+    pub size: String,
+    /// The capacity in bytes.
+    #[schemars(with = "i64")]
+    pub size_bytes: u64,
+    /// The datastore's name, or its URL where the name is not known.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub datastore: String,
+    /// The disk's file, as `[datastore] folder/file.vmdk`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    /// The claim that last used the volume, as `namespace/name`, if that is known.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub last_claim: String,
+    /// The PersistentVolume that last named the volume, if Volwarden saw it being deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_persistent_volume: Option<LastPersistentVolume>,
+    /// When the volume was first found without a PersistentVolume.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub first_seen: Timestamp,
+    /// The first thing that keeps the volume from being removed from CNS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<Blocker>,
+    /// The situation, and what can be done about it.
+    pub message: String,
+    /// Tells when someone else writes the volume's metadata in CNS.
+    #[serde(default)]
+    pub cns_metadata: MetadataHistory,
+    /// When the volume was found to have left CNS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub unregistered_at: Option<Timestamp>,
+}
+
+/// Registered: CNS still lists the volume. Unregistered: it does not, and the disk remains.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+pub enum OrphanState {
+    #[default]
+    Registered,
+    Unregistered,
+}
+
+/// Why an orphan cannot be removed from CNS. The message has the details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Blocker {
+    Attached,
+    Snapshots,
+    InTree,
+    OtherCluster,
+    RegisteredAgain,
+    StaleEntry,
+    Unverified,
+}
+
+impl fmt::Display for OrphanState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a new PersistentVolume must repeat to read the same data. CNS records none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastPersistentVolume {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub access_modes: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub volume_mode: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub fs_type: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MetadataHistory {
+    /// A digest of the metadata as last seen.
+    #[serde(default)]
+    pub digest: String,
+    /// How often it has changed while the volume was an orphan.
+    #[serde(default)]
+    #[schemars(with = "i32")]
+    pub changes: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_changed: Option<Timestamp>,
+}
