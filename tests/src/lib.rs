@@ -2,6 +2,7 @@
 
 mod error;
 pub mod fixtures;
+pub mod stand_ins;
 pub mod vcenter;
 mod wait;
 

@@ -70,6 +70,7 @@ impl VCenter {
     /// `control` is the URL of that name in the simulator's `vcenter.json`.
     pub fn new(control: impl Into<String>) -> Result<Self> {
         // reqwest wants a provider even for plain HTTP. An error means that there is one already.
+        #[expect(deprecated, reason = "ring is the workspace's only provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder()
             .no_proxy()

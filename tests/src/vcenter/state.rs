@@ -51,7 +51,6 @@ pub enum VolumeKind {
 
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "they are the names on the wire")]
 pub struct Cluster {
     pub cluster_id: String,
     pub cluster_type: String,
@@ -249,11 +248,7 @@ pub struct Device {
 /// A disk, wherever it is and even if it is lost.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
-#[expect(
-    clippy::struct_excessive_bools,
-    clippy::struct_field_names,
-    reason = "as on the wire"
-)]
+#[expect(clippy::struct_excessive_bools, reason = "as on the wire")]
 pub struct Disk {
     pub disk_uuid: String,
     pub original_volume_id: String,
