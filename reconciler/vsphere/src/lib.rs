@@ -1,1 +1,39 @@
-//! A small vCenter and CNS client that cannot delete a disk.
+//! A small client of vCenter and its Cloud Native Storage (CNS), which knows nothing of Kubernetes.
+//!
+//! It keeps three promises:
+//!
+//! - **It cannot delete a disk.** No method takes `deleteDisk` or a `fileOperation`, and none sends a raw request.
+//! - **Unknown is not absent.** `None` or an empty list means that vCenter said so. A partial, unreadable or
+//!   unauthenticated answer is an [`Error`].
+//! - **A write is never resent blindly.** Its [`Error`] says whether it was not sent, was refused, or may have happened.
+
+mod client;
+mod cns;
+mod connection;
+mod disks;
+mod error;
+mod fault;
+mod ids;
+mod inventory;
+mod options;
+mod properties;
+mod session;
+mod soap;
+mod tasks;
+mod tls;
+mod vm;
+
+pub use client::Client;
+pub use cns::{
+    Attachment, Backing, ClusterFlavor, ContainerCluster, Entity, EntityKind, EntityRef,
+    PendingUnregister, Registered, Registration, Snapshot, UnregisterSupport, Volume, VolumeKind,
+};
+pub use connection::Health;
+pub use disks::{Fcd, FcdDetails};
+pub use error::{Error, NotSent, Result, Unknown};
+pub use fault::{Fault, FaultKind};
+pub use ids::{DatastorePath, DiskUuid, MoRef, ParseError, SnapshotId, VolumeId};
+pub use options::{Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, SetupError};
+pub use session::{About, ApiVersion};
+pub use tls::{Thumbprint, Trust};
+pub use vm::{Controller, ControllerKind, Disk, NewDisk, PowerState, Vm, VmSnapshot};

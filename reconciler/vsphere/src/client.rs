@@ -1,0 +1,94 @@
+//! The handle that callers hold. Its methods on VMs, disks and volumes are beside those types.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::connection::{Connection, Health};
+use crate::error::Result;
+use crate::inventory::Inventory;
+use crate::options::{Credentials, Endpoint, Options, SetupError};
+use crate::session::{About, Session};
+use crate::soap::{Fragment, Request, Transport};
+use crate::tasks::{Finished, Poller};
+
+/// A client of one vCenter. Clones share one session, which is opened on first need and renewed when it expires.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) inventory: Arc<Inventory>,
+    pub(crate) poller: Arc<Poller>,
+}
+
+impl Client {
+    /// Sends nothing yet.
+    pub fn new(
+        endpoint: &Endpoint,
+        credentials: Credentials,
+        options: Options,
+    ) -> Result<Self, SetupError> {
+        let transport = Transport::new(&endpoint.address, &endpoint.trust)?;
+        Ok(Self {
+            connection: Arc::new(Connection::new(transport, credentials, options)),
+            inventory: Arc::new(Inventory::new(endpoint.datacenters.clone())),
+            poller: Arc::default(),
+        })
+    }
+
+    /// The server and the user, as of the current session. Costs a request only when it has to log in.
+    pub async fn about(&self) -> Result<About> {
+        Ok(self.session().await?.about.clone())
+    }
+
+    /// What the latest calls showed. Sends nothing.
+    pub fn health(&self) -> Health {
+        self.connection.health()
+    }
+
+    /// Uses these from the next login on. If they differ from refused ones, that login need not wait.
+    pub async fn set_credentials(&self, credentials: Credentials) {
+        self.connection.set_credentials(credentials).await;
+    }
+
+    /// Ends the session, even when the gate is closed. A later call that passes the gate opens another.
+    pub async fn logout(&self) {
+        self.connection.logout().await;
+    }
+
+    pub(crate) async fn session(&self) -> Result<Arc<Session>> {
+        Ok(self.connection.session().await?)
+    }
+
+    pub(crate) async fn call(&self, request: Request) -> Result<Fragment> {
+        self.connection.call(&request).await
+    }
+
+    /// Starts a task, waits for it to succeed, and reads what it left.
+    pub(crate) async fn run<T>(
+        &self,
+        request: Request,
+        read: impl FnOnce(&Finished) -> Result<T>,
+    ) -> Result<T> {
+        let call = async {
+            let reply = self.connection.send(&request).await?;
+            let task = reply
+                .element()
+                .reference("returnval")
+                .ok_or_else(|| reply.element().lacks("task"))?;
+            read(
+                &self
+                    .poller
+                    .wait(&self.connection, request.method, task)
+                    .await?,
+            )
+        };
+        self.connection.observe(request.method, call).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("host", &self.connection.transport.host)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads volumes.
+
+use std::collections::BTreeSet;
+
+use futures::{Stream, stream};
+
+use super::metadata::{self, ContainerCluster, Entity};
+use super::{cursor, next_offset, request};
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::ids::{DatastorePath, VolumeId};
+use crate::soap::{Effect, Element, Xml};
+
+/// The most that CNS returns on a page, and the most ids that it takes in a filter.
+const PAGE_SIZE: usize = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum VolumeKind {
+    #[default]
+    Block,
+    File,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub id: VolumeId,
+    pub name: String,
+    pub kind: VolumeKind,
+    /// Empty if CNS gives none.
+    pub datastore_url: String,
+    pub policy_id: Option<String>,
+    pub capacity_bytes: u64,
+    /// Only newer servers give it; [`Client::fcd`] always does.
+    pub path: Option<DatastorePath>,
+    /// Every cluster that has registered or described the volume.
+    pub clusters: Vec<ContainerCluster>,
+    /// Of all those clusters.
+    pub entities: Vec<Entity>,
+}
+
+struct Page {
+    volumes: Vec<Volume>,
+    next: Option<usize>,
+}
+
+impl Client {
+    /// The volume with this id, whichever cluster it belongs to. `None` is a confirmed absence.
+    pub async fn volume(&self, id: &VolumeId) -> Result<Option<Volume>> {
+        Ok(self.volumes(std::slice::from_ref(id)).await?.pop())
+    }
+
+    /// The volumes with these ids, once each, in no particular order. An id that is left out is confirmed absent.
+    pub async fn volumes(&self, ids: &[VolumeId]) -> Result<Vec<Volume>> {
+        let mut unanswered: BTreeSet<_> = ids.iter().collect();
+        let mut found = Vec::new();
+        // Later pages can skip a volume, so this only ever reads first pages, of the ids that are still open.
+        while !unanswered.is_empty() {
+            let asked: Vec<_> = unanswered.iter().copied().take(PAGE_SIZE).collect();
+            let page = self
+                .page(
+                    Xml::new().each(&asked, |filter, id| filter.id("volumeIds", id)),
+                    0,
+                )
+                .await?;
+            let found_before = found.len();
+            found.extend(
+                page.volumes
+                    .into_iter()
+                    .filter(|volume| unanswered.remove(&volume.id)),
+            );
+            if page.next.is_none() {
+                for id in asked {
+                    unanswered.remove(id);
+                }
+            } else if found.len() == found_before {
+                return Err(Error::unusable(
+                    "a query by id gave none of the volumes that it counted",
+                ));
+            }
+        }
+        Ok(found)
+    }
+
+    /// A cluster's volumes, a page at a time. Pages can repeat or skip volumes while others come and go,
+    /// so confirm an absence with [`Self::volumes`] before acting on it.
+    pub fn cluster_volumes<'a>(
+        &'a self,
+        cluster_id: &'a str,
+    ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
+        Box::pin(stream::try_unfold(Some(0), move |offset| async move {
+            let Some(offset) = offset else {
+                return Ok(None);
+            };
+            let page = self
+                .page(Xml::new().text("containerClusterIds", cluster_id), offset)
+                .await?;
+            Ok(Some((page.volumes, page.next)))
+        }))
+    }
+
+    async fn page(&self, filter: Xml, offset: usize) -> Result<Page> {
+        let arguments = Xml::new().typed(
+            "filter",
+            "CnsQueryFilter",
+            filter.nest("cursor", cursor(offset, PAGE_SIZE)),
+        );
+        let reply = self
+            .call(request(Effect::Read, "CnsQueryVolume", arguments))
+            .await?;
+        let page = reply.element().require("returnval")?;
+        let volumes: Vec<_> = page
+            .children("volumes")
+            .map(read_volume)
+            .collect::<Result<_>>()?;
+        Ok(Page {
+            next: next_offset(page, offset, volumes.len())?,
+            volumes,
+        })
+    }
+}
+
+/// Needs only the id, so that one odd volume does not cost the page.
+fn read_volume(volume: Element<'_>) -> Result<Volume> {
+    let metadata = volume.child("metadata");
+    let backing = |name| volume.child("backingObjectDetails")?.text_of(name);
+    let mebibytes = backing("capacityInMb").and_then(|size| size.parse::<u64>().ok());
+    Ok(Volume {
+        id: volume
+            .id("volumeId")
+            .ok_or_else(|| volume.lacks("volumeId"))?,
+        name: volume.string("name").unwrap_or_default(),
+        kind: if volume.text_of("volumeType") == Some("FILE") {
+            VolumeKind::File
+        } else {
+            VolumeKind::Block
+        },
+        datastore_url: volume.string("datastoreUrl").unwrap_or_default(),
+        policy_id: volume.string("storagePolicyId"),
+        capacity_bytes: mebibytes.unwrap_or_default().saturating_mul(1 << 20),
+        path: backing("backingDiskPath").and_then(|path| path.parse().ok()),
+        clusters: metadata.map(metadata::read_clusters).unwrap_or_default(),
+        entities: metadata.map(metadata::read_entities).unwrap_or_default(),
+    })
+}

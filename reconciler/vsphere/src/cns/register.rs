@@ -1,0 +1,180 @@
+//! Puts existing storage into CNS. There is no way here to ask for a new, empty disk.
+
+use url::Url;
+
+use super::metadata::{self, ContainerCluster, Entity};
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::fault::FaultKind;
+use crate::ids::{DatastorePath, VolumeId};
+use crate::session::ApiVersion;
+use crate::soap::{Request, Xml};
+
+const MAX_NAME_BYTES: usize = 80;
+
+/// The storage to register.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// An FCD, which keeps its id.
+    Fcd(VolumeId),
+    /// A vSAN file share, which keeps its id.
+    FileShare(VolumeId),
+    /// A plain VMDK. `id` asks for the id that it had before, which a server may ignore.
+    Vmdk {
+        path: DatastorePath,
+        id: Option<VolumeId>,
+        policy_id: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    /// Cut to the length that CNS allows.
+    pub name: String,
+    pub backing: Backing,
+    pub entities: Vec<Entity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registered {
+    /// The id that CNS has for the storage. Compare it with the one that was asked for.
+    pub id: VolumeId,
+    /// CNS had it already, and so ignored the entities.
+    pub already: bool,
+}
+
+impl Client {
+    /// Makes a plain VMDK an FCD, ready for [`Backing::Fcd`], and gives the id that it has. Compare that with `id`.
+    ///
+    /// On 9.1 this is the only way to ask for an id, since CNS does not pass one on.
+    pub async fn register_disk(
+        &self,
+        path: &DatastorePath,
+        name: &str,
+        id: &VolumeId,
+    ) -> Result<VolumeId> {
+        self.require_version(ApiVersion::V9_1, "restore a volume's id")
+            .await?;
+        let arguments = Xml::new()
+            .text("path", self.folder_url(path).await?)
+            .text("name", shorten(name))
+            .id("id", id);
+        match self
+            .call(Request::write(
+                "RegisterDisk",
+                &self.session().await?.managers.fcds,
+                arguments,
+            ))
+            .await
+        {
+            Ok(reply) => {
+                let config = reply.element().require("returnval")?.require("config")?;
+                config.id("id").ok_or_else(|| config.lacks("id"))
+            }
+            Err(error) => registered_as(&error).ok_or(error),
+        }
+    }
+
+    async fn folder_url(&self, path: &DatastorePath) -> Result<Url> {
+        let datastore = self
+            .datastore_named(&path.datastore)
+            .await
+            .map_err(Error::before_write)?;
+        Ok(path.folder_url(&self.connection.transport.base, &datastore.datacenter_path))
+    }
+
+    /// Registers the storage with CNS, for this cluster.
+    pub async fn register(
+        &self,
+        cluster: &ContainerCluster,
+        registration: &Registration,
+    ) -> Result<Registered> {
+        const BLOCK: (&str, &str) = ("BLOCK", "CnsBlockBackingDetails");
+        const FILE: (&str, &str) = ("FILE", "CnsVsanFileShareBackingDetails");
+        let about = self.about().await?;
+        let ((volume_type, details_type), details, id, policy_id) = match &registration.backing {
+            Backing::Fcd(id) => (BLOCK, Xml::new().text("backingDiskId", id), None, None),
+            Backing::FileShare(id) => (FILE, Xml::new().text("backingFileId", id), None, None),
+            Backing::Vmdk {
+                path,
+                id,
+                policy_id,
+            } => {
+                if id.is_some() {
+                    self.require_version(ApiVersion::V9_1, "restore a volume's id")
+                        .await?;
+                }
+                let url = self.folder_url(path).await?;
+                (
+                    BLOCK,
+                    Xml::new().text("backingDiskUrlPath", url),
+                    id.as_ref(),
+                    policy_id.as_deref(),
+                )
+            }
+        };
+        let spec = Xml::new()
+            .text("name", shorten(&registration.name))
+            .text("volumeType", volume_type)
+            .each(id, |spec, id| spec.id("volumeId", id))
+            .nest(
+                "metadata",
+                metadata::write(cluster, &about.user, &registration.entities, &[]),
+            )
+            .typed("backingObjectDetails", details_type, details)
+            .storage_policy(policy_id);
+        let created = self.write_volume(
+            "CnsCreateVolume",
+            Xml::new().nest("createSpecs", spec),
+            |result| {
+                Ok(Registered {
+                    id: result
+                        .id("volumeId")
+                        .ok_or_else(|| result.lacks("volumeId"))?,
+                    already: false,
+                })
+            },
+        );
+        created.await.or_else(|error| {
+            registered_as(&error)
+                .map(|id| Registered { id, already: true })
+                .ok_or(error)
+        })
+    }
+}
+
+fn registered_as(error: &Error) -> Option<VolumeId> {
+    error.fault()?.chain().find_map(|fault| match &fault.kind {
+        FaultKind::AlreadyRegistered(id) => Some(id.clone()),
+        FaultKind::AlreadyExists(name) if is_id(name) => Some(name.as_str().into()),
+        _ => None,
+    })
+}
+
+/// The FCD manager names the FCD that a file already is, but the same fault can also name a file.
+fn is_id(name: &str) -> bool {
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// Cuts where the CSI driver does, so that a volume has one name whoever registers it.
+fn shorten(name: &str) -> &str {
+    if name.len() > MAX_NAME_BYTES {
+        &name[..name.floor_char_boundary(MAX_NAME_BYTES - 1)]
+    } else {
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_is_cut_between_characters() {
+        assert_eq!(
+            ["a".repeat(80), "a".repeat(81), "é".repeat(41)].map(|name| shorten(&name).len()),
+            [80, 79, 78]
+        );
+    }
+}

@@ -1,0 +1,140 @@
+//! CNS snapshots of single volumes.
+
+use jiff::Timestamp;
+
+use super::{cursor, next_offset, request};
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::fault::FaultKind;
+use crate::ids::{SnapshotId, VolumeId};
+use crate::session::ApiVersion;
+use crate::soap::{Effect, Element, Xml};
+use crate::tasks::Finished;
+
+/// What the CSI driver asks for.
+const PAGE_SIZE: usize = 128;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    pub id: SnapshotId,
+    pub volume: VolumeId,
+    /// Need not be unique.
+    pub description: String,
+    pub created: Timestamp,
+}
+
+impl Client {
+    /// Takes a snapshot, under `id` where the server lets the caller choose one.
+    ///
+    /// A refusal with [`FaultKind::SnapshotCreated`] means that it exists after all, though CNS may not list it.
+    pub async fn create_snapshot(
+        &self,
+        volume: &VolumeId,
+        description: &str,
+        id: Option<&SnapshotId>,
+    ) -> Result<Snapshot> {
+        let create = |id: Option<&SnapshotId>| {
+            let spec = Xml::new()
+                .id("volumeId", volume)
+                .text("description", description)
+                .each(id, |spec, id| spec.id("snapshotId", id));
+            self.write_volume(
+                "CnsCreateSnapshots",
+                Xml::new().nest("snapshotSpecs", spec),
+                |result| read_snapshot(result.require("snapshot")?),
+            )
+        };
+        if id.is_none() || self.about().await?.api_version < ApiVersion::V9_1 {
+            return create(None).await;
+        }
+        match create(id).await {
+            // Choosing the id is a feature that can be switched off.
+            Err(error) if error.is(&FaultKind::NotSupported) && !left_a_snapshot(&error) => {
+                create(None).await
+            }
+            result => result,
+        }
+    }
+
+    /// Succeeds also when the snapshot is already gone.
+    pub async fn delete_snapshot(&self, volume: &VolumeId, id: &SnapshotId) -> Result<()> {
+        let spec = Xml::new().id("volumeId", volume).id("snapshotId", id);
+        let gone = [
+            FaultKind::NotFound,
+            FaultKind::SnapshotNotFound,
+            FaultKind::InvalidArgument(String::new()),
+        ];
+        match self
+            .write_volume(
+                "CnsDeleteSnapshots",
+                Xml::new().nest("snapshotDeleteSpecs", spec),
+                |_| Ok(()),
+            )
+            .await
+        {
+            Err(error) if gone.iter().any(|kind| error.is(kind)) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// A volume's snapshots. `None` if CNS does not have the volume.
+    pub async fn snapshots(&self, volume: &VolumeId) -> Result<Option<Vec<Snapshot>>> {
+        let mut snapshots = Vec::new();
+        let mut next = Some(0);
+        while let Some(offset) = next {
+            let filter = Xml::new()
+                .nest("snapshotQuerySpecs", Xml::new().id("volumeId", volume))
+                .nest("cursor", cursor(offset, PAGE_SIZE));
+            let query = request(
+                Effect::Read,
+                "CnsQuerySnapshots",
+                Xml::new().nest("snapshotQueryFilter", filter),
+            );
+            next = match self
+                .run(query, |task| read_page(task, offset, &mut snapshots))
+                .await
+            {
+                Err(error) if error.is(&FaultKind::VolumeNotFound) => return Ok(None),
+                page => page?,
+            };
+        }
+        Ok(Some(snapshots))
+    }
+}
+
+fn left_a_snapshot(error: &Error) -> bool {
+    error.fault().is_some_and(|fault| {
+        fault
+            .chain()
+            .any(|fault| matches!(fault.kind, FaultKind::SnapshotCreated(_)))
+    })
+}
+
+fn read_page(
+    task: &Finished,
+    offset: usize,
+    snapshots: &mut Vec<Snapshot>,
+) -> Result<Option<usize>> {
+    let page = task.result()?;
+    for entry in page.children("entries") {
+        task.check(entry, "error")?;
+        let snapshot = read_snapshot(entry.require("snapshot")?)?;
+        if snapshots.iter().all(|seen| seen.id != snapshot.id) {
+            snapshots.push(snapshot);
+        }
+    }
+    next_offset(page, offset, page.children("entries").count())
+}
+
+fn read_snapshot(snapshot: Element<'_>) -> Result<Snapshot> {
+    Ok(Snapshot {
+        id: snapshot
+            .id("snapshotId")
+            .ok_or_else(|| snapshot.lacks("snapshotId"))?,
+        volume: snapshot
+            .id("volumeId")
+            .ok_or_else(|| snapshot.lacks("volumeId"))?,
+        description: snapshot.string("description").unwrap_or_default(),
+        created: snapshot.required("createTime")?,
+    })
+}

@@ -1,0 +1,290 @@
+//! Disks as a datastore holds them: First Class Disks (FCDs) and VMDK files.
+
+use crate::client::Client;
+use crate::error::{Error, NotSent, Result};
+use crate::fault::FaultKind;
+use crate::ids::{DatastorePath, DiskUuid, MoRef, VolumeId};
+use crate::inventory::Datastore;
+use crate::soap::{Effect, Element, Request, Service, Xml};
+
+/// The disk behind a block volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fcd {
+    /// The file that writes go to.
+    pub path: DatastorePath,
+    /// Set when `path` is a delta: over a snapshot, or over the source of a linked clone.
+    pub parent: Option<DatastorePath>,
+    pub linked_clone: bool,
+    pub changed_block_tracking: bool,
+    /// The ids of the VMs that it is attached to.
+    pub consumers: Vec<String>,
+    pub capacity_bytes: u64,
+}
+
+/// All that must be known of a disk before it leaves CNS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FcdDetails {
+    pub fcd: Fcd,
+    pub uuid: DiskUuid,
+    /// Includes snapshots that were not taken through CNS.
+    pub snapshots: usize,
+}
+
+impl Client {
+    /// The FCD behind a volume, in one request. `None` if its datastore is accessible and does not have it.
+    pub async fn fcd(&self, id: &VolumeId, datastore_url: &str) -> Result<Option<Fcd>> {
+        self.fcd_on(id, &self.datastore_at(datastore_url).await?)
+            .await
+    }
+
+    /// Whether the datastore of that name has an FCD with this id.
+    pub async fn fcd_exists(&self, id: &VolumeId, datastore: &str) -> Result<bool> {
+        Ok(self
+            .fcd_on(id, &self.datastore_named(datastore).await?)
+            .await?
+            .is_some())
+    }
+
+    /// Like [`Self::fcd`], and also proves that the disk can be found again by its path alone.
+    pub async fn fcd_details(
+        &self,
+        id: &VolumeId,
+        datastore_url: &str,
+    ) -> Result<Option<FcdDetails>> {
+        let datastore = self.datastore_at(datastore_url).await?;
+        let snapshots = self.call(
+            self.fcd_request("RetrieveSnapshotInfo", id, &datastore)
+                .await?,
+        );
+        let (fcd, snapshots) = tokio::join!(self.fcd_on(id, &datastore), snapshots);
+        let Some(fcd) = fcd? else { return Ok(None) };
+        let snapshots = snapshots?
+            .element()
+            .require("returnval")?
+            .children("snapshots")
+            .count();
+        if self.datastore_named(&fcd.path.datastore).await?.url != datastore.url {
+            let problem = format!(
+                "{} is in a datacenter that `datacenters` does not list; add it there",
+                fcd.path
+            );
+            return Err(NotSent::Unprepared(problem).into());
+        }
+        let missing = || {
+            Error::unusable(format!(
+                "the FCD catalog lists {}, but there is no such file",
+                fcd.path
+            ))
+        };
+        let uuid = self.disk_uuid(&fcd.path).await?.ok_or_else(missing)?;
+        Ok(Some(FcdDetails {
+            fcd,
+            uuid,
+            snapshots,
+        }))
+    }
+
+    /// The virtual disks in a folder, deltas included, in order. A folder that does not exist has none.
+    pub async fn disk_files(&self, folder: &DatastorePath) -> Result<Vec<DatastorePath>> {
+        let datastore = self.datastore_named(&folder.datastore).await?;
+        // This query lists a disk's descriptor, and hides the extents that also end in .vmdk.
+        let spec = Xml::new()
+            .typed("query", "VmDiskFileQuery", Xml::new())
+            .text("matchPattern", "*.vmdk");
+        let arguments = Xml::new()
+            .text("datastorePath", folder)
+            .nest("searchSpec", spec);
+        let search = self.run(
+            Request::read("SearchDatastore_Task", &datastore.browser, arguments),
+            |task| {
+                let files = task.result()?.children("file");
+                files
+                    .map(|file| Ok(folder.join(file.require("path")?.text())))
+                    .collect::<Result<Vec<_>>>()
+            },
+        );
+        let mut files = self
+            .unless_absent(search.await, &FaultKind::FileNotFound, &datastore)
+            .await?
+            .unwrap_or_default();
+        files.sort();
+        Ok(files)
+    }
+
+    /// The UUID in a disk file. `None` if its datastore is accessible and has no such file.
+    pub async fn disk_uuid(&self, file: &DatastorePath) -> Result<Option<DiskUuid>> {
+        let datastore = self.datastore_named(&file.datastore).await?;
+        let arguments = Xml::new()
+            .text("name", file)
+            .reference("datacenter", &datastore.datacenter);
+        let request = Request::read(
+            "QueryVirtualDiskUuid",
+            &self.session().await?.managers.virtual_disks,
+            arguments,
+        );
+        let reply = self
+            .unless_absent(
+                self.call(request).await,
+                &FaultKind::FileNotFound,
+                &datastore,
+            )
+            .await?;
+        reply
+            .map(|reply| reply.element().required("returnval"))
+            .transpose()
+    }
+
+    /// The file that this one is a delta of. `None` for a base disk; an error if there is no such file.
+    pub async fn disk_parent(&self, file: &DatastorePath) -> Result<Option<DatastorePath>> {
+        let datacenter = self.datastore_named(&file.datastore).await?.datacenter;
+        let arguments = Xml::new()
+            .text("name", file)
+            .reference("datacenter", &datacenter)
+            .text("includeParents", true);
+        let manager = self.session().await?.managers.virtual_disks.clone();
+        let request = Request::new(
+            Service::InternalVim,
+            Effect::Read,
+            "QueryVirtualDiskInfo_Task",
+            &manager,
+            arguments,
+        );
+        self.run(request, |task| parent_of_top(task.result()?))
+            .await
+    }
+
+    /// The VMs that have files on the datastore of that name, in any datacenter that mounts it.
+    pub async fn vms_on_datastore(&self, datastore: &str) -> Result<Vec<MoRef>> {
+        let mounts = self
+            .mounts_of(&self.datastore_named(datastore).await?)
+            .await?;
+        let mounts: Vec<_> = mounts.into_iter().map(|mount| mount.moref).collect();
+        let objects = self
+            .connection
+            .retrieve(&mounts, &[("Datastore", &["name", "vm"])], &[])
+            .await?;
+        let mut vms = Vec::new();
+        for mount in &mounts {
+            let gone =
+                || Error::unusable(format!("datastore {datastore:?} has just been unmounted"));
+            vms.extend(objects.get(mount)?.ok_or_else(gone)?.references("vm"));
+        }
+        Ok(vms)
+    }
+
+    async fn fcd_on(&self, id: &VolumeId, datastore: &Datastore) -> Result<Option<Fcd>> {
+        let reply = self
+            .call(
+                self.fcd_request("RetrieveVStorageObject", id, datastore)
+                    .await?,
+            )
+            .await;
+        let reply = self
+            .unless_absent(reply, &FaultKind::NotFound, datastore)
+            .await?;
+        reply
+            .map(|reply| read_fcd(reply.element().require("returnval")?.require("config")?))
+            .transpose()
+    }
+
+    async fn fcd_request(
+        &self,
+        method: &'static str,
+        id: &VolumeId,
+        datastore: &Datastore,
+    ) -> Result<Request> {
+        let arguments = Xml::new()
+            .id("id", id)
+            .reference("datastore", &datastore.moref);
+        Ok(Request::read(
+            method,
+            &self.session().await?.managers.fcds,
+            arguments,
+        ))
+    }
+
+    /// Turns the fault that means absence into `None`, once the datastore is known to be able to tell.
+    async fn unless_absent<T>(
+        &self,
+        result: Result<T>,
+        absent: &FaultKind,
+        datastore: &Datastore,
+    ) -> Result<Option<T>> {
+        match result {
+            Err(Error::Refused(fault)) if fault.kind == *absent => {
+                self.confirm_accessible(datastore).await.map(|()| None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
+fn read_fcd(config: Element<'_>) -> Result<Fcd> {
+    let backing = config.require("backing")?;
+    Ok(Fcd {
+        path: backing.required("filePath")?,
+        parent: backing
+            .child("parent")
+            .map(|parent| parent.required("filePath"))
+            .transpose()?,
+        linked_clone: config.child("linkedCloneParentId").is_some()
+            || config.text_of("linkedCloneBasePath").is_some(),
+        changed_block_tracking: config
+            .child("changedBlockTrackingEnabled")
+            .is_some_and(Element::is_true),
+        consumers: config
+            .children("consumerId")
+            .filter_map(|consumer| consumer.string("id"))
+            .collect(),
+        capacity_bytes: config
+            .required::<u64>("capacityInMB")?
+            .saturating_mul(1 << 20),
+    })
+}
+
+/// The order of the chain is not documented, so its top is taken to be the link that is no other's parent.
+fn parent_of_top(chain: Element<'_>) -> Result<Option<DatastorePath>> {
+    let is_parent = |name| {
+        chain
+            .elements()
+            .any(|link| link.text_of("parent") == Some(name))
+    };
+    let mut tops = chain.elements().filter(|link| {
+        !link
+            .child("unit")
+            .and_then(|unit| unit.text_of("name"))
+            .is_some_and(is_parent)
+    });
+    match (tops.next(), tops.next()) {
+        (Some(top), None) => top.parsed("parent"),
+        _ => Err(Error::unusable("a disk's files do not form one chain")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::soap::Fragment;
+
+    #[test]
+    fn a_file_is_a_base_disk_only_if_vcenter_clearly_says_so() {
+        let parent = |links: &[(&str, &str)]| {
+            let link = |(name, parent): &(&str, &str)| {
+                format!("<i><unit><name>{name}</name></unit><parent>{parent}</parent></i>")
+            };
+            let chain = Fragment::parse(&format!(
+                "<r>{}</r>",
+                links.iter().map(link).collect::<Vec<_>>().concat()
+            ))
+            .unwrap();
+            parent_of_top(chain.element()).map(|parent| parent.map(|parent| parent.path))
+        };
+        let (base, delta) = (("[ds] a", ""), ("[ds] a-1", "[ds] a"));
+        assert_eq!(parent(&[base]), Ok(None));
+        assert_eq!(parent(&[delta, base]), Ok(Some("a".into())));
+        assert_eq!(parent(&[base, delta]), Ok(Some("a".into())));
+        assert!(parent(&[]).is_err());
+        assert!(parent(&[base, ("[ds] a-1", "")]).is_err());
+        assert!(parent(&[("[ds] a-1", "/vmfs/volumes/1/a")]).is_err());
+    }
+}

@@ -1,0 +1,121 @@
+//! What a client is made from.
+
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+use url::{Host, Url};
+
+use crate::error::{Error, Result};
+use crate::tls::Trust;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// A DNS name or an IP address.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub(crate) fn url(&self) -> Result<Url, SetupError> {
+        let host = self
+            .host
+            .parse::<Ipv6Addr>()
+            .map(Host::Ipv6)
+            .or_else(|_| Host::parse(&self.host));
+        host.and_then(|host| Url::parse(&format!("https://{host}:{}", self.port)))
+            .map_err(|_| SetupError::Host)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    pub user: String,
+    pub password: SecretString,
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.user == other.user && self.password.expose_secret() == other.password.expose_secret()
+    }
+}
+
+impl Eq for Credentials {}
+
+/// Where a vCenter is, and how to recognise it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: Address,
+    pub trust: Trust,
+    /// Names or inventory paths. They settle which datastore is meant where several datacenters use one name.
+    pub datacenters: Vec<String>,
+}
+
+/// Asked before every request but a logout. While it answers `false`, nothing is sent.
+pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// Told each call's method, outcome and duration. For a task that includes the wait.
+pub type Observer = Arc<dyn Fn(&'static str, Outcome, Duration) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Options {
+    /// Fails every write with [`NotSent::ReadOnly`](crate::NotSent::ReadOnly).
+    pub read_only: bool,
+    pub gate: Option<Gate>,
+    pub observer: Option<Observer>,
+    /// How long to wait for a task before its outcome counts as unknown.
+    pub task_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            read_only: false,
+            gate: None,
+            observer: None,
+            task_timeout: Duration::from_mins(5),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Success,
+    Refused,
+    NotSent,
+    Unknown,
+}
+
+impl Outcome {
+    pub(crate) fn of<T>(result: &Result<T>) -> Self {
+        match result {
+            Ok(_) => Self::Success,
+            Err(Error::Refused(_)) => Self::Refused,
+            Err(Error::NotSent(_)) => Self::NotSent,
+            Err(Error::Unknown(_)) => Self::Unknown,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Refused => "refused",
+            Self::NotSent => "not_sent",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// An [`Endpoint`] that no client can be made for.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SetupError {
+    #[error("the host must be a DNS name or an IP address, with no scheme, port or path")]
+    Host,
+    #[error(
+        "the CA file holds no certificate; it must be PEM, with a line \"-----BEGIN CERTIFICATE-----\""
+    )]
+    Authorities,
+    #[error("TLS cannot be set up: {0}")]
+    Tls(String),
+}

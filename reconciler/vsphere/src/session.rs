@@ -1,0 +1,99 @@
+//! What a login yields.
+
+use std::fmt;
+
+use tokio::sync::OnceCell;
+
+use crate::cns::UnregisterSupport;
+use crate::error::{Error, Result, one_line};
+use crate::ids::MoRef;
+use crate::soap::{Element, Headers};
+
+/// The first two numbers of `about.apiVersion`, which decide what the server understands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ApiVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl ApiVersion {
+    /// Brought unregistering, caller-chosen ids, and attaching in a given slot.
+    pub const V9_1: Self = Self { major: 9, minor: 1 };
+
+    fn parse(text: &str) -> Result<Self> {
+        let mut numbers = text.split('.').map(str::parse);
+        match (numbers.next(), numbers.next()) {
+            (Some(Ok(major)), Some(Ok(minor))) => Ok(Self { major, minor }),
+            _ => Err(Error::unusable(format!(
+                "{:?} is not an API version",
+                one_line(text)
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for ApiVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct About {
+    /// The product's version, such as `8.0.3`.
+    pub version: String,
+    pub build: String,
+    pub api_version: ApiVersion,
+    /// Identifies this vCenter, whatever name it is reached by.
+    pub instance_uuid: String,
+    /// The user as vCenter spells it, such as `VSPHERE.LOCAL\csi`, which need not be how it was configured.
+    pub user: String,
+}
+
+/// The managed objects whose ids differ from server to server.
+pub(crate) struct Managers {
+    pub root_folder: MoRef,
+    pub properties: MoRef,
+    pub sessions: MoRef,
+    pub tasks: MoRef,
+    pub search_index: MoRef,
+    pub virtual_disks: MoRef,
+    pub fcds: MoRef,
+}
+
+impl Managers {
+    pub fn read(content: Element<'_>) -> Result<Self> {
+        let manager = |name| content.reference(name).ok_or_else(|| content.lacks(name));
+        Ok(Self {
+            root_folder: manager("rootFolder")?,
+            properties: manager("propertyCollector")?,
+            sessions: manager("sessionManager")?,
+            tasks: manager("taskManager")?,
+            search_index: manager("searchIndex")?,
+            virtual_disks: manager("virtualDiskManager")?,
+            fcds: manager("vStorageObjectManager")?,
+        })
+    }
+}
+
+impl About {
+    /// Reads all but the user, whom only a login names.
+    pub(crate) fn read(about: Element<'_>) -> Result<Self> {
+        let field = |name| one_line(about.text_of(name).unwrap_or_default());
+        Ok(Self {
+            version: field("version"),
+            build: field("build"),
+            api_version: ApiVersion::parse(about.require("apiVersion")?.text())?,
+            instance_uuid: field("instanceUuid"),
+            user: String::new(),
+        })
+    }
+}
+
+/// An upgrade of vCenter ends every session, so what is learned about the server is kept here.
+pub(crate) struct Session {
+    pub headers: Headers,
+    pub about: About,
+    pub managers: Managers,
+    pub unregister_support: OnceCell<UnregisterSupport>,
+}

@@ -1,0 +1,9 @@
+//! The wire: requests out, element trees in.
+
+mod request;
+mod transport;
+mod tree;
+
+pub(crate) use request::{Effect, Request, Service, Xml};
+pub(crate) use transport::{Headers, Transport};
+pub(crate) use tree::{Element, Fragment};

@@ -1,0 +1,210 @@
+//! Waits for tasks. One poller asks after all of them in one request, so the load does not grow with concurrency.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use crate::connection::Connection;
+use crate::error::{Error, NotSent, Result, Unknown, one_line};
+use crate::fault::Fault;
+use crate::ids::MoRef;
+use crate::properties::Objects;
+use crate::soap::{Element, Fragment};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A task that has ended.
+pub(crate) struct Finished {
+    method: &'static str,
+    info: Fragment,
+}
+
+impl Finished {
+    pub fn result(&self) -> Result<Element<'_>> {
+        self.info.element().require("result")
+    }
+
+    /// Fails if `holder`, which is part of this task's result, has a fault in that field.
+    pub fn check(&self, holder: Element<'_>, field: &'static str) -> Result<()> {
+        let Some(fault) = holder.child(field) else {
+            return Ok(());
+        };
+        let operation_id = self.info.element().text_of("activationId").map(one_line);
+        Err(Fault {
+            operation_id,
+            ..Fault::from_localized(self.method, fault)
+        }
+        .into())
+    }
+}
+
+struct Waiter {
+    task: MoRef,
+    method: &'static str,
+    since: Instant,
+    done: oneshot::Sender<Result<Finished>>,
+}
+
+/// Starts the poller on first use. It ends when this is dropped.
+#[derive(Default)]
+pub(crate) struct Poller {
+    arrivals: OnceLock<mpsc::UnboundedSender<Waiter>>,
+    /// Each is alive for as long as its caller waits.
+    watched: Mutex<Vec<Weak<MoRef>>>,
+}
+
+impl Poller {
+    /// The tasks that some caller is waiting for.
+    pub fn watched(&self) -> Vec<MoRef> {
+        self.watched
+            .lock()
+            .iter()
+            .filter_map(|task| task.upgrade().as_deref().cloned())
+            .collect()
+    }
+
+    fn watch(&self, task: &MoRef) -> Arc<MoRef> {
+        let task = Arc::new(task.clone());
+        let mut watched = self.watched.lock();
+        watched.retain(|other| other.strong_count() > 0);
+        watched.push(Arc::downgrade(&task));
+        task
+    }
+
+    pub async fn wait(
+        &self,
+        connection: &Arc<Connection>,
+        method: &'static str,
+        task: MoRef,
+    ) -> Result<Finished> {
+        let _watching = self.watch(&task);
+        let arrivals = self.arrivals.get_or_init(|| {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            tokio::spawn(poll(Arc::clone(connection), receiver));
+            sender
+        });
+        let (done, outcome) = oneshot::channel();
+        // If the poller has stopped, `done` is dropped here and the wait below ends at once.
+        drop(arrivals.send(Waiter {
+            task,
+            method,
+            since: Instant::now(),
+            done,
+        }));
+        outcome
+            .await
+            .unwrap_or_else(|_| Err(unfinished(method, "the client has stopped")))
+    }
+}
+
+async fn poll(connection: Arc<Connection>, mut arrivals: mpsc::UnboundedReceiver<Waiter>) {
+    let mut waiters: Vec<Waiter> = Vec::new();
+    let mut polled_at = Instant::now();
+    let mut failing = false;
+    loop {
+        let due = waiters
+            .iter()
+            .map(|waiter| next_poll(waiter.since, polled_at, failing))
+            .min();
+        tokio::select! {
+            biased;
+            arrival = arrivals.recv() => match arrival {
+                Some(waiter) => waiters.push(waiter),
+                None => return,
+            },
+            () = sleep_until(due.unwrap_or(polled_at)), if due.is_some() => {
+                waiters.retain(|waiter| !waiter.done.is_closed());
+                let tasks: Vec<_> = waiters.iter().map(|waiter| waiter.task.clone()).collect();
+                let seen = connection.retrieve(&tasks, &[("Task", &["info"])], &[]).await;
+                (polled_at, failing) = (Instant::now(), seen.is_err());
+                waiters = waiters.into_iter().filter_map(|waiter| waiter.settle(&seen, connection.options.task_timeout)).collect();
+            }
+        }
+    }
+}
+
+/// Pausing for a tenth of a task's age delays its caller by a twentieth on average, however long it runs.
+fn next_poll(since: Instant, polled_at: Instant, failing: bool) -> Instant {
+    let pause = if failing {
+        LONGEST_PAUSE
+    } else {
+        polled_at.saturating_duration_since(since) / 10
+    };
+    polled_at.max(since) + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+impl Waiter {
+    /// Answers the caller, or gives the waiter back to be polled again. A task outlives our session and a short
+    /// outage, so a failed poll alone does not end the wait.
+    fn settle(self, seen: &Result<Objects>, timeout: Duration) -> Option<Self> {
+        let method = self.method;
+        let task = seen
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|objects| objects.get(&self.task));
+        let outcome = match task.map(|task| task.map(|task| task.get("info"))) {
+            Ok(None) => Err(Unknown::TaskVanished { method }.into()),
+            Ok(Some(Some(info))) if has_ended(info.text_of("state")) => conclude(method, info),
+            Err(Error::NotSent(NotSent::GateClosed)) => {
+                Err(unfinished(method, NotSent::GateClosed.to_string()))
+            }
+            _ if self.since.elapsed() < timeout => return Some(self),
+            Ok(Some(_)) => Err(unfinished(
+                method,
+                format!("it was still running after {timeout:?}"),
+            )),
+            Err(error) => Err(unfinished(method, error.summary())),
+        };
+        // The caller may have stopped waiting.
+        drop(self.done.send(outcome));
+        None
+    }
+}
+
+pub(crate) fn has_ended(state: Option<&str>) -> bool {
+    matches!(state, Some("success" | "error"))
+}
+
+fn conclude(method: &'static str, info: Element<'_>) -> Result<Finished> {
+    let finished = Finished {
+        method,
+        info: info.to_fragment(),
+    };
+    finished.check(info, "error")?;
+    if info.text_of("state") == Some("success") {
+        Ok(finished)
+    } else {
+        Err(info.lacks("error"))
+    }
+}
+
+fn unfinished(method: &'static str, reason: impl Into<String>) -> Error {
+    Unknown::TaskUnfinished {
+        method,
+        reason: reason.into(),
+    }
+    .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polls_start_quickly_and_slow_down_with_age_or_failure() {
+        let since = Instant::now();
+        let pause = |age, failing| {
+            let polled_at = since + Duration::from_millis(age);
+            (next_poll(since, polled_at, failing) - polled_at).as_millis()
+        };
+        assert_eq!(
+            [0, 200, 3_000, 60_000].map(|age| pause(age, false)),
+            [10, 20, 300, 1_000]
+        );
+        assert_eq!(pause(0, true), 1_000);
+    }
+}

@@ -1,0 +1,46 @@
+//! Virtual machines: their disks and snapshots, and the changes made to them.
+
+mod change;
+mod devices;
+mod read;
+
+pub use change::NewDisk;
+pub use devices::{Controller, ControllerKind, Disk};
+
+use crate::ids::MoRef;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PowerState {
+    On,
+    #[default]
+    Off,
+    Suspended,
+}
+
+/// A VM at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vm {
+    pub moref: MoRef,
+    pub name: String,
+    pub instance_uuid: String,
+    /// Changes with the configuration, and so guards a reconfigure.
+    pub change_version: String,
+    pub power: PowerState,
+    /// False when vCenter has lost the VM's host or files. The rest is then only what it last knew.
+    pub connected: bool,
+    pub consolidation_needed: bool,
+    /// Whether a task was queued or running on the VM at any time during this read.
+    pub busy: bool,
+    pub controllers: Vec<Controller>,
+    pub disks: Vec<Disk>,
+    /// The whole tree, each snapshot before its children.
+    pub snapshots: Vec<VmSnapshot>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct VmSnapshot {
+    pub moref: MoRef,
+    pub name: String,
+    /// The disks that a revert to it would bring back.
+    pub disks: Vec<Disk>,
+}

@@ -1,0 +1,261 @@
+//! Reads VMs in two requests: first their tasks and snapshot trees, then everything else.
+//!
+//! In that order, a task that is seen to have ended has all its changes in the device list.
+
+use super::{PowerState, Vm, VmSnapshot, devices};
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::ids::MoRef;
+use crate::properties::{Follow, Object, Objects, Wanted};
+use crate::soap::{Element, Request, Xml};
+use crate::tasks::has_ended;
+
+const VMS_PER_REQUEST: usize = 100;
+const DEVICES: &str = "config.hardware.device";
+
+const OUTLINE: Wanted<'static> = &[
+    ("VirtualMachine", &["name", "recentTask", "snapshot"]),
+    ("Task", &["info.state"]),
+];
+const RECENT_TASKS: Follow = Follow {
+    kind: "VirtualMachine",
+    property: "recentTask",
+    recurse: false,
+};
+const DETAIL: Wanted<'static> = &[
+    (
+        "VirtualMachine",
+        &[
+            "name",
+            "recentTask",
+            "snapshot",
+            "config.changeVersion",
+            "config.instanceUuid",
+            DEVICES,
+            "runtime.connectionState",
+            "runtime.consolidationNeeded",
+            "runtime.powerState",
+        ],
+    ),
+    ("VirtualMachineSnapshot", &[DEVICES]),
+];
+
+impl Client {
+    /// The VM with this instance UUID, in any datacenter.
+    pub async fn find_vm(&self, instance_uuid: &str) -> Result<Option<MoRef>> {
+        let arguments = Xml::new()
+            .text("uuid", instance_uuid)
+            .text("vmSearch", true)
+            .text("instanceUuid", true);
+        let request = Request::read(
+            "FindByUuid",
+            &self.session().await?.managers.search_index,
+            arguments,
+        );
+        let reply = self.call(request).await?;
+        let found = reply.element().child("returnval");
+        found
+            .map(|vm| vm.as_reference().ok_or_else(|| vm.lacks("reference")))
+            .transpose()
+    }
+
+    /// `None` only if the VM has been deleted. One whose devices cannot be seen is an error.
+    pub async fn vm(&self, vm: &MoRef) -> Result<Option<Vm>> {
+        let (outline, detail) = self.read_vms(std::slice::from_ref(vm)).await?;
+        assemble(vm, &outline, &detail)
+    }
+
+    /// What [`Self::vm`] would give for each, in the same order, at two requests for every hundred.
+    pub async fn vms(&self, vms: &[MoRef]) -> Result<Vec<Result<Option<Vm>>>> {
+        let mut states = Vec::with_capacity(vms.len());
+        for batch in vms.chunks(VMS_PER_REQUEST) {
+            let (outline, detail) = self.read_vms(batch).await?;
+            states.extend(batch.iter().map(|vm| assemble(vm, &outline, &detail)));
+        }
+        Ok(states)
+    }
+
+    async fn read_vms(&self, vms: &[MoRef]) -> Result<(Objects, Objects)> {
+        let outline = self
+            .connection
+            .retrieve(vms, OUTLINE, &[RECENT_TASKS])
+            .await?;
+        let mut roots = Vec::new();
+        for vm in vms {
+            if let Ok(Some(object)) = outline.get(vm) {
+                roots.push(vm.clone());
+                roots.extend(
+                    snapshot_tree(object)
+                        .into_iter()
+                        .filter_map(|node| node.reference("snapshot")),
+                );
+            }
+        }
+        Ok((
+            outline,
+            self.connection.retrieve(&roots, DETAIL, &[]).await?,
+        ))
+    }
+}
+
+fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Result<Option<Vm>> {
+    if outline.get(moref)?.is_none() {
+        return Ok(None);
+    }
+    let Some(vm) = detail.get(moref)? else {
+        return Ok(None);
+    };
+    let name = vm.text("name").unwrap_or(&moref.id);
+    let field = |path| {
+        vm.text(path)
+            .ok_or_else(|| Error::unusable(format!("VM {name:?} shows no {path}")))
+    };
+    let snapshot = |node: Element<'_>| {
+        let changing = || {
+            Error::unusable(format!(
+                "the snapshots of VM {name:?} changed while they were read"
+            ))
+        };
+        let moref = node
+            .reference("snapshot")
+            .ok_or_else(|| node.lacks("snapshot"))?;
+        let snapshot = detail.reached(&moref)?.ok_or_else(changing)?;
+        let disks = devices::disks(device_list(name, snapshot)?)?;
+        Ok(VmSnapshot {
+            moref,
+            name: node.string("name").unwrap_or_default(),
+            disks,
+        })
+    };
+    let had_ended = |task| matches!(outline.reached(task), Ok(Some(task)) if has_ended(task.text("info.state")));
+    Ok(Some(Vm {
+        moref: moref.clone(),
+        name: name.to_owned(),
+        controllers: devices::controllers(device_list(name, vm)?)?,
+        disks: devices::disks(device_list(name, vm)?)?,
+        snapshots: snapshot_tree(vm)
+            .into_iter()
+            .map(snapshot)
+            .collect::<Result<_>>()?,
+        instance_uuid: vm
+            .text("config.instanceUuid")
+            .unwrap_or_default()
+            .to_owned(),
+        change_version: field("config.changeVersion")?.to_owned(),
+        power: match field("runtime.powerState")? {
+            "poweredOff" => PowerState::Off,
+            "suspended" => PowerState::Suspended,
+            _ => PowerState::On,
+        },
+        connected: field("runtime.connectionState")? == "connected",
+        consolidation_needed: vm.is_true("runtime.consolidationNeeded"),
+        busy: !vm.references("recentTask").iter().all(had_ended),
+    }))
+}
+
+/// Every VM has built-in devices, so an empty list means that vCenter cannot see it, not that the disks are gone.
+fn device_list<'a>(
+    vm_name: &str,
+    object: Object<'a>,
+) -> Result<impl Iterator<Item = Element<'a>> + use<'a>> {
+    if object.items(DEVICES).next().is_none() {
+        return Err(Error::unusable(format!(
+            "VM {vm_name:?} shows no devices; check its host and datastore"
+        )));
+    }
+    Ok(object.items(DEVICES))
+}
+
+fn snapshot_tree(vm: Object<'_>) -> Vec<Element<'_>> {
+    fn visit<'a>(node: Element<'a>, nodes: &mut Vec<Element<'a>>) {
+        nodes.push(node);
+        node.children("childSnapshotList")
+            .for_each(|child| visit(child, nodes));
+    }
+    let mut nodes = Vec::new();
+    let roots = vm
+        .get("snapshot")
+        .into_iter()
+        .flat_map(|tree| tree.children("rootSnapshotList"));
+    roots.for_each(|root| visit(root, &mut nodes));
+    nodes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEYBOARD: (&str, &str) = (
+        DEVICES,
+        r#"<d xsi:type="VirtualKeyboard"><key>600</key></d>"#,
+    );
+    const TASK: (&str, &str) = ("recentTask", r#"<r type="Task">task-1</r>"#);
+
+    fn object(kind: &str, id: &str, properties: &[(&str, &str)]) -> String {
+        let properties = properties
+            .iter()
+            .map(|(name, val)| format!("<propSet><name>{name}</name><val>{val}</val></propSet>"));
+        format!(
+            r#"<objects><obj type="{kind}">{id}</obj>{}</objects>"#,
+            properties.collect::<Vec<_>>().concat()
+        )
+    }
+
+    fn read(task_state: Option<&str>, properties: &[(&str, &str)]) -> Result<Option<Vm>> {
+        let always = [
+            ("config.changeVersion", "1"),
+            ("runtime.powerState", "poweredOn"),
+            ("runtime.connectionState", "connected"),
+        ];
+        let task = task_state
+            .map(|state| object("Task", "task-1", &[("info.state", state)]))
+            .unwrap_or_default();
+        let outline = Objects::parse(&(object("VirtualMachine", "vm-1", &[]) + &task));
+        let detail = Objects::parse(&object(
+            "VirtualMachine",
+            "vm-1",
+            &[&always, properties].concat(),
+        ));
+        assemble(&MoRef::vm("vm-1"), &outline, &detail)
+    }
+
+    #[test]
+    fn a_vm_without_devices_is_unknown_and_not_diskless() {
+        for properties in [&[][..], &[(DEVICES, "")]] {
+            assert!(
+                read(None, properties)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("shows no devices")
+            );
+        }
+        assert_eq!(read(None, &[KEYBOARD]).unwrap().unwrap().disks, []);
+    }
+
+    #[test]
+    fn a_vm_is_busy_unless_its_tasks_had_ended_before_its_devices_were_read() {
+        let busy = |state| read(state, &[KEYBOARD, TASK]).unwrap().unwrap().busy;
+        assert_eq!(
+            [
+                Some("success"),
+                Some("error"),
+                Some("running"),
+                Some("queued"),
+                None
+            ]
+            .map(busy),
+            [false, false, true, true, true]
+        );
+    }
+
+    #[test]
+    fn a_snapshot_taken_between_the_two_requests_is_not_read_as_empty() {
+        let tree = r#"<rootSnapshotList><snapshot type="VirtualMachineSnapshot">snapshot-1</snapshot></rootSnapshotList>"#;
+        assert!(
+            read(None, &[KEYBOARD, ("snapshot", tree)])
+                .unwrap_err()
+                .to_string()
+                .contains("changed while")
+        );
+    }
+}
