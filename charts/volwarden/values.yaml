@@ -54,6 +54,47 @@ sync:
   # report, or unregister: also remove orphans from CNS, keeping their disks.
   orphans: report
 
+admission:
+  # Each rule is enforce, warn or off: see docs/rules.md. volume-info-writer is always enforced.
+  rules:
+    vm-ownership-immutable: enforce
+    vm-claim-held: enforce
+    vm-volumes-during-snapshot: enforce
+    vm-revert-target-deleting: enforce
+    attachment-vm: enforce
+    attachment-volumes: enforce
+    claim-held: enforce
+    markers-protected: enforce
+    group-pairs-immutable: enforce
+    group-pairs-valid: enforce
+    group-identity-immutable: enforce
+    group-lossy-version: enforce
+    group-selector: enforce
+    group-class: enforce
+  # Who may change a VM's ownership, remove our markers and write CsiVolumeInfos.
+  privilegedUsers: []
+  privilegedGroups: ["system:masters", "kubeadm:cluster-admins"]
+  # VM Operator's user name. Its writes are exempt from the vm- rules, so that no revert is denied.
+  vmOperatorAccount: system:serviceaccount:vmware-system-vmop:vmware-system-vmop-default
+  # How long the API server waits for the webhook.
+  timeoutSeconds: 5
+
+# The webhook's serving certificate: see docs/admission.md.
+certificates:
+  # self-managed, cert-manager or secret.
+  mode: self-managed
+  selfManaged:
+    # How long each authority is valid. It is renewed when a third of that is left.
+    lifetime: 90d
+  certManager:
+    # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: corp}. Empty means the chart's own.
+    issuerRef: {}
+  secret:
+    # A kubernetes.io/tls Secret in the release's namespace, for the name <fullname>-webhook.<namespace>.svc.
+    name: ""
+    # The PEM of the authorities that the API server is to trust.
+    caBundle: ""
+
 webhook:
   replicas: 2
   resources:

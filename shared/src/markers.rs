@@ -73,6 +73,17 @@ pub mod volume_info {
     pub const ABANDON: &str = "abandon";
 }
 
+pub mod group {
+    /// The stock finalizer on a content, which whoever plays the driver's sidecar removes.
+    pub const CONTENT_FINALIZER: &str =
+        "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection";
+    /// The stock finalizer with which a group's member VolumeSnapshot is created.
+    pub const MEMBER_FINALIZER: &str =
+        "snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection";
+    /// Annotation: `"true"` makes a class its driver's default.
+    pub const IS_DEFAULT_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is-default-class";
+}
+
 pub mod probe {
     /// The ConfigMap of results, and the scratch claim, both in the reconciler's namespace.
     pub const NAME: &str = "volwarden-probe";

@@ -1,5 +1,7 @@
 //! Tolerant views of the kinds that other projects own. Every field may be missing.
 
+pub mod group;
+
 mod attachment;
 mod claim;
 mod config_map;

@@ -1,1 +1,25 @@
-//! Volwarden's admission rules and mutations, as pure functions.
+//! Volwarden's admission rules and mutations. Pure: no I/O, no clock and no async.
+//!
+//! ```text
+//! AdmissionReview ──▶ Review ──▶ Policy::mutate   ──▶ edits
+//!                        └─────▶ Policy::validate ──▶ findings
+//!                                   ▲
+//!                     Cluster: watch caches, or the files given to `check`
+//! ```
+//!
+//! A rule judges only what a request changes, so an object that is already invalid can still be
+//! deleted. Each kind has a file under `kinds`.
+
+mod caller;
+mod cluster;
+mod edit;
+mod kinds;
+mod policy;
+mod review;
+mod rule;
+
+pub use cluster::{Cluster, Source};
+pub use edit::Edit;
+pub use policy::{Finding, Jobs, Policy, Verdict};
+pub use review::{Review, ReviewError};
+pub use rule::Rule;

@@ -1,0 +1,49 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::kind;
+use crate::{Meta, or_default, view};
+
+/// A VolumeGroupSnapshot.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct GroupSnapshot {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+}
+
+view!(
+    GroupSnapshot,
+    kind("VolumeGroupSnapshot", "volumegroupsnapshots")
+);
+
+impl GroupSnapshot {
+    /// `None` for a group that binds to a pre-provisioned content.
+    pub fn selector(&self) -> Option<&GroupSelector> {
+        self.spec.source.selector.as_ref()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    source: Source,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct Source {
+    selector: Option<GroupSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupSelector {
+    #[serde(deserialize_with = "or_default")]
+    pub match_labels: BTreeMap<String, String>,
+    /// The stock controller ignores these, so only their presence matters.
+    #[serde(deserialize_with = "or_default")]
+    pub match_expressions: Vec<IgnoredAny>,
+}

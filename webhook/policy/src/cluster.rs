@@ -1,0 +1,241 @@
+//! What the rules know of the rest of the cluster, cut down to the fields that they read.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use volwarden_shared::api::CsiVolumeInfo;
+use volwarden_shared::views::group::{GroupClass, GroupContent, GroupContentCrd};
+use volwarden_shared::views::{Vm, VmSnapshot};
+use volwarden_shared::{Cache, Key, Meta, Scope, View, conditions, view};
+
+/// Where a [`Cluster`]'s objects come from: watches, or files.
+pub trait Source {
+    fn cache<V: View>(&mut self, scope: Scope) -> Cache<V>;
+}
+
+/// The other objects. They may lag, which only ever costs an early refusal.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) vms: Cache<VmSummary>,
+    pub(crate) vm_snapshots: Cache<SnapshotSummary>,
+    pub(crate) classes: Cache<GroupClass>,
+    pub(crate) contents: Cache<ContentSummary>,
+    pub(crate) content_crd: Cache<GroupContentCrd>,
+    volumes: Cache<VolumeSummary>,
+    opted_in: Option<BTreeSet<String>>,
+}
+
+impl Cluster {
+    pub fn new(source: &mut impl Source) -> Self {
+        Self {
+            vms: source.cache(Scope::default()),
+            vm_snapshots: source.cache(Scope::default()),
+            classes: source.cache(Scope::default()),
+            contents: source.cache(Scope::default()),
+            content_crd: source.cache(Scope::object(&GroupContentCrd::key())),
+            volumes: source.cache(Scope::default()),
+            opted_in: None,
+        }
+    }
+
+    /// Lets only new VMs in these namespaces own their volumes. The webhook has no need of this:
+    /// the API server selects namespaces for it, with no cache of ours to lag.
+    pub fn with_opted_in(self, namespaces: BTreeSet<String>) -> Self {
+        Self {
+            opted_in: Some(namespaces),
+            ..self
+        }
+    }
+
+    /// A kind whose first listing has not ended, if there is one.
+    pub fn still_listing(&self) -> Option<&'static str> {
+        fn listing<V: View>(cache: &Cache<V>) -> Option<&'static str> {
+            (!cache.is_filled()).then_some(V::KIND.plural)
+        }
+        listing(&self.vms)
+            .or(listing(&self.vm_snapshots))
+            .or(listing(&self.classes))
+            .or(listing(&self.contents))
+            .or(listing(&self.content_crd))
+            .or(listing(&self.volumes))
+    }
+
+    pub(crate) fn is_opted_in(&self, namespace: &str) -> bool {
+        self.opted_in
+            .as_ref()
+            .is_none_or(|namespaces| namespaces.contains(namespace))
+    }
+
+    /// Who has the claim's disk, if it is out of CNS.
+    pub(crate) fn custody_of_claim(&self, namespace: &str, claim: &str) -> Option<Arc<Custody>> {
+        let volume = self.volumes.find(&term(namespace, "claim", claim)).pop()?;
+        volume.custody.clone()
+    }
+
+    /// Who has the volume's disk, if it is out of CNS.
+    pub(crate) fn custody_of_volume(&self, volume_id: &str) -> Option<Arc<Custody>> {
+        self.volumes
+            .find(&term("", "volume", volume_id))
+            .pop()?
+            .custody
+            .clone()
+    }
+
+    /// The disks that are out of CNS because of this VM.
+    pub(crate) fn disks_of(&self, vm: &Key) -> impl Iterator<Item = Arc<Custody>> + use<> {
+        let volumes = self.volumes.find(&term(&vm.namespace, "vm", &vm.name));
+        volumes
+            .into_iter()
+            .filter_map(|volume| volume.custody.clone())
+    }
+}
+
+fn term(namespace: &str, kind: &str, name: &str) -> String {
+    [namespace, kind, name].join("/")
+}
+
+/// Drops the markers: no rule reads those of another object.
+fn identity(meta: Meta) -> Meta {
+    let Meta {
+        name,
+        namespace,
+        resource_version,
+        deletion_timestamp,
+        ..
+    } = meta;
+    Meta {
+        name,
+        namespace,
+        resource_version,
+        deletion_timestamp,
+        ..Meta::default()
+    }
+}
+
+/// A disk that is out of CNS.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Custody {
+    pub claim: String,
+    volume_id: String,
+    pub vm: String,
+    /// The snapshots that keep it, once it is off the VM.
+    pub retained_in: Option<Vec<String>>,
+}
+
+impl Custody {
+    /// Why the disk is out of CNS, and what brings it back.
+    pub fn cause_and_remedy(&self) -> (String, &'static str) {
+        let Self { claim, vm, .. } = self;
+        match &self.retained_in {
+            Some(snapshots) => (
+                format!("claim {claim:?} is retained by snapshots {snapshots:?} of VM {vm:?}"),
+                "delete those snapshots and wait for the disk to return to CNS",
+            ),
+            None => (
+                format!("claim {claim:?} is held by VM {vm:?}"),
+                "remove it from that VM and wait for the disk to return to CNS",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "CsiVolumeInfo")]
+struct VolumeSummary {
+    metadata: Meta,
+    custody: Option<Arc<Custody>>,
+}
+
+view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| volume.custody.iter().flat_map(|custody| {
+    let namespace = &volume.metadata.namespace;
+    [
+        term(namespace, "claim", &custody.claim),
+        term(namespace, "vm", &custody.vm),
+        term("", "volume", &custody.volume_id),
+    ]
+}));
+
+impl From<CsiVolumeInfo> for VolumeSummary {
+    fn from(info: CsiVolumeInfo) -> Self {
+        let vm = info
+            .holder()
+            .map(|holder| holder.name.to_owned())
+            .unwrap_or_default();
+        let (is_out, is_retained) = (info.is_out_of_cns(), info.is_retained());
+        let custody = Custody {
+            claim: info.spec.pvc_name,
+            volume_id: info.spec.volume_id,
+            vm,
+            retained_in: is_retained.then(|| info.status.retained_by.unwrap_or_default().snapshots),
+        };
+        Self {
+            metadata: identity(info.metadata),
+            custody: is_out.then(|| Arc::new(custody)),
+        }
+    }
+}
+
+/// Indexed by instance UUID, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Vm")]
+pub(crate) struct VmSummary {
+    pub metadata: Meta,
+    pub owns_volumes: bool,
+    instance_uuid: Option<String>,
+}
+
+view!(VmSummary, Vm::KIND, index: |vm| vm.instance_uuid.as_deref());
+
+impl From<Vm> for VmSummary {
+    fn from(vm: Vm) -> Self {
+        Self {
+            owns_volumes: vm.owns_volumes(),
+            instance_uuid: vm.instance_uuid().map(str::to_ascii_lowercase),
+            metadata: identity(vm.metadata),
+        }
+    }
+}
+
+/// Indexed by its VM's key, as text, for as long as it is being taken.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "VmSnapshot")]
+pub(crate) struct SnapshotSummary {
+    pub metadata: Meta,
+    being_taken_of: Option<String>,
+}
+
+view!(SnapshotSummary, VmSnapshot::KIND, index: |snapshot| snapshot.being_taken_of.as_deref());
+
+impl From<VmSnapshot> for SnapshotSummary {
+    fn from(snapshot: VmSnapshot) -> Self {
+        let created =
+            conditions::find(&snapshot.status.conditions, "VirtualMachineSnapshotCreated");
+        let has_ended = snapshot.metadata.is_terminating()
+            || created.is_some_and(|created| {
+                created.holds() || created.reason == "VirtualMachineSnapshotCreationFailed"
+            });
+        Self {
+            being_taken_of: (!has_ended).then(|| snapshot.vm().to_string()),
+            metadata: identity(snapshot.metadata),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "GroupContent")]
+pub(crate) struct ContentSummary {
+    pub metadata: Meta,
+    pub has_pairs: bool,
+}
+
+view!(ContentSummary, GroupContent::KIND);
+
+impl From<GroupContent> for ContentSummary {
+    fn from(content: GroupContent) -> Self {
+        Self {
+            has_pairs: !content.status.pairs.is_empty(),
+            metadata: identity(content.metadata),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The rules and mutations of each kind. Text from objects is always quoted with `{:?}`, so that
+//! it cannot pass for ours or put control characters in a terminal.
+
+pub(crate) mod attachment;
+pub(crate) mod claim;
+pub(crate) mod group_class;
+pub(crate) mod group_content;
+pub(crate) mod group_member;
+mod group_pairs;
+pub(crate) mod group_snapshot;
+pub(crate) mod persistent_volume;
+pub(crate) mod vm;
+pub(crate) mod vm_markers;
+pub(crate) mod vm_snapshot;
+pub(crate) mod volume_info;
+pub(crate) mod volume_snapshot;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use volwarden_shared::View;
+
+use crate::Rule;
+use crate::caller::Caller;
+use crate::cluster::Custody;
+use crate::review::{Change, Write};
+
+/// A broken rule, before the settings say what to do about it.
+pub(crate) struct Violation {
+    pub rule: Rule,
+    pub field: String,
+    pub message: String,
+    pub only_warns: bool,
+}
+
+impl Rule {
+    fn broken(
+        self,
+        field: impl Into<String>,
+        cause: impl Display,
+        remedy: impl Display,
+    ) -> Violation {
+        Violation {
+            rule: self,
+            field: field.into(),
+            message: format!("{cause}; {remedy}"),
+            only_warns: false,
+        }
+    }
+}
+
+impl Violation {
+    fn only_warning(self, only_warns: bool) -> Self {
+        Self { only_warns, ..self }
+    }
+}
+
+impl Custody {
+    /// A violation that this disk's return would cure. `refusal` says what cannot be done till then.
+    fn forbids(&self, rule: Rule, field: impl Into<String>, refusal: &str) -> Violation {
+        let (cause, remedy) = self.cause_and_remedy();
+        rule.broken(field, format_args!("{refusal} while {cause}"), remedy)
+    }
+}
+
+fn annotation_field(name: &str) -> String {
+    format!("metadata.annotations[{name}]")
+}
+
+/// `markers-protected` for one finalizer. `protected` finds a disk that depends on it.
+fn finalizer_kept<V: View>(
+    write: &Write<V>,
+    finalizer: &str,
+    protected: impl FnOnce(&V) -> Option<Arc<Custody>>,
+) -> Option<Violation> {
+    let Change::Update { old, new } = &write.change else {
+        return None;
+    };
+    let is_dropped = old.meta().has_finalizer(finalizer) && !new.meta().has_finalizer(finalizer);
+    if !is_dropped || write.caller == Caller::Privileged {
+        return None;
+    }
+    let refusal = format!("{finalizer} must stay");
+    Some(protected(old)?.forbids(Rule::MarkersProtected, "metadata.finalizers", &refusal))
+}

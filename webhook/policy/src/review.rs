@@ -1,0 +1,236 @@
+//! Reads an AdmissionReview. The body is parsed once, straight into the view of its kind.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use volwarden_shared::{View, or_default};
+
+use crate::caller::{Accounts, Caller, User};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReviewError {
+    /// The API server would never send this.
+    #[error("the body is not an AdmissionReview with a request: {cause}")]
+    Malformed { uid: Option<String>, cause: String },
+    /// The review is sound, but a field of its object has the wrong type.
+    #[error("cannot read this {kind}: {cause}")]
+    Unreadable { kind: String, cause: String },
+}
+
+/// A request whose UID and kind are known, and whose objects are yet to be read.
+#[derive(Debug)]
+pub struct Review<'a> {
+    body: &'a [u8],
+    uid: String,
+    kind: Gvk,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Gvk {
+    group: String,
+    version: String,
+    kind: String,
+}
+
+/// One write, with its objects as `V`.
+pub(crate) struct Write<V> {
+    pub caller: Caller,
+    /// The API version that the client used, which the objects may have been converted from.
+    pub version: String,
+    pub is_status: bool,
+    pub change: Change<V>,
+}
+
+pub(crate) enum Change<V> {
+    Create(V),
+    Update { old: V, new: V },
+    Delete(V),
+}
+
+impl<V> Change<V> {
+    pub fn before(&self) -> Option<&V> {
+        match self {
+            Self::Create(_) => None,
+            Self::Update { old, .. } | Self::Delete(old) => Some(old),
+        }
+    }
+
+    pub fn after(&self) -> Option<&V> {
+        match self {
+            Self::Create(new) | Self::Update { new, .. } => Some(new),
+            Self::Delete(_) => None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<V> {
+    request: Request<V>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request<V> {
+    operation: Operation,
+    #[serde(default, deserialize_with = "or_default")]
+    user_info: User,
+    #[serde(rename = "requestKind")]
+    original_kind: Option<Gvk>,
+    sub_resource: Option<String>,
+    object: Option<V>,
+    old_object: Option<V>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+impl<'a> Review<'a> {
+    /// Reads only as far as the UID and the kind, which the API server puts first.
+    pub fn open(body: &'a [u8]) -> Result<Self, ReviewError> {
+        let mut head = Head::default();
+        let seek = Seek {
+            head: &mut head,
+            in_request: false,
+        };
+        let ended = seek.deserialize(&mut serde_json::Deserializer::from_slice(body));
+        match head {
+            Head {
+                uid: Some(uid),
+                kind: Some(kind),
+            } => Ok(Self { body, uid, kind }),
+            Head { uid, .. } => {
+                let missing = if uid.is_some() {
+                    "request.kind"
+                } else {
+                    "request.uid"
+                };
+                let cause = ended.map_or_else(
+                    |error| error.to_string(),
+                    |()| format!("{missing} is missing"),
+                );
+                Err(ReviewError::Malformed { uid, cause })
+            }
+        }
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    pub(crate) fn is<V: View>(&self) -> bool {
+        self.kind.kind == V::KIND.name && self.kind.group == V::KIND.group
+    }
+
+    pub(crate) fn read<V: DeserializeOwned>(
+        &self,
+        accounts: &Accounts,
+    ) -> Result<Write<V>, ReviewError> {
+        let Envelope { request } =
+            serde_json::from_slice(self.body).map_err(|error| self.blame(&error))?;
+        let change = match (request.operation, request.old_object, request.object) {
+            (Operation::Create, _, Some(new)) => Change::Create(new),
+            (Operation::Update, Some(old), Some(new)) => Change::Update { old, new },
+            (Operation::Delete, Some(old), _) => Change::Delete(old),
+            _ => return Err(self.malformed("the operation lacks its object or oldObject")),
+        };
+        Ok(Write {
+            caller: accounts.classify(&request.user_info),
+            version: request
+                .original_kind
+                .map_or_else(|| self.kind.version.clone(), |kind| kind.version),
+            is_status: request.sub_resource.as_deref() == Some("status"),
+            change,
+        })
+    }
+
+    /// Tells a bad object from a bad review, by reading again without the objects.
+    fn blame(&self, error: &serde_json::Error) -> ReviewError {
+        if let Err(error) = serde_json::from_slice::<Envelope<IgnoredAny>>(self.body) {
+            return self.malformed(error);
+        }
+        // A position in the review means nothing to the object's author.
+        let text = error.to_string();
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(text.as_str(), |(cause, _)| cause);
+        ReviewError::Unreadable {
+            kind: self.kind.kind.clone(),
+            cause: cause.to_owned(),
+        }
+    }
+
+    fn malformed(&self, cause: impl fmt::Display) -> ReviewError {
+        ReviewError::Malformed {
+            uid: Some(self.uid.clone()),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Head {
+    uid: Option<String>,
+    kind: Option<Gvk>,
+}
+
+/// Fills a [`Head`], and then fails: that is the only way to stop a deserializer early.
+struct Seek<'h> {
+    head: &'h mut Head,
+    in_request: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "lowercase")]
+enum Field {
+    Request,
+    Uid,
+    Kind,
+    #[serde(other)]
+    Other,
+}
+
+impl<'de> DeserializeSeed<'de> for Seek<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Seek<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Self { head, in_request } = self;
+        // A kind of the wrong type is left for later, so that a UID after it is still found.
+        while let Some(field) = map.next_key()? {
+            match (field, in_request) {
+                (Field::Request, false) => map.next_value_seed(Seek {
+                    head,
+                    in_request: true,
+                })?,
+                (Field::Uid, true) => head.uid = Some(map.next_value()?),
+                (Field::Kind, true) => {
+                    let raw: &serde_json::value::RawValue = map.next_value()?;
+                    head.kind = serde_json::from_str(raw.get()).ok();
+                }
+                _ => map.next_value().map(|IgnoredAny| ())?,
+            }
+            if head.uid.is_some() && head.kind.is_some() {
+                return Err(de::Error::custom(""));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! The rules' names and what each is for.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+/// A rule. Its id is its name in kebab case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    VmOwnershipImmutable,
+    VmClaimHeld,
+    VmVolumesDuringSnapshot,
+    VmRevertTargetDeleting,
+    AttachmentVm,
+    AttachmentVolumes,
+    VolumeInfoWriter,
+    ClaimHeld,
+    MarkersProtected,
+    GroupPairsImmutable,
+    GroupPairsValid,
+    GroupIdentityImmutable,
+    GroupLossyVersion,
+    GroupSelector,
+    GroupClass,
+}
+
+impl Rule {
+    pub const ALL: [Self; 15] = [
+        Self::VmOwnershipImmutable,
+        Self::VmClaimHeld,
+        Self::VmVolumesDuringSnapshot,
+        Self::VmRevertTargetDeleting,
+        Self::AttachmentVm,
+        Self::AttachmentVolumes,
+        Self::VolumeInfoWriter,
+        Self::ClaimHeld,
+        Self::MarkersProtected,
+        Self::GroupPairsImmutable,
+        Self::GroupPairsValid,
+        Self::GroupIdentityImmutable,
+        Self::GroupLossyVersion,
+        Self::GroupSelector,
+        Self::GroupClass,
+    ];
+
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::VmOwnershipImmutable => "vm-ownership-immutable",
+            Self::VmClaimHeld => "vm-claim-held",
+            Self::VmVolumesDuringSnapshot => "vm-volumes-during-snapshot",
+            Self::VmRevertTargetDeleting => "vm-revert-target-deleting",
+            Self::AttachmentVm => "attachment-vm",
+            Self::AttachmentVolumes => "attachment-volumes",
+            Self::VolumeInfoWriter => "volume-info-writer",
+            Self::ClaimHeld => "claim-held",
+            Self::MarkersProtected => "markers-protected",
+            Self::GroupPairsImmutable => "group-pairs-immutable",
+            Self::GroupPairsValid => "group-pairs-valid",
+            Self::GroupIdentityImmutable => "group-identity-immutable",
+            Self::GroupLossyVersion => "group-lossy-version",
+            Self::GroupSelector => "group-selector",
+            Self::GroupClass => "group-class",
+        }
+    }
+
+    /// What the rule denies, and why, in Markdown. The rule reference is made from this.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::VmOwnershipImmutable => {
+                "Denies changing a VM's `vmoperator.vmware.com/vm-owned-volumes` annotation, or \
+                 adding it to an existing VM. Privileged users and VM Operator are exempt."
+            }
+            Self::VmClaimHeld => {
+                "Denies a VM a new reference to a claim whose disk another VM has, is gaining, is \
+                 losing, or retains in a snapshot. VM Operator is exempt."
+            }
+            Self::VmVolumesDuringSnapshot => {
+                "Denies changing the volumes of a VM that owns them while a snapshot of it is being \
+                 taken. A failed or terminating snapshot does not count. VM Operator is exempt."
+            }
+            Self::VmRevertTargetDeleting => {
+                "Denies reverting a VM to a snapshot that is being deleted. VM Operator is exempt."
+            }
+            Self::AttachmentVm => {
+                "Denies a CnsNodeVMBatchAttachment whose `instanceUUID` changes, or belongs to a VM \
+                 in another namespace."
+            }
+            Self::AttachmentVolumes => {
+                "Denies listing a claim or a slot twice in a CnsNodeVMBatchAttachment, and changing \
+                 a claim's mode or slot while it stays listed. VM Operator may make that change."
+            }
+            Self::VolumeInfoWriter => {
+                "Denies any write to a CsiVolumeInfo, because a forged path would attach someone \
+                 else's disk. Privileged users are exempt. It is always enforced, in `observe` mode too."
+            }
+            Self::ClaimHeld => {
+                "While a claim's disk is out of CNS, denies expanding the claim, taking a \
+                 VolumeSnapshot of it and deleting its PersistentVolume. Denies deleting a claim \
+                 that a live VM's snapshot retains. Deleting an attached claim only warns: its \
+                 finalizer waits for the disk's return."
+            }
+            Self::MarkersProtected => {
+                "Denies removing Volwarden's label or finalizer from a claim, or its finalizer from a \
+                 VM, VM snapshot or CnsNodeVMBatchAttachment, while it protects a disk that is out \
+                 of CNS. Privileged users are exempt."
+            }
+            Self::GroupPairsImmutable => {
+                "Denies any change to a VolumeGroupSnapshotContent's published handle pairs, through \
+                 `/status`, the main resource or the conversion annotation, for every driver. \
+                 Deletion and restore trust them. Their order, time, readiness and size may change."
+            }
+            Self::GroupPairsValid => {
+                "For the vSphere driver, denies publishing a list that is not exactly the source \
+                 volumes, once each, with handles of the form `<volume>+<snapshot>`. Marking a \
+                 dynamic group ready with no list only warns."
+            }
+            Self::GroupIdentityImmutable => {
+                "For every driver, denies changing a VolumeGroupSnapshotContent's driver, source, \
+                 reference or set group handle; removing that handle before the content is \
+                 terminating; and changing or clearing a member's group handle. Binding may add the \
+                 reference's `uid`."
+            }
+            Self::GroupLossyVersion => {
+                "For every driver, denies an update or delete through an API version that would erase \
+                 the stored handle pairs. With the CRDs of external-snapshotter v8.6, even adding a \
+                 label through v1beta1 does that. It only warns once the content is terminating."
+            }
+            Self::GroupSelector => {
+                "Denies a VolumeGroupSnapshot with `matchExpressions`, which the stock controller \
+                 ignores, or with an empty selector, which takes every claim in the namespace."
+            }
+            Self::GroupClass => {
+                "Denies a second default VolumeGroupSnapshotClass for a driver, and an unknown \
+                 parameter or a bad value on a class of the vSphere driver."
+            }
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.id())
+    }
+}
+
+/// What is done about a rule's violations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Action {
+    Enforce,
+    Warn,
+    Off,
+}
+
+/// Reads `RULE=ACTION`.
+pub(crate) fn parse_setting(text: &str) -> Result<(Rule, Action), String> {
+    let (id, action) = text.split_once('=').unwrap_or((text, ""));
+    let rule = Rule::ALL
+        .into_iter()
+        .find(|rule| rule.id() == id)
+        .ok_or_else(|| {
+            format!(
+                "there is no rule {id:?}; the rules are {}",
+                Rule::ALL.map(Rule::id).join(", ")
+            )
+        })?;
+    let action = Action::from_str(action, false)
+        .map_err(|_| format!("write {id}=enforce, {id}=warn or {id}=off"))?;
+    if rule == Rule::VolumeInfoWriter && action != Action::Enforce {
+        return Err(format!("{rule} is always enforced"));
+    }
+    Ok((rule, action))
+}

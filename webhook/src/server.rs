@@ -1,0 +1,47 @@
+//! The TLS listener.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum_server::Handle;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use rustls::ServerConfig;
+
+use crate::certificates::Serving;
+
+/// By then the API server has given up on any review that is still open.
+const LAST_ANSWERS: Duration = Duration::from_secs(10);
+
+/// Serves until `stop`, and then until the open requests have their answers.
+pub(crate) async fn serve(
+    address: SocketAddr,
+    certificate: Arc<Serving>,
+    routes: Router,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let mut tls = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_cert_resolver(certificate);
+    // One HTTP/2 connection would pin an API server to a single replica.
+    tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+    let acceptor =
+        RustlsAcceptor::new(RustlsConfig::from_config(tls.into())).acceptor(NoDelayAcceptor);
+    let handle = Handle::new();
+    let server = axum_server::bind(address)
+        .acceptor(acceptor)
+        .http1_only()
+        .handle(handle.clone());
+    let mut serving = pin!(server.serve(routes.into_make_service()));
+    tokio::select! {
+        failed = &mut serving => failed,
+        () = stop => {
+            handle.graceful_shutdown(Some(LAST_ANSWERS));
+            serving.await
+        }
+    }
+}
