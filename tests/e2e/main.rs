@@ -1,0 +1,12 @@
+//! The end-to-end tests: real binaries, installed by Helm, in sandboxes.
+
+mod sandbox;
+
+use std::process::ExitCode;
+
+use volwarden_sandbox::{Result, run_suites};
+
+fn main() -> Result<ExitCode> {
+    let suites = [sandbox::suites()];
+    run_suites(suites.into_iter().flatten())
+}

@@ -1,0 +1,57 @@
+//! How to reach a sandbox's API server, as anyone.
+
+use std::path::PathBuf;
+
+use kube::{Client, Config};
+use serde_json::json;
+
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub server: String,
+    pub certificate: PathBuf,
+    pub admin_token: String,
+}
+
+impl Access {
+    /// Sends no credentials of its own, and hides no failure behind a retry.
+    pub fn anonymous(&self) -> Result<Config> {
+        let mut config = Config::new(self.server.parse().map_err(Error::failed)?);
+        config.root_cert_file = Some(self.certificate.clone());
+        config.default_retry = false;
+        Ok(config)
+    }
+
+    pub fn admin(&self) -> Result<Client> {
+        Ok(self.admin_config()?.try_into()?)
+    }
+
+    pub fn impersonating(&self, user: &str, groups: Vec<String>) -> Result<Client> {
+        let mut config = self.admin_config()?;
+        config.auth_info.impersonate = Some(user.to_owned());
+        config.auth_info.impersonate_groups = Some(groups);
+        Ok(config.try_into()?)
+    }
+
+    fn admin_config(&self) -> Result<Config> {
+        let mut config = self.anonymous()?;
+        config.auth_info.token = Some(self.admin_token.clone().into());
+        Ok(config)
+    }
+
+    /// The text of a kubeconfig. `server` is ours, or a proxy in front of it.
+    pub fn kubeconfig(&self, server: &str, token: &str, namespace: &str) -> String {
+        let cluster = json!({"server": server, "certificate-authority": self.certificate});
+        let context = json!({"cluster": "sandbox", "user": "sandbox", "namespace": namespace});
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": {"token": token}}],
+            "contexts": [{"name": "sandbox", "context": context}],
+            "current-context": "sandbox",
+        });
+        format!("{kubeconfig:#}\n")
+    }
+}

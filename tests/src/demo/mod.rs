@@ -1,0 +1,32 @@
+//! `cargo demo`: Volwarden's story, told with real commands and checked as it goes.
+
+mod install;
+mod story;
+
+use futures::{FutureExt, future::LocalBoxFuture};
+pub use story::Story;
+
+use crate::{Result, Sandbox};
+
+type Chapter = (
+    &'static str,
+    for<'a> fn(&'a Story) -> LocalBoxFuture<'a, Result>,
+);
+
+const CHAPTERS: &[Chapter] = &[("Volwarden, installed by Helm", |story| {
+    install::tell(story).boxed_local()
+})];
+
+/// Tells every chapter, and fails at the first check that does not hold.
+pub async fn tell(sandbox: &Sandbox) -> Result {
+    let story = Story::new(sandbox.clone());
+    for (title, tell) in CHAPTERS {
+        story.heading(title);
+        tell(&story).await?;
+    }
+    story.heading("The end");
+    sandbox.ensure_no_breach().await?;
+    story.check("vCenter saw no call that could lose or double a disk", true)?;
+    story.say("To look around for yourself, run `cargo sandbox up`.");
+    Ok(())
+}

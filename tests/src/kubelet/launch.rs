@@ -1,0 +1,128 @@
+//! The process that stands for a container.
+
+use std::{fs, path::PathBuf};
+
+use k8s_openapi::api::{
+    authentication::v1::TokenRequest,
+    core::v1::{Container, EnvVar, Pod, ServiceAccount},
+};
+use kube::{Api, ResourceExt, api::PostParams};
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{Kubelet, NODE, Replica, volumes::Volumes};
+use crate::{AtPath, Error, Result};
+
+const TOKEN_LIFETIME_SECONDS: i64 = 30 * 24 * 60 * 60;
+
+pub(super) fn volwarden_container(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.containers.iter().find(|container| {
+        let program = container.command.iter().flatten().next();
+        program.is_some_and(|program| program.starts_with("volwarden-"))
+    })
+}
+
+pub(super) async fn command(
+    kubelet: &Kubelet,
+    replica: &Replica,
+    volumes: &Volumes<'_>,
+) -> Result<Command> {
+    let kubeconfig = write_kubeconfig(kubelet, replica, volumes).await?;
+    let container = &replica.container;
+    let environment = container
+        .env
+        .iter()
+        .flatten()
+        .map(|variable| Ok((variable.name.clone(), value(replica, variable)?)));
+    let environment: Vec<_> = environment.collect::<Result<_>>()?;
+    let expand = |word: &String| {
+        let substitute = |word: String, (name, value): &(String, String)| {
+            word.replace(&format!("$({name})"), value)
+        };
+        volumes.on_host(&environment.iter().fold(word.clone(), substitute))
+    };
+    let mut words = container
+        .command
+        .iter()
+        .chain(&container.args)
+        .flatten()
+        .map(expand);
+
+    let mut command = Command::new(
+        kubelet
+            .machine
+            .folder
+            .bin()
+            .join(words.next().unwrap_or_default()),
+    );
+    command
+        .args(words)
+        .env_clear()
+        .envs(
+            environment
+                .iter()
+                .map(|(name, value)| (name, volumes.on_host(value))),
+        )
+        .env("HOSTNAME", &replica.name)
+        .env("KUBECONFIG", kubeconfig);
+    Ok(command)
+}
+
+fn value(replica: &Replica, variable: &EnvVar) -> Result<String> {
+    let Some(source) = &variable.value_from else {
+        return Ok(variable.value.clone().unwrap_or_default());
+    };
+    match source
+        .field_ref
+        .as_ref()
+        .map(|field| field.field_path.as_str())
+    {
+        Some("metadata.name") => Ok(replica.name.clone()),
+        Some("metadata.namespace") => Ok(replica.pod.namespace().unwrap_or_default()),
+        Some("metadata.uid") => Ok(replica.pod.uid().unwrap_or_default()),
+        Some("spec.nodeName") => Ok(NODE.to_owned()),
+        Some("status.podIP") => Ok(replica.ip.to_string()),
+        _ => Err(Error::Failed(format!(
+            "the sandbox's kubelet cannot supply the variable {}",
+            variable.name
+        ))),
+    }
+}
+
+/// Takes the place of the token that a real kubelet mounts at a fixed path.
+async fn write_kubeconfig(
+    kubelet: &Kubelet,
+    replica: &Replica,
+    volumes: &Volumes<'_>,
+) -> Result<PathBuf> {
+    let pod = &replica.pod;
+    let namespace = pod.namespace().unwrap_or_default();
+    let account = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.service_account_name.as_deref());
+    let request: TokenRequest = serde_json::from_value(json!({"spec": {
+        "audiences": [],
+        "expirationSeconds": TOKEN_LIFETIME_SECONDS,
+        "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": replica.name, "uid": pod.uid()},
+    }}))?;
+    let accounts = Api::<ServiceAccount>::namespaced(kubelet.client.clone(), &namespace);
+    let granted = accounts
+        .create_token_request(
+            account.unwrap_or("default"),
+            &PostParams::default(),
+            &request,
+        )
+        .await?;
+    let granted = serde_json::to_value(granted)?;
+    let token = granted["status"]["token"].as_str().unwrap_or_default();
+
+    let machine = &kubelet.machine;
+    let server = match replica.component() {
+        Some("reconciler") => machine.proxy.server_for(&replica.name),
+        _ => machine.access.server.clone(),
+    };
+    let path = volumes.root().join("kubeconfig");
+    fs::write(&path, machine.access.kubeconfig(&server, token, &namespace)).at(&path)?;
+    Ok(path)
+}

@@ -1,0 +1,196 @@
+//! Reading and writing objects of any kind, as the cluster's administrator.
+
+use std::collections::HashMap;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Discovery, Resource,
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+    discovery::Scope,
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Error, Invocation, Result, Sandbox, ensure, eventually};
+
+/// A namespace of a sandbox. Objects are named by kind, such as `"CsiVolumeInfo"`, and read in the version that the
+/// server prefers. Cluster-scoped kinds work through any namespace.
+#[derive(Clone)]
+pub struct Namespace {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) name: String,
+}
+
+impl Namespace {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    pub fn kubectl(&self, line: &str) -> Invocation {
+        self.sandbox.kubectl(line).arg("-n").arg(&self.name)
+    }
+
+    /// `kubectl volwarden`, in this namespace.
+    pub fn plugin(&self, line: &str) -> Invocation {
+        self.sandbox.plugin(line).arg("-n").arg(&self.name)
+    }
+
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.sandbox.client(), &self.name)
+    }
+
+    /// Applies each manifest, server-side. One that names its own namespace goes there.
+    pub async fn apply(&self, manifests: &[Value]) -> Result {
+        let params = PatchParams::apply("sandbox").force();
+        for manifest in manifests {
+            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            self.api_for(manifest)
+                .await?
+                .patch(name, &params, &Patch::Apply(manifest))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn create(&self, manifest: &Value) -> Result<Value> {
+        let object = serde_json::from_value(manifest.clone())?;
+        plain(
+            self.api_for(manifest)
+                .await?
+                .create(&PostParams::default(), &object)
+                .await?,
+        )
+    }
+
+    pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
+        let found = self.find(kind, name).await?;
+        found.ok_or_else(|| Error::Failed(format!("there is no {kind} {name}")))
+    }
+
+    pub async fn find(&self, kind: &str, name: &str) -> Result<Option<Value>> {
+        self.objects(kind)
+            .await?
+            .get_opt(name)
+            .await?
+            .map(plain)
+            .transpose()
+    }
+
+    pub async fn list(&self, kind: &str) -> Result<Vec<Value>> {
+        let list = self
+            .objects(kind)
+            .await?
+            .list(&ListParams::default())
+            .await?;
+        list.into_iter().map(plain).collect()
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn patch(&self, kind: &str, name: &str, patch: &Value) -> Result<Value> {
+        let objects = self.objects(kind).await?;
+        plain(
+            objects
+                .patch(name, &PatchParams::default(), &Patch::Merge(patch))
+                .await?,
+        )
+    }
+
+    /// Applies a JSON merge patch, of the form `{"status": ...}`, through `/status`.
+    pub async fn patch_status(&self, kind: &str, name: &str, patch: &Value) -> Result<Value> {
+        let objects = self.objects(kind).await?;
+        plain(
+            objects
+                .patch_status(name, &PatchParams::default(), &Patch::Merge(patch))
+                .await?,
+        )
+    }
+
+    /// Asks for the deletion, without waiting for finalizers.
+    pub async fn delete(&self, kind: &str, name: &str) -> Result {
+        self.objects(kind)
+            .await?
+            .delete(name, &DeleteParams::background())
+            .await?;
+        Ok(())
+    }
+
+    /// Waits until the object no longer exists.
+    pub async fn gone(&self, kind: &str, name: &str) -> Result {
+        eventually(&format!("{kind} {name} is gone"), || async {
+            let object = self.find(kind, name).await?.unwrap_or_default();
+            let (finalizers, status) = (&object["metadata"]["finalizers"], &object["status"]);
+            ensure!(
+                object.is_null(),
+                "it has finalizers {finalizers} and status {status}"
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    async fn objects(&self, kind: &str) -> Result<Api<DynamicObject>> {
+        let (resource, scope) = self
+            .sandbox
+            .kinds()
+            .resolve(&self.sandbox.client(), kind)
+            .await?;
+        Ok(self.scoped(&resource, &scope, &self.name))
+    }
+
+    async fn api_for(&self, manifest: &Value) -> Result<Api<DynamicObject>> {
+        let (Some(api_version), Some(kind)) =
+            (manifest["apiVersion"].as_str(), manifest["kind"].as_str())
+        else {
+            return Err(Error::Failed(format!(
+                "a manifest needs apiVersion and kind: {manifest}"
+            )));
+        };
+        let (mut resource, scope) = self
+            .sandbox
+            .kinds()
+            .resolve(&self.sandbox.client(), kind)
+            .await?;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        (resource.group, resource.version, resource.api_version) =
+            (group.into(), version.into(), api_version.into());
+        let namespace = manifest["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(&self.name);
+        Ok(self.scoped(&resource, &scope, namespace))
+    }
+
+    fn scoped(&self, resource: &ApiResource, scope: &Scope, namespace: &str) -> Api<DynamicObject> {
+        match scope {
+            Scope::Cluster => Api::all_with(self.sandbox.client(), resource),
+            Scope::Namespaced => Api::namespaced_with(self.sandbox.client(), namespace, resource),
+        }
+    }
+}
+
+fn plain(object: DynamicObject) -> Result<Value> {
+    Ok(serde_json::to_value(object)?)
+}
+
+/// Remembers what discovery said, and asks again for a kind that it has not seen.
+#[derive(Default)]
+pub(crate) struct Kinds(Mutex<HashMap<String, (ApiResource, Scope)>>);
+
+impl Kinds {
+    async fn resolve(&self, client: &Client, kind: &str) -> Result<(ApiResource, Scope)> {
+        if !self.0.lock().contains_key(kind) {
+            let discovery = Discovery::new(client.clone()).run_aggregated().await?;
+            // Backwards, so that the core group comes last and "Event" means its kind.
+            let groups = discovery.groups_alphabetical().into_iter().rev();
+            let served = groups.flat_map(kube::discovery::ApiGroup::resources_by_stability);
+            *self.0.lock() = served
+                .map(|(resource, about)| (resource.kind.clone(), (resource, about.scope)))
+                .collect();
+        }
+        let known = self.0.lock().get(kind).cloned();
+        known.ok_or_else(|| Error::Failed(format!("the API server serves no kind {kind}")))
+    }
+}

@@ -1,0 +1,95 @@
+//! What a sandbox is made of.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::stand_ins::{StandIn, crds};
+
+/// By default: every stand-in, lenient CRDs, one vCenter 9.2, and the chart with ownership on in all namespaces.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) dir: Option<PathBuf>,
+    pub(crate) crd_folders: Vec<PathBuf>,
+    /// Of two CRDs with one name the earlier wins, and those in folders win over all of these.
+    pub(crate) crds: Vec<Value>,
+    pub(crate) stand_ins: Vec<StandIn>,
+    pub(crate) vcenter_profile: String,
+    pub(crate) vcenters: u8,
+    pub(crate) install_chart: bool,
+    pub(crate) values: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            crd_folders: Vec::new(),
+            crds: crds::lenient(),
+            stand_ins: StandIn::ALL.to_vec(),
+            vcenter_profile: "9.2".to_owned(),
+            vcenters: 1,
+            install_chart: true,
+            values: vec![
+                "ownership.enabled=true".to_owned(),
+                "ownership.namespaces=all".to_owned(),
+            ],
+        }
+    }
+}
+
+impl Options {
+    /// Keeps the sandbox's files in this folder, in place of a temporary one.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    /// Installs the CRDs in a folder in place of the lenient ones with the same names.
+    pub fn crds(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.crd_folders.push(folder.into());
+        self
+    }
+
+    /// Installs these CRDs in place of the lenient ones with the same names.
+    pub fn crd_values(mut self, crds: Vec<Value>) -> Self {
+        self.crds.splice(..0, crds);
+        self
+    }
+
+    /// Sets a chart value, as `helm --set` does.
+    pub fn set(mut self, assignment: impl Into<String>) -> Self {
+        self.values.push(assignment.into());
+        self
+    }
+
+    pub fn vcenter(mut self, profile: &str) -> Self {
+        profile.clone_into(&mut self.vcenter_profile);
+        self
+    }
+
+    /// The stand-ins use only the first vCenter.
+    pub fn vcenters(mut self, count: u8) -> Self {
+        self.vcenters = count.max(1);
+        self
+    }
+
+    pub fn without(mut self, stand_in: StandIn) -> Self {
+        self.stand_ins.retain(|kept| *kept != stand_in);
+        self
+    }
+
+    pub fn without_chart(mut self) -> Self {
+        self.install_chart = false;
+        self
+    }
+
+    /// A cluster with only the CSI driver: none of the optional CRDs, and the chart's default values.
+    /// It clears the CRDs and values given so far.
+    pub fn bare(mut self) -> Self {
+        self.crds.clear();
+        self.values.clear();
+        self.stand_ins.retain(|kept| *kept == StandIn::Provisioner);
+        self
+    }
+}

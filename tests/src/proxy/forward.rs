@@ -1,0 +1,141 @@
+//! Passing one request on, under the proxy's rules.
+
+use std::{io, net::TcpListener};
+
+use axum::{
+    Json, Router,
+    body::{Body, Bytes, to_bytes},
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    serve::ListenerExt,
+};
+use futures::{StreamExt, stream};
+use http::{StatusCode, header::HOST};
+use serde_json::{Value, json};
+
+use super::{Action, Moment, Proxy, WatchEnd, Write};
+use crate::{Error, Result};
+
+pub(super) async fn serve(listener: TcpListener, proxy: Proxy) -> io::Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?
+        .tap_io(|connection| drop(connection.set_nodelay(true)));
+    axum::serve(listener, Router::new().fallback(handle).with_state(proxy)).await
+}
+
+async fn handle(State(proxy): State<Proxy>, request: Request) -> Response {
+    let answer = proxy.forward(request).await;
+    answer.unwrap_or_else(|error| refusal(StatusCode::BAD_GATEWAY, &error.to_string()))
+}
+
+impl Proxy {
+    async fn forward(self, request: Request) -> Result<Response> {
+        let (mut head, body) = request.into_parts();
+        let target = head.uri.to_string();
+        let (pod, path) = target[1..]
+            .split_once('/')
+            .ok_or_else(|| Error::failed("the path names no Pod"))?;
+        head.uri = format!("/{path}").parse().map_err(Error::failed)?;
+        head.headers.remove(HOST);
+        let body = to_bytes(body, usize::MAX).await.map_err(Error::failed)?;
+        let write = Write::parse(pod, &head.method, &head.uri, &body);
+        let is_watch = head
+            .uri
+            .query()
+            .is_some_and(|query| query.contains("watch=true"));
+        let request = Request::from_parts(head, body.into());
+
+        self.connected(pod).await;
+        if let Some(write) = write {
+            // A task of its own, because a write that has left its sender lands whether or not the sender lives.
+            return tokio::spawn(self.forward_write(write, request))
+                .await
+                .map_err(Error::failed)?;
+        }
+        let response = self.0.upstream.send(request).await?.map(Body::new);
+        Ok(if is_watch {
+            response.map(|events| self.relay_watch(pod.to_owned(), events))
+        } else {
+            response
+        })
+    }
+
+    async fn forward_write(
+        self,
+        write: Write,
+        request: Request<kube::client::Body>,
+    ) -> Result<Response> {
+        if let Some(refusal) = self.intercept(Moment::Before, &write).await {
+            return Ok(refusal);
+        }
+        self.0.writes.lock().push(write.clone());
+        let response = self.0.upstream.send(request).await?.map(Body::new);
+        if !response.status().is_success() {
+            return Ok(response);
+        }
+        Ok(self
+            .intercept(Moment::After, &write)
+            .await
+            .unwrap_or(response))
+    }
+
+    /// The answer that a rule gives in the API server's place, if any.
+    async fn intercept(&self, moment: Moment, write: &Write) -> Option<Response> {
+        let action = self.0.rules.lock().fire(moment, write)?;
+        match action {
+            Action::Fail(status) => Some(refusal(status, "the sandbox failed this write")),
+            Action::Park { reached, released } => {
+                reached.send(write.clone()).ok();
+                let lost = released.await.is_err();
+                lost.then(|| {
+                    refusal(
+                        StatusCode::BAD_GATEWAY,
+                        "the sandbox lost this write or its reply",
+                    )
+                })
+            }
+        }
+    }
+
+    async fn connected(&self, pod: &str) {
+        let mut partitioned = self.0.partitioned.subscribe();
+        partitioned.wait_for(|pods| !pods.contains(pod)).await.ok();
+    }
+
+    fn relay_watch(self, pod: String, events: Body) -> Body {
+        let open = (
+            events.into_data_stream(),
+            self.0.watch_end.subscribe(),
+            self,
+            pod,
+        );
+        Body::from_stream(stream::unfold(Some(open), |open| async {
+            let (mut events, mut end, proxy, pod) = open?;
+            tokio::select! {
+                chunk = events.next() => {
+                    proxy.connected(&pod).await;
+                    Some((chunk?, Some((events, end, proxy, pod))))
+                }
+                _ = end.changed() => Some((last_words(*end.borrow()), None)),
+            }
+        }))
+    }
+}
+
+fn last_words(end: WatchEnd) -> Result<Bytes, axum::Error> {
+    match end {
+        WatchEnd::Cut => Err(axum::Error::new("the sandbox cut this watch")),
+        WatchEnd::Expired => {
+            let gone = status(StatusCode::GONE, "too old resource version");
+            Ok(format!("{}\n", json!({"type": "ERROR", "object": gone})).into())
+        }
+    }
+}
+
+fn refusal(code: StatusCode, message: &str) -> Response {
+    (code, Json(status(code, message))).into_response()
+}
+
+fn status(code: StatusCode, message: &str) -> Value {
+    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message})
+}

@@ -1,0 +1,223 @@
+//! A proxy between the reconciler and the API server, so that tests can disturb it from outside.
+
+mod forward;
+mod write;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    sync::Arc,
+};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+pub use write::{Write, nth};
+
+use crate::{Error, Result, access::Access, host::Background, wait::PATIENCE};
+
+#[derive(Clone)]
+pub struct Proxy(Arc<State>);
+
+struct State {
+    address: SocketAddr,
+    upstream: kube::Client,
+    writes: Mutex<Vec<Write>>,
+    rules: Mutex<Rules>,
+    /// The Pods that are cut off.
+    partitioned: watch::Sender<BTreeSet<String>>,
+    /// Each new value ends the watches that are open.
+    watch_end: watch::Sender<WatchEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// The API server has not seen the write.
+    Before,
+    /// The API server has accepted the write, and the sender has not heard so.
+    After,
+}
+
+#[derive(Clone, Copy)]
+enum WatchEnd {
+    Cut,
+    Expired,
+}
+
+#[derive(Default)]
+struct Rules {
+    last_id: u64,
+    active: BTreeMap<u64, Rule>,
+}
+
+struct Rule {
+    moment: Moment,
+    matches: Box<dyn FnMut(&Write) -> bool + Send>,
+    action: Action,
+}
+
+enum Action {
+    Fail(StatusCode),
+    Park {
+        reached: oneshot::Sender<Write>,
+        released: oneshot::Receiver<()>,
+    },
+}
+
+impl Proxy {
+    pub(crate) fn start(access: &Access, background: &Background) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let proxy = Self(Arc::new(State {
+            address: listener.local_addr()?,
+            upstream: access.anonymous()?.try_into()?,
+            writes: Mutex::default(),
+            rules: Mutex::default(),
+            partitioned: watch::Sender::default(),
+            watch_end: watch::Sender::new(WatchEnd::Cut),
+        }));
+        background.spawn(forward::serve(listener, proxy.clone()));
+        Ok(proxy)
+    }
+
+    /// The API server's address for one Pod. Its path tells the proxy who is calling.
+    pub(crate) fn server_for(&self, pod: &str) -> String {
+        format!("http://{}/{pod}", self.0.address)
+    }
+
+    /// Every write that was sent to the API server, in order, whatever the answer. Leases are left out.
+    pub fn writes(&self) -> Vec<Write> {
+        self.0.writes.lock().clone()
+    }
+
+    /// Parks the first write that matches.
+    pub fn hold(
+        &self,
+        moment: Moment,
+        matches: impl FnMut(&Write) -> bool + Send + 'static,
+    ) -> Hold {
+        let (reached, arrival) = oneshot::channel();
+        let (release, released) = oneshot::channel();
+        let rule = self.add(moment, matches, Action::Park { reached, released });
+        Hold {
+            arrival,
+            release,
+            _rule: rule,
+        }
+    }
+
+    /// Answers each write that matches with this HTTP status, until the result is dropped.
+    pub fn fail(
+        &self,
+        status: u16,
+        matches: impl FnMut(&Write) -> bool + Send + 'static,
+    ) -> Disturbance {
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        self.add(Moment::Before, matches, Action::Fail(status))
+    }
+
+    /// Stalls all of a Pod's traffic, Leases and open watches included, until the result is dropped.
+    pub fn partition(&self, pod: &str) -> Disturbance {
+        let (state, pod) = (self.0.clone(), pod.to_owned());
+        state
+            .partitioned
+            .send_if_modified(|pods| pods.insert(pod.clone()));
+        Disturbance::undone_by(move || {
+            state.partitioned.send_if_modified(|pods| pods.remove(&pod));
+        })
+    }
+
+    /// Breaks the connection of every open watch.
+    pub fn cut_watches(&self) {
+        self.0.watch_end.send_replace(WatchEnd::Cut);
+    }
+
+    /// Ends every open watch with `410 Gone`, so that its client must list again.
+    pub fn expire_watches(&self) {
+        self.0.watch_end.send_replace(WatchEnd::Expired);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.rules.lock().active.clear();
+        self.0.partitioned.send_modify(BTreeSet::clear);
+    }
+
+    fn add(
+        &self,
+        moment: Moment,
+        matches: impl FnMut(&Write) -> bool + Send + 'static,
+        action: Action,
+    ) -> Disturbance {
+        let mut rules = self.0.rules.lock();
+        rules.last_id += 1;
+        let (state, id) = (self.0.clone(), rules.last_id);
+        rules.active.insert(
+            id,
+            Rule {
+                moment,
+                matches: Box::new(matches),
+                action,
+            },
+        );
+        Disturbance::undone_by(move || drop(state.rules.lock().active.remove(&id)))
+    }
+}
+
+impl Rules {
+    /// The action of the oldest rule that matches. A hold is used up; a failure stays.
+    fn fire(&mut self, moment: Moment, write: &Write) -> Option<Action> {
+        let mut rules = self.active.iter_mut();
+        let id = rules.find_map(|(id, rule)| {
+            (rule.moment == moment && (rule.matches)(write)).then_some(*id)
+        })?;
+        match self.active[&id].action {
+            Action::Fail(status) => Some(Action::Fail(status)),
+            Action::Park { .. } => self.active.remove(&id).map(|rule| rule.action),
+        }
+    }
+}
+
+/// Lasts until it is dropped.
+#[must_use]
+pub struct Disturbance(Box<dyn FnMut() + Send + Sync>);
+
+impl Disturbance {
+    fn undone_by(undo: impl FnMut() + Send + Sync + 'static) -> Self {
+        Self(Box::new(undo))
+    }
+}
+
+impl Drop for Disturbance {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// Dropping it loses the parked write, or its reply, and the sender gets `502 Bad Gateway`.
+#[must_use]
+pub struct Hold {
+    arrival: oneshot::Receiver<Write>,
+    release: oneshot::Sender<()>,
+    _rule: Disturbance,
+}
+
+impl Hold {
+    /// Waits until a write is parked.
+    pub async fn reached(&mut self) -> Result<Write> {
+        let arrival = timeout(PATIENCE, &mut self.arrival)
+            .await
+            .ok()
+            .and_then(Result::ok);
+        arrival.ok_or_else(|| {
+            Error::failed("the reconciler never sent the write that the proxy was to hold")
+        })
+    }
+
+    /// Lets the parked write go on, even if its sender has died.
+    pub fn release(self) {
+        self.release.send(()).ok();
+    }
+}

@@ -1,0 +1,202 @@
+//! Bringing a sandbox up.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, PostParams},
+    runtime::{conditions::is_crd_established, wait::Condition},
+};
+use serde_json::{Value, json};
+
+use super::{Parts, STAND_IN_LOG, Sandbox};
+use crate::{
+    Options, Programs, Result,
+    command::USERS,
+    control_plane::ControlPlane,
+    driver_config, ensure, eventually,
+    host::{Background, Folder, Network, ProcessGroup},
+    kubelet::{Kubelet, Machine},
+    namespace::Kinds,
+    proxy::Proxy,
+    simulator,
+    vcenter::VCenter,
+};
+
+impl Sandbox {
+    /// Returns once everything that `options` asks for is ready.
+    pub async fn start(programs: &Programs, options: Options) -> Result<Self> {
+        for folder in &options.crd_folders {
+            ensure!(
+                folder.exists(),
+                "there is no folder of CRDs at {}",
+                folder.display()
+            );
+        }
+        let sandbox = Self::start_servers(programs, options).await?;
+        if let Err(error) = sandbox.furnish().await {
+            let explained = sandbox.explain(error);
+            sandbox.stop_keeping_logs().await;
+            return Err(explained);
+        }
+        Ok(sandbox)
+    }
+
+    async fn start_servers(programs: &Programs, options: Options) -> Result<Self> {
+        let folder = Arc::new(Folder::claim(options.dir.as_deref())?);
+        programs.link_into(&folder.bin())?;
+        let network = Network::claim()?;
+        let processes = Arc::new(ProcessGroup::new()?);
+        let background = Background::start(&folder.log(STAND_IN_LOG))?;
+
+        let control_plane = ControlPlane {
+            programs,
+            folder: &folder,
+            network: &network,
+            processes: &processes,
+        };
+        let access = control_plane.write_credentials()?;
+        let client = access.admin()?;
+        let kubernetes = async {
+            Ok(vec![
+                control_plane.start_etcd().await?,
+                control_plane.start_api_server(&client).await?,
+            ])
+        };
+        let simulators = (1..=options.vcenters)
+            .map(|number| simulator::start(&folder, &processes, &options.vcenter_profile, number));
+        let (mut daemons, simulators) = tokio::try_join!(kubernetes, try_join_all(simulators))?;
+        let (simulators, endpoints): (Vec<_>, Vec<_>) = simulators.into_iter().unzip();
+        daemons.extend(simulators);
+
+        let vcenters = endpoints
+            .iter()
+            .map(|endpoint| Ok(VCenter::new(&endpoint.control)?))
+            .collect::<Result<_>>()?;
+        let proxy = Proxy::start(&access, &background)?;
+        let machine = Machine {
+            folder: folder.clone(),
+            processes: processes.clone(),
+            access: access.clone(),
+            proxy: proxy.clone(),
+        };
+        Ok(Self(Arc::new(Parts {
+            kubelet: Kubelet::start(machine, &network, &background).await?,
+            vcenters,
+            programs: programs.clone(),
+            kinds: Kinds::default(),
+            daemons: daemons.into(),
+            options,
+            access,
+            client,
+            endpoints,
+            proxy,
+            background,
+            processes,
+            network,
+            folder,
+        })))
+    }
+
+    async fn furnish(&self) -> Result {
+        self.install_crds().await?;
+        self.in_namespace("default")
+            .apply(&self.surroundings())
+            .await?;
+        if self.options().install_chart {
+            self.helm_install(&[]).run().await?;
+        }
+        // Only now, since the garbage collector looks for new kinds just twice a minute.
+        let Parts {
+            programs,
+            folder,
+            network,
+            processes,
+            daemons,
+            ..
+        } = &*self.0;
+        let manager = ControlPlane {
+            programs,
+            folder,
+            network,
+            processes,
+        }
+        .start_controller_manager()?;
+        daemons.lock().await.push(manager);
+        self.start_stand_ins().await?;
+        tokio::select! {
+            ready = self.rolled_out() => ready,
+            failure = self.failure() => Err(failure),
+        }
+    }
+
+    async fn install_crds(&self) -> Result {
+        for folder in &self.options().crd_folders {
+            // Server-side, since the VM's CRD is too large for a last-applied annotation.
+            self.kubectl("apply --server-side --validate=false -f")
+                .arg(folder.display())
+                .run()
+                .await?;
+        }
+        let crds = Api::<CustomResourceDefinition>::all(self.client());
+        for crd in &self.options().crds {
+            match crds
+                .create(
+                    &PostParams::default(),
+                    &serde_json::from_value(crd.clone())?,
+                )
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                created => drop(created?),
+            }
+        }
+        eventually("the CRDs are established", || async {
+            for crd in crds.list(&ListParams::default()).await? {
+                ensure!(
+                    is_crd_established().matches_object(Some(&crd)),
+                    "{} is not",
+                    crd.name_any()
+                );
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// What a cluster has before Volwarden comes: the CSI driver's Secret, and some users.
+    fn surroundings(&self) -> [Value; 3] {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        [
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "vmware-system-csi"}}),
+            json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"namespace": "vmware-system-csi", "name": "vsphere-config-secret"},
+                "stringData": {"csi-vsphere.conf": driver_config(self.endpoints())},
+            }),
+            json!({
+                "apiVersion": format!("{RBAC}/v1"),
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": USERS},
+                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": USERS}],
+            }),
+        ]
+    }
+
+    async fn start_stand_ins(&self) -> Result {
+        for &stand_in in &self.options().stand_ins {
+            self.in_namespace("default")
+                .apply(&stand_in.manifests())
+                .await?;
+            let client = self.0.access.impersonating(&stand_in.user(), Vec::new())?;
+            self.0
+                .background
+                .spawn(stand_in.run(client, self.vcenter().clone()));
+        }
+        Ok(())
+    }
+}

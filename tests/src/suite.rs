@@ -1,0 +1,279 @@
+//! The end-to-end harness: suites of tests that share a sandbox, behind `cargo test`'s usual command line.
+
+use std::{
+    any::{Any, type_name_of_val},
+    env,
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use libtest_mimic::{Arguments, Trial};
+use tokio::{
+    runtime::Runtime,
+    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore},
+};
+
+use crate::{Error, Options, Programs, Result, Sandbox};
+
+const SANDBOXES_AT_ONCE: usize = 2;
+const TESTS_AT_ONCE: u32 = 6;
+
+/// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
+pub struct Suite {
+    name: String,
+    options: Options,
+    tests: Vec<Test>,
+    ignored: bool,
+}
+
+struct Test {
+    name: String,
+    exclusive: bool,
+    body: Box<dyn FnOnce(Sandbox) -> LocalBoxFuture<'static, Result> + Send>,
+}
+
+impl Suite {
+    pub fn new(name: impl Into<String>, options: Options) -> Self {
+        Self {
+            name: name.into(),
+            options,
+            tests: Vec::new(),
+            ignored: false,
+        }
+    }
+
+    /// Adds a test, named after its function, that runs beside the others and so keeps to its own namespace.
+    pub fn test<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(function_name(&body), false, body)
+    }
+
+    /// Adds a test that has the sandbox to itself. [`Sandbox::calm`] follows it.
+    pub fn exclusive<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(function_name(&body), true, body)
+    }
+
+    pub fn test_named<R>(
+        self,
+        name: impl AsRef<str>,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(name.as_ref(), false, body)
+    }
+
+    pub fn exclusive_named<R>(
+        self,
+        name: impl AsRef<str>,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(name.as_ref(), true, body)
+    }
+
+    /// Uses these folders under `VOLWARDEN_UPSTREAM_CRDS`. Without that variable the suite is ignored.
+    pub fn upstream_crds(mut self, folders: &[&str]) -> Self {
+        match env::var_os("VOLWARDEN_UPSTREAM_CRDS").map(PathBuf::from) {
+            Some(root) => self
+                .options
+                .crd_folders
+                .extend(folders.iter().map(|folder| root.join(folder))),
+            None => self.ignored = true,
+        }
+        self
+    }
+
+    fn add<R>(
+        mut self,
+        name: &str,
+        exclusive: bool,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        let name = format!("{}::{name}", self.name);
+        self.tests.push(Test {
+            name,
+            exclusive,
+            body: Box::new(|sandbox| body(sandbox).boxed_local()),
+        });
+        self
+    }
+
+    fn into_trials(mut self, harness: &Arc<Harness>, arguments: &Arguments) -> Vec<Trial> {
+        let run = Arc::new(SuiteRun {
+            harness: harness.clone(),
+            options: self.options,
+            sandbox: Mutex::default(),
+            turns: Semaphore::new(TESTS_AT_ONCE as usize),
+            remaining: AtomicUsize::new(0),
+            failed: AtomicBool::new(false),
+        });
+        self.tests.sort_by_key(|test| test.exclusive);
+        let trials = self.tests.into_iter().map(|test| {
+            let run = run.clone();
+            let trial = Trial::test(test.name.clone(), move || {
+                Ok(run.harness.runtime.block_on(run.test(test))?)
+            });
+            trial.with_ignored_flag(self.ignored)
+        });
+        let trials: Vec<_> = trials.collect();
+        let selected = trials
+            .iter()
+            .filter(|trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial));
+        run.remaining.store(selected.count(), Ordering::SeqCst);
+        trials
+    }
+}
+
+fn function_name<F>(function: &F) -> &'static str {
+    type_name_of_val(function)
+        .rsplit("::")
+        .next()
+        .unwrap_or_default()
+}
+
+/// The whole of an end-to-end binary's `main`.
+pub fn run_suites(suites: impl IntoIterator<Item = Suite>) -> Result<ExitCode> {
+    let mut arguments = Arguments::from_args();
+    let harness = Arc::new(Harness {
+        runtime: Runtime::new()?,
+        programs: OnceCell::new(),
+        places: Arc::new(Semaphore::new(SANDBOXES_AT_ONCE)),
+    });
+    let trials: Vec<_> = suites
+        .into_iter()
+        .flat_map(|suite| suite.into_trials(&harness, &arguments))
+        .collect();
+    // A thread for each test, since most only wait their turn and must not keep another suite from starting.
+    arguments.test_threads.get_or_insert(trials.len().max(2));
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+struct Harness {
+    runtime: Runtime,
+    programs: OnceCell<Result<Programs>>,
+    places: Arc<Semaphore>,
+}
+
+struct SuiteRun {
+    harness: Arc<Harness>,
+    options: Options,
+    sandbox: Mutex<Stage>,
+    turns: Semaphore,
+    remaining: AtomicUsize,
+    failed: AtomicBool,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Down,
+    Up {
+        sandbox: Sandbox,
+        _place: OwnedSemaphorePermit,
+    },
+    Broken,
+}
+
+impl SuiteRun {
+    async fn test(&self, test: Test) -> Result {
+        let outcome = self.take_turn(test).await;
+        self.failed.fetch_or(outcome.is_err(), Ordering::SeqCst);
+        if self.remaining.fetch_sub(1, Ordering::SeqCst) == 1 {
+            return outcome.and(self.tear_down().await);
+        }
+        outcome
+    }
+
+    async fn take_turn(&self, test: Test) -> Result {
+        let turns = if test.exclusive { TESTS_AT_ONCE } else { 1 };
+        let sandbox = self.sandbox().await?;
+        let _turn = self
+            .turns
+            .acquire_many(turns)
+            .await
+            .map_err(Error::failed)?;
+
+        let finished = AssertUnwindSafe((test.body)(sandbox.clone()))
+            .catch_unwind()
+            .await;
+        let outcome = finished.unwrap_or_else(|panic| Err(panic_message(&*panic)));
+        let outcome = outcome.map_err(|error| sandbox.explain(error));
+        if test.exclusive {
+            outcome.and(sandbox.calm().await)
+        } else {
+            outcome
+        }
+    }
+
+    async fn sandbox(&self) -> Result<Sandbox> {
+        let mut stage = self.sandbox.lock().await;
+        match &*stage {
+            Stage::Up { sandbox, .. } => Ok(sandbox.clone()),
+            Stage::Broken => Err(Error::failed(
+                "the suite's sandbox did not start; another of its tests says why",
+            )),
+            Stage::Down => {
+                *stage = Stage::Broken;
+                let programs = self.harness.programs.get_or_init(Programs::prepare).await;
+                let programs = programs.as_ref().map_err(Error::failed)?;
+                let place = self
+                    .harness
+                    .places
+                    .clone()
+                    .acquire_owned()
+                    .await
+                    .map_err(Error::failed)?;
+                let sandbox = Sandbox::start(programs, self.options.clone()).await?;
+                *stage = Stage::Up {
+                    sandbox: sandbox.clone(),
+                    _place: place,
+                };
+                Ok(sandbox)
+            }
+        }
+    }
+
+    async fn tear_down(&self) -> Result {
+        let stage = std::mem::take(&mut *self.sandbox.lock().await);
+        let Stage::Up { sandbox, .. } = &stage else {
+            return Ok(());
+        };
+        let safe = sandbox.ensure_no_breach().await;
+        if safe.is_err() || self.failed.load(Ordering::SeqCst) {
+            sandbox.stop_keeping_logs().await;
+        } else {
+            sandbox.stop().await;
+        }
+        safe.map_err(|error| {
+            Error::Failed(format!(
+                "at the end of the suite, so perhaps from another test: {error}"
+            ))
+        })
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> Error {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
+    Error::Failed(format!("the test panicked: {}", text.unwrap_or_default()))
+}
