@@ -26,6 +26,8 @@ vcenter:
   secret:
     namespace: vmware-system-csi
     name: vsphere-config-secret
+  # PEM certificates of vCenter's CA. Needed when the Secret's ca-file names a file that only the driver's Pod has.
+  caBundle: ""
 
 # VM-owned volumes: a claim attached to a VM leaves CNS and becomes a plain disk of that VM.
 ownership:

@@ -8,7 +8,7 @@ use volwarden_shared::{
     views::{Claim, PersistentVolume},
 };
 
-use crate::{events::Events, locks::VolumeLocks};
+use crate::{events::Events, locks::VolumeLocks, vcenters::Vcenters};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Context {
     /// The reconciler's own namespace.
     pub namespace: String,
     pub metrics: Metrics,
+    pub vcenters: Vcenters,
     pub locks: VolumeLocks,
     pub events: Events,
     pub claims: Watched<Claim>,
@@ -45,11 +46,18 @@ impl<V: volwarden_shared::View> Watched<V> {
 
 impl Context {
     /// Starts the shared watches, and returns once they have listed everything.
-    pub async fn start(client: Client, mode: Mode, namespace: String, metrics: Metrics) -> Self {
+    pub async fn start(
+        client: Client,
+        mode: Mode,
+        namespace: String,
+        metrics: Metrics,
+        vcenters: Vcenters,
+    ) -> Self {
         let context = Self {
             mode,
             namespace,
             metrics,
+            vcenters,
             locks: VolumeLocks::default(),
             events: Events::start(client.clone()),
             claims: Watched::start(&client),
@@ -57,6 +65,7 @@ impl Context {
             volume_infos: Watched::start(&client),
             client,
         };
+        context.vcenters.loaded().await;
         context.claims.cache.filled().await;
         context.volumes.cache.filled().await;
         context.volume_infos.cache.filled().await;

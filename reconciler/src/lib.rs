@@ -10,3 +10,4 @@ pub mod context;
 pub mod events;
 pub mod locks;
 pub mod queue;
+pub mod vcenters;

@@ -1,10 +1,18 @@
 //! The reconciler's process: settings, start-up and shutdown.
 
-use std::{io, process::ExitCode};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use tracing::{error, info};
-use volwarden_reconciler::context::Context;
+use volwarden_reconciler::{
+    context::Context,
+    vcenters::{self, Vcenters},
+};
 use volwarden_shared::{
     Mode, logging,
     monitoring::{self, Metrics},
@@ -25,6 +33,16 @@ struct Arguments {
     logging: logging::Settings,
     #[command(flatten)]
     monitoring: monitoring::Settings,
+    #[command(flatten)]
+    vcenters: vcenters::Settings,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows how a csi-vsphere.conf is read, without its passwords.
+    CheckConfig { file: PathBuf },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,11 +58,27 @@ enum Error {
 #[tokio::main]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    if let Some(Command::CheckConfig { file }) = &arguments.command {
+        return check_config(file);
+    }
     arguments.logging.install();
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             error!(%error, "stopping");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn check_config(file: &Path) -> ExitCode {
+    match vcenters::check_config(file) {
+        Ok(settings) => {
+            println!("{settings}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
             ExitCode::FAILURE
         }
     }
@@ -58,9 +92,22 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
     let metrics = Metrics::default();
     // vCenter being down is no reason to be unready: the conditions say so, and a restart would not help.
     let monitoring = arguments.monitoring.serve(metrics.clone(), || Ok(()));
+    let vcenters = Vcenters::start(
+        client.clone(),
+        &arguments.vcenters,
+        arguments.mode,
+        &metrics,
+        Arc::new(|| true),
+    );
     let work = async {
-        let context =
-            Context::start(client, arguments.mode, arguments.namespace.clone(), metrics).await;
+        let context = Context::start(
+            client,
+            arguments.mode,
+            arguments.namespace.clone(),
+            metrics,
+            vcenters.clone(),
+        )
+        .await;
         info!(mode = ?context.mode, "started");
         std::future::pending::<()>().await;
     };
@@ -69,5 +116,6 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         () = work => {}
         () = stop => info!("asked to stop"),
     }
+    vcenters.logout_all().await;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Disks as a datastore holds them: First Class Disks (FCDs) and VMDK files.
 
 use crate::client::Client;
+use crate::cns::Snapshot;
 use crate::error::{Error, NotSent, Result};
 use crate::fault::FaultKind;
 use crate::ids::{DatastorePath, DiskUuid, MoRef, VolumeId};
@@ -52,17 +53,12 @@ impl Client {
         datastore_url: &str,
     ) -> Result<Option<FcdDetails>> {
         let datastore = self.datastore_at(datastore_url).await?;
-        let snapshots = self.call(
-            self.fcd_request("RetrieveSnapshotInfo", id, &datastore)
-                .await?,
+        let (fcd, snapshots) = tokio::join!(
+            self.fcd_on(id, &datastore),
+            self.fcd_snapshots(id, datastore_url)
         );
-        let (fcd, snapshots) = tokio::join!(self.fcd_on(id, &datastore), snapshots);
         let Some(fcd) = fcd? else { return Ok(None) };
-        let snapshots = snapshots?
-            .element()
-            .require("returnval")?
-            .children("snapshots")
-            .count();
+        let snapshots = snapshots?.len();
         if self.datastore_named(&fcd.path.datastore).await?.url != datastore.url {
             let problem = format!(
                 "{} is in a datacenter that `datacenters` does not list; add it there",
@@ -82,6 +78,31 @@ impl Client {
             uuid,
             snapshots,
         }))
+    }
+
+    /// An FCD's own list of its snapshots, which also has those that CNS failed to record.
+    pub async fn fcd_snapshots(&self, id: &VolumeId, datastore_url: &str) -> Result<Vec<Snapshot>> {
+        let datastore = self.datastore_at(datastore_url).await?;
+        let reply = self
+            .call(
+                self.fcd_request("RetrieveSnapshotInfo", id, &datastore)
+                    .await?,
+            )
+            .await?;
+        let read = |snapshot: Element<'_>| {
+            Ok(Snapshot {
+                id: snapshot.id("id").unwrap_or_default(),
+                volume: id.clone(),
+                description: snapshot.string("description").unwrap_or_default(),
+                created: snapshot.required("createTime")?,
+            })
+        };
+        reply
+            .element()
+            .require("returnval")?
+            .children("snapshots")
+            .map(read)
+            .collect()
     }
 
     /// The virtual disks in a folder, deltas included, in order. A folder that does not exist has none.

@@ -18,6 +18,10 @@ pub struct Address {
 }
 
 impl Address {
+    pub fn is_valid(&self) -> bool {
+        self.url().is_ok()
+    }
+
     pub(crate) fn url(&self) -> Result<Url, SetupError> {
         let host = self
             .host

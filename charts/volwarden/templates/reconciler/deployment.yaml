@@ -20,5 +20,8 @@ spec:
           args:
             {{- include "volwarden.commonArgs" . | nindent 12 }}
             - --vcenter-secret={{ .Values.vcenter.secret.namespace }}/{{ .Values.vcenter.secret.name }}
+            {{- with .Values.vcenter.caBundle }}
+            - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -105,6 +105,10 @@ rules:
     resources: [secrets]
     resourceNames: [{{ .Values.vcenter.secret.name | quote }}]
     verbs: [get, list, watch]
+  # With several vCenters, the driver records here which one has each volume.
+  - apiGroups: [cns.vmware.com]
+    resources: [cnsvolumeinfoes]
+    verbs: [list, watch]
   # The driver keeps its cluster id and feature switches here.
   - apiGroups: [""]
     resources: [configmaps]
