@@ -80,6 +80,25 @@ pub mod group {
     /// The stock finalizer with which a group's member VolumeSnapshot is created.
     pub const MEMBER_FINALIZER: &str =
         "snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection";
+    /// The stock finalizer on a group, without which its deletion would not reach the content.
+    pub const FINALIZER: &str =
+        "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-bound-protection";
+    /// The stock annotation on a content while unpublished snapshots of it may exist.
+    pub const BEING_CREATED: &str =
+        "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created";
+    /// The stock annotation on a content whose group is being deleted.
+    pub const BEING_DELETED: &str =
+        "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted";
+    /// Label on a content: the number of the only attempt that may still be published.
+    pub const ATTEMPT: &str = "volwarden.io/attempt";
+    /// Label on a content: how far that attempt is, [`CUTTING`] or [`PUBLISHED`].
+    pub const ATTEMPT_STATE: &str = "volwarden.io/attempt-state";
+    pub const CUTTING: &str = "cutting";
+    pub const PUBLISHED: &str = "published";
+    /// Annotation on a content: the time from its first snapshot to its last.
+    pub const SKEW: &str = "volwarden.io/skew";
+    /// Annotation on a content: the handles of snapshots that CNS took but failed to record.
+    pub const UNRECORDED: &str = "volwarden.io/unrecorded-snapshots";
     /// Annotation: `"true"` makes a class its driver's default.
     pub const IS_DEFAULT_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is-default-class";
 }
