@@ -1,0 +1,179 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+
+	"volwarden.io/vcenter/model"
+	"volwarden.io/vcenter/sim"
+)
+
+var volumeRoutes = []Route{
+	route("volume/create", "provision a volume, as the stock driver does", createVolume),
+	route("volume/load", "provision many volumes", loadVolumes),
+	volumeRoute("volume/get", "show a CNS volume", func(_ *model.World, volume *model.Volume, _ namesDisk) (any, error) {
+		return showVolume(volume), nil
+	}),
+	volumeRoute("volume/delete", "delete a volume and its disk, as the stock driver does", deleteVolume),
+	volumeRoute("volume/forget", "make CNS lose a volume, keeping its disk", forgetVolume),
+	volumeRoute("volume/metadata", "make a volume's metadata drift", setMetadata),
+	volumeRoute("volume/snapshot", "take a CNS snapshot", snapshotVolume),
+	volumeRoute("volume/delete-snapshot", "delete a CNS snapshot", deleteVolumeSnapshot),
+	volumeRoute("volume/unregister", "make a volume a plain disk, as another client would", unregisterVolume),
+	route("pending/add", "leave another client's pending-unregister row", addPending),
+}
+
+// volumeRoute makes a route that acts on the CNS record of the request's disk.
+func volumeRoute[Request diskRequest](path, help string, act func(*model.World, *model.Volume, Request) (any, error)) Route {
+	return route(path, help, func(s *sim.State, request Request) (any, error) {
+		disk, err := request.disk(s.World)
+		if err != nil {
+			return nil, err
+		}
+		volume := s.World.Listed(disk.FCDID())
+		if volume == nil {
+			return nil, model.Refuse("NotFound", disk.OriginalID, "disk %s is not in CNS", disk.Running().Path())
+		}
+		return act(s.World, volume, request)
+	})
+}
+
+type volumeRequest struct {
+	Name            string          `json:"name" control:"required"`
+	ID              string          `json:"id"`
+	Type            string          `json:"type"`
+	CapacityMB      uint32          `json:"capacityMb"`
+	Datastore       string          `json:"datastore"`
+	StoragePolicyID string          `json:"storagePolicyId"`
+	ClusterID       string          `json:"clusterId"`
+	Clusters        []model.Cluster `json:"clusters"`
+	Entities        []model.Entity  `json:"entities"`
+	Token           string          `json:"token"`
+	FromSnapshot    string          `json:"fromSnapshot"`
+}
+
+func (r volumeRequest) spec() model.VolumeSpec {
+	if len(r.Clusters) == 0 && r.ClusterID != "" {
+		r.Clusters = []model.Cluster{{ClusterID: r.ClusterID}}
+	}
+	return model.VolumeSpec{
+		Record: model.Record{
+			Name: r.Name, Type: cmp.Or(r.Type, model.BlockVolume), PolicyID: r.StoragePolicyID,
+			Metadata: withDefaults(model.Metadata{Clusters: r.Clusters, Entities: r.Entities}, r.ClusterID),
+		},
+		ID: r.ID, CapacityMB: int64(r.CapacityMB), Datastore: r.Datastore, Token: r.Token, FromSnapshot: r.FromSnapshot,
+	}
+}
+
+// withDefaults fills in what a test need not spell out.
+func withDefaults(metadata model.Metadata, clusterID string) model.Metadata {
+	for i := range metadata.Clusters {
+		cluster := &metadata.Clusters[i]
+		cluster.ClusterType = cmp.Or(cluster.ClusterType, "KUBERNETES")
+		cluster.VSphereUser = cmp.Or(cluster.VSphereUser, sim.SessionUser)
+		cluster.Flavor = cmp.Or(cluster.Flavor, "VANILLA")
+		clusterID = cmp.Or(clusterID, cluster.ClusterID)
+	}
+	for i := range metadata.Entities {
+		entity := &metadata.Entities[i]
+		entity.ClusterID = cmp.Or(entity.ClusterID, clusterID)
+		for j := range entity.Refers {
+			entity.Refers[j].ClusterID = cmp.Or(entity.Refers[j].ClusterID, entity.ClusterID)
+		}
+	}
+	return metadata
+}
+
+func createVolume(s *sim.State, request volumeRequest) (any, error) {
+	volume, err := s.World.Provision(request.spec())
+	if err != nil {
+		return nil, err
+	}
+	return showVolume(volume), nil
+}
+
+func loadVolumes(s *sim.State, request struct {
+	Volumes []volumeRequest `json:"volumes" control:"required"`
+}) (any, error) {
+	ids := make([]string, len(request.Volumes))
+	for i, wanted := range request.Volumes {
+		volume, err := s.World.Provision(wanted.spec())
+		if err != nil {
+			fault := model.AsFault(err)
+			fault.Message = fmt.Sprintf("the load stopped at volume %d: %s", i, fault.Message)
+			return nil, fault
+		}
+		ids[i] = volume.ID
+	}
+	return map[string][]string{"ids": ids}, nil
+}
+
+func deleteVolume(world *model.World, volume *model.Volume, _ namesDisk) (any, error) {
+	return nothing{}, world.DeleteVolume(volume.ID, true)
+}
+
+func forgetVolume(world *model.World, volume *model.Volume, _ namesDisk) (any, error) {
+	world.Forget(volume)
+	return nothing{}, nil
+}
+
+func setMetadata(_ *model.World, volume *model.Volume, request struct {
+	namesDisk
+	Entities []model.Entity  `json:"entities"`
+	Clusters []model.Cluster `json:"clusters"`
+	Merge    bool            `json:"merge"`
+}) (any, error) {
+	if request.Clusters != nil && !request.Merge {
+		volume.Clusters = nil
+	}
+	if request.Entities != nil && !request.Merge {
+		volume.Entities = nil
+	}
+	firstCluster := ""
+	if len(volume.Clusters) > 0 {
+		firstCluster = volume.Clusters[0].ClusterID
+	}
+	volume.Merge(withDefaults(model.Metadata{Clusters: request.Clusters, Entities: request.Entities}, firstCluster))
+	return showVolume(volume), nil
+}
+
+func snapshotVolume(world *model.World, volume *model.Volume, request struct {
+	namesDisk
+	Description string `json:"description"`
+}) (any, error) {
+	snapshot, err := world.CreateVolumeSnapshot(volume.ID, request.Description, "")
+	if err != nil {
+		return nil, err
+	}
+	return *snapshot, nil
+}
+
+func deleteVolumeSnapshot(_ *model.World, volume *model.Volume, request struct {
+	namesDisk
+	Snapshot string `json:"snapshot" control:"required"`
+}) (any, error) {
+	return nothing{}, volume.Disk.FCD.DeleteSnapshot(request.Snapshot)
+}
+
+func unregisterVolume(world *model.World, volume *model.Volume, request struct {
+	namesDisk
+	Pending bool `json:"pending"`
+}) (any, error) {
+	row, err := world.Unregister(volume.ID, true)
+	if err != nil {
+		return nil, err
+	}
+	if request.Pending {
+		world.AddPending(row)
+	}
+	return showDisk(world, volume.Disk), nil
+}
+
+func addPending(s *sim.State, request struct {
+	VolumeID string `json:"volumeId" control:"required"`
+	Path     string `json:"path"`
+}) (any, error) {
+	path := cmp.Or(request.Path, s.World.Datastores[0].UniqueLocation("fcd").Path())
+	s.World.AddPending(model.PendingRow{VolumeID: request.VolumeID, Path: path})
+	return nothing{}, nil
+}

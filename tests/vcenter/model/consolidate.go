@@ -1,0 +1,109 @@
+package model
+
+import "slices"
+
+// Consolidate merges, for each disk that the VM or its snapshots have, the files that no snapshot keeps apart.
+func (w *World) Consolidate(vm *VM) error {
+	if err := vm.reachable(); err != nil {
+		return err
+	}
+	for _, disk := range vm.disks() {
+		disk.consolidate(false)
+	}
+	vm.touch()
+	return nil
+}
+
+// ConsolidationNeeded says whether Consolidate would merge anything.
+func (vm *VM) ConsolidationNeeded() bool {
+	return slices.ContainsFunc(vm.disks(), func(d *Disk) bool { return d.mergeable(false) != nil })
+}
+
+// consolidate merges deltas into their parents. The last delta of a disk that has left its VM is one that the VM
+// does not know, so it is merged only with removedToo.
+func (d *Disk) consolidate(removedToo bool) {
+	for delta := d.mergeable(removedToo); delta != nil; delta = d.mergeable(removedToo) {
+		delta.mergeDown()
+	}
+}
+
+// mergeable finds a delta whose parent nothing else needs.
+func (d *Disk) mergeable(removedToo bool) *File {
+	tops := d.tops()
+	needed := chains(tops)
+	candidates := needed
+	if !removedToo {
+		candidates = chains(d.deviceFiles())
+	}
+	return find(candidates, func(delta *File) bool {
+		sibling := func(other *File) bool { return other != delta && other.Parent == delta.Parent }
+		return delta.Parent != nil && delta.missing() == nil &&
+			!slices.Contains(tops, delta.Parent) && !slices.ContainsFunc(needed, sibling)
+	})
+}
+
+// mergeDown writes the delta into its parent, whose name survives.
+func (f *File) mergeDown() {
+	disk, parent := f.Disk, f.Parent
+	if f.Token != "" {
+		parent.Token = f.Token
+	}
+	for _, device := range disk.devices() {
+		if device.File == f {
+			device.File = parent
+		}
+	}
+	for _, file := range disk.Files {
+		if file.Parent == f {
+			file.Parent = parent
+		}
+	}
+	if disk.lastRan == f {
+		disk.lastRan = parent
+	}
+	f.Delete()
+}
+
+// pruneBranch deletes the deltas that only a deleted snapshot on another branch needed.
+func (f *File) pruneBranch() {
+	for _, file := range f.Chain() {
+		hasChild := slices.ContainsFunc(f.Disk.Files, func(other *File) bool { return other.Parent == file })
+		if file.Parent == nil || hasChild || slices.Contains(f.Disk.tops(), file) {
+			return
+		}
+		file.Delete()
+	}
+}
+
+// devices lists every live or snapshotted device that holds the disk.
+func (d *Disk) devices() []*Device {
+	var devices []*Device
+	for _, vm := range d.AttachedTo() {
+		devices = append(devices, vm.DeviceOf(d))
+	}
+	for _, snapshot := range d.RetainedBy() {
+		devices = append(devices, deviceOf(snapshot.Devices, d))
+	}
+	return devices
+}
+
+func (d *Disk) deviceFiles() []*File {
+	var files []*File
+	for _, device := range d.devices() {
+		files = append(files, device.File)
+	}
+	return files
+}
+
+// tops lists the files whose contents must stay readable.
+func (d *Disk) tops() []*File {
+	return append(d.deviceFiles(), d.Running())
+}
+
+func chains(tops []*File) []*File {
+	var files []*File
+	for _, top := range tops {
+		files = append(files, top.Chain()...)
+	}
+	return files
+}

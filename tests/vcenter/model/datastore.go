@@ -1,0 +1,162 @@
+package model
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// Datastore holds folders of disk files.
+type Datastore struct {
+	Ref  string
+	Name string
+	Type string
+	URL  string
+
+	folders map[string]map[string]*File // by folder, then by file name; the root is "."
+}
+
+// Location is a place on a datastore.
+type Location struct {
+	Datastore *Datastore
+	Relative  string
+}
+
+// Path has the form "[datastore] folder/file.vmdk".
+func (l Location) Path() string {
+	return "[" + l.Datastore.Name + "] " + l.Relative
+}
+
+// Name is the last part of the path.
+func (l Location) Name() string {
+	return path.Base(l.Relative)
+}
+
+func (l Location) file() *File {
+	return l.Datastore.folders[path.Dir(l.Relative)][l.Name()]
+}
+
+// CreateDatastore adds an empty datastore.
+func (w *World) CreateDatastore(name, kind string) (*Datastore, error) {
+	if !slices.Contains([]string{"VMFS", "vsan", "VVOL"}, kind) {
+		return nil, Invalid("type", "a datastore's type is VMFS, vsan or VVOL, not %q", kind)
+	}
+	if name == "" || strings.ContainsAny(name, "[]") {
+		return nil, Invalid("name", "a datastore needs a name without square brackets")
+	}
+	if _, err := w.Datastore(name); err == nil {
+		return nil, Refuse("DuplicateName", name, "datastore %q exists", name)
+	}
+	return w.addDatastore(name, kind), nil
+}
+
+func (w *World) addDatastore(name, kind string) *Datastore {
+	id := uuid.NewString()
+	if kind != "VMFS" {
+		id = strings.ToLower(kind) + ":" + id
+	}
+	datastore := &Datastore{
+		Ref: w.NewRef("datastore"), Name: name, Type: kind, URL: "ds:///vmfs/volumes/" + id + "/",
+		folders: map[string]map[string]*File{".": {}},
+	}
+	w.Datastores = append(w.Datastores, datastore)
+	w.InventoryVersion++
+	return datastore
+}
+
+// Datastore finds a datastore by name. The empty name means the first.
+func (w *World) Datastore(name string) (*Datastore, error) {
+	if found := find(w.Datastores, func(d *Datastore) bool { return name == "" || d.Name == name }); found != nil {
+		return found, nil
+	}
+	return nil, Refuse("InvalidDatastore", name, "there is no datastore %q", name)
+}
+
+// Locate parses "[datastore] folder/file".
+func (w *World) Locate(datastorePath string) (Location, error) {
+	bracketed, relative, closed := strings.Cut(datastorePath, "]")
+	name, opened := strings.CutPrefix(bracketed, "[")
+	if !opened || !closed || name == "" {
+		return Location{}, Refuse("InvalidDatastorePath", datastorePath,
+			"%q is not of the form [datastore] folder/file", datastorePath)
+	}
+	datastore, err := w.Datastore(name)
+	return Location{datastore, path.Clean(strings.TrimLeft(relative, " /"))}, err
+}
+
+// File finds a disk file by its datastore path.
+func (w *World) File(datastorePath string) (*File, error) {
+	location, err := w.Locate(datastorePath)
+	if err != nil {
+		return nil, err
+	}
+	if file := location.file(); file != nil {
+		return file, nil
+	}
+	return nil, fileNotFound(datastorePath)
+}
+
+// Folder lists the disk files in a folder, by name.
+func (w *World) Folder(location Location) ([]*File, error) {
+	files, exists := location.Datastore.folders[location.Relative]
+	if !exists {
+		return nil, fileNotFound(location.Path())
+	}
+	return slices.SortedFunc(maps.Values(files), func(a, b *File) int { return strings.Compare(a.Relative, b.Relative) }), nil
+}
+
+// Vacant parses a path at which a file is to be made.
+func (w *World) Vacant(datastorePath string) (Location, error) {
+	location, err := w.Locate(datastorePath)
+	if err == nil && location.file() != nil {
+		err = Refuse("FileAlreadyExists", datastorePath, "file %s exists", datastorePath)
+	}
+	return location, err
+}
+
+func fileNotFound(datastorePath string) *Fault {
+	return Refuse("FileNotFound", datastorePath, "file %s was not found", datastorePath)
+}
+
+// numbered returns the first vacant location named by a stem and a numbered suffix.
+func (d *Datastore) numbered(stem, suffixFormat string) Location {
+	for n := 1; ; n++ {
+		if location := (Location{d, stem + fmt.Sprintf(suffixFormat, n)}); location.file() == nil {
+			return location
+		}
+	}
+}
+
+// makeFolder makes a new folder, numbering the name if it is taken.
+func (d *Datastore) makeFolder(name string) Location {
+	name = strings.NewReplacer("/", "_", ".", "_").Replace(name)
+	folder := name
+	for n := 1; d.folders[folder] != nil; n++ {
+		folder = fmt.Sprintf("%s_%d", name, n)
+	}
+	d.folders[folder] = map[string]*File{}
+	return Location{d, folder}
+}
+
+func (l Location) removeFolderIfEmpty() {
+	if len(l.Datastore.folders[l.Relative]) == 0 {
+		delete(l.Datastore.folders, l.Relative)
+	}
+}
+
+func (f *File) link(location Location) {
+	f.Location = location
+	folder := path.Dir(f.Relative)
+	if f.Datastore.folders[folder] == nil {
+		f.Datastore.folders[folder] = map[string]*File{}
+	}
+	f.Datastore.folders[folder][f.Name()] = f
+}
+
+func (f *File) unlink() {
+	delete(f.Datastore.folders[path.Dir(f.Relative)], f.Name())
+}

@@ -1,0 +1,147 @@
+package model
+
+import (
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// FCD is a disk's entry in the First Class Disk catalogue. A file share is kept as one too, but only CNS sees it.
+type FCD struct {
+	ID                string
+	Name              string
+	Created           time.Time
+	KeepAfterDeleteVM bool
+	Share             bool
+	Snapshots         []*VolumeSnapshot
+}
+
+// VolumeSnapshot is an FCD snapshot, which CNS lists if it has recorded it.
+type VolumeSnapshot struct {
+	ID          string    `json:"id"`
+	Description string    `json:"description"`
+	Created     time.Time `json:"createTime"`
+	Token       string    `json:"token"`
+	Recorded    bool      `json:"recorded"`
+}
+
+const maxVolumeSnapshots = 32
+
+// FCD finds a First Class Disk on the datastore with the given reference.
+func (w *World) FCD(id, datastoreRef string) (*Disk, error) {
+	if find(w.Datastores, func(d *Datastore) bool { return d.Ref == datastoreRef }) == nil {
+		return nil, NoSuchObject("Datastore", datastoreRef)
+	}
+	disk := w.fcds[id]
+	if disk == nil || disk.FCD.Share || disk.Lost() || disk.Running().Datastore.Ref != datastoreRef {
+		return nil, Refuse("NotFound", id, "%s has no First Class Disk %s", datastoreRef, id)
+	}
+	return disk, nil
+}
+
+// RegisterDisk makes an FCD of a plain file, under wantedID if one is given and the server honours it.
+func (w *World) RegisterDisk(file *File, name, wantedID string) error {
+	if fcd := file.Disk.FCD; fcd != nil {
+		return Refuse("AlreadyExists", fcd.ID, "%s is already First Class Disk %s", file.Path(), fcd.ID)
+	}
+	if err := file.missing(); err != nil {
+		return err
+	}
+	if wantedID == "" || !w.Switches.KeepID {
+		wantedID = uuid.NewString()
+	}
+	if w.fcds[wantedID] != nil {
+		return Refuse("AlreadyExists", wantedID, "another disk has the id %s", wantedID)
+	}
+	file.Disk.lastRan = file
+	w.addFCD(file.Disk, wantedID, name)
+	return nil
+}
+
+func (w *World) addFCD(disk *Disk, id, name string) {
+	disk.FCD = &FCD{ID: id, Name: name, Created: time.Now()}
+	if disk.OriginalID == "" {
+		disk.OriginalID = id
+	}
+	w.fcds[id], w.disksByID[id] = disk, disk
+}
+
+func (w *World) dropFCD(disk *Disk) {
+	delete(w.fcds, disk.FCD.ID)
+	disk.FCD = nil
+}
+
+// FCDID is the disk's id in the catalogue, or empty for a plain disk.
+func (d *Disk) FCDID() string {
+	if d.FCD == nil {
+		return ""
+	}
+	return d.FCD.ID
+}
+
+// Snapshot finds a snapshot by id, or returns nil.
+func (f *FCD) Snapshot(id string) *VolumeSnapshot {
+	return find(f.Snapshots, func(s *VolumeSnapshot) bool { return s.ID == id })
+}
+
+// DeleteSnapshot removes a snapshot, whether or not CNS has recorded it.
+func (f *FCD) DeleteSnapshot(id string) error {
+	if f.Snapshot(id) == nil {
+		return Refuse("NotFound", f.ID, "volume %s has no snapshot %s", f.ID, id)
+	}
+	f.Snapshots = slices.DeleteFunc(f.Snapshots, func(s *VolumeSnapshot) bool { return s.ID == id })
+	return nil
+}
+
+func (f *FCD) snapshottedAfter(moment time.Time) bool {
+	return slices.ContainsFunc(f.Snapshots, func(s *VolumeSnapshot) bool { return s.Created.After(moment) })
+}
+
+// CreateVolumeSnapshot cuts a CNS snapshot, under wantedID if one is given.
+func (w *World) CreateVolumeSnapshot(volumeID, description, wantedID string) (*VolumeSnapshot, error) {
+	volume, err := w.blockVolume(volumeID)
+	if err != nil {
+		return nil, err
+	}
+	fcd := volume.Disk.FCD
+	switch existing := fcd.Snapshot(wantedID); {
+	case wantedID != "" && !w.Switches.SnapshotIDSupported:
+		return nil, behindCNS(Refuse("NotSupported", "", "the caller cannot choose a snapshot's id"))
+	case existing != nil && !existing.Recorded:
+		fault := Refuse("CnsSnapshotCreatedFault", volumeID, "snapshot %s exists, but CNS could not record it", wantedID)
+		fault.Snapshot = wantedID
+		return nil, fault
+	case existing != nil:
+		return existing, nil
+	case len(fcd.Snapshots) >= maxVolumeSnapshots:
+		return nil, behindCNS(Refuse("TooManySnapshotLevels", "", "volume %s has too many snapshots", volumeID))
+	case wantedID == "":
+		wantedID = uuid.NewString()
+	}
+	snapshot := &VolumeSnapshot{
+		ID: wantedID, Description: description, Created: time.Now().UTC(),
+		Token: volume.Disk.Running().Read(), Recorded: true,
+	}
+	fcd.Snapshots = append(fcd.Snapshots, snapshot)
+	return snapshot, nil
+}
+
+// DeleteVolumeSnapshot removes a snapshot that CNS knows.
+func (w *World) DeleteVolumeSnapshot(volumeID, snapshotID string) error {
+	volume, err := w.blockVolume(volumeID)
+	if err != nil {
+		return err
+	}
+	if find(w.ListedSnapshots(volume), func(s *VolumeSnapshot) bool { return s.ID == snapshotID }) == nil {
+		return Refuse("NotFound", volumeID, "CNS knows no snapshot %s of volume %s", snapshotID, volumeID)
+	}
+	return volume.Disk.FCD.DeleteSnapshot(snapshotID)
+}
+
+// ListedSnapshots are those of the volume's snapshots that CNS shows.
+func (w *World) ListedSnapshots(volume *Volume) []*VolumeSnapshot {
+	return slices.DeleteFunc(slices.Clone(volume.Disk.FCD.Snapshots), func(s *VolumeSnapshot) bool {
+		return !s.Recorded && !w.Switches.ListUnrecordedSnapshots
+	})
+}

@@ -1,0 +1,172 @@
+package model
+
+import (
+	"slices"
+	"time"
+)
+
+// Snapshot is a VM snapshot. Its dependent devices name the files that it has frozen.
+type Snapshot struct {
+	Ref     string
+	VM      *VM
+	Parent  *Snapshot
+	Name    string
+	Payload string
+	On      bool
+	Created time.Time
+	Devices []Device
+}
+
+func (s *Snapshot) frozenFile(disk *Disk) *File {
+	if device := deviceOf(s.Devices, disk); device != nil && device.dependent() {
+		return device.File
+	}
+	return nil
+}
+
+func (vm *VM) snapshotHolding(disk *Disk) *Snapshot {
+	return find(vm.Snapshots, func(s *Snapshot) bool { return s.frozenFile(disk) != nil })
+}
+
+// Snapshot finds a VM snapshot by its reference.
+func (w *World) Snapshot(ref string) (*Snapshot, error) {
+	for _, vm := range w.VMs {
+		if snapshot := find(vm.Snapshots, func(s *Snapshot) bool { return s.Ref == ref }); snapshot != nil {
+			return snapshot, nil
+		}
+	}
+	return nil, NoSuchObject("VirtualMachineSnapshot", ref)
+}
+
+// TakeSnapshot freezes the VM's dependent disks and lets it run on new deltas.
+func (w *World) TakeSnapshot(vm *VM, name, payload string, memory bool) (*Snapshot, error) {
+	if err := vm.usable(vm.Devices); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(vm.Devices, func(d Device) bool { return d.dependent() && d.Sharing == sharingMultiWriter }) {
+		return nil, Refuse("NotSupported", vm.Ref, "VM %s has a dependent multi-writer disk", vm.Name)
+	}
+	vm.Current = &Snapshot{
+		Ref: w.NewRef("snapshot"), VM: vm, Parent: vm.Current, Name: name, Payload: payload,
+		On: vm.On && memory, Created: time.Now(), Devices: slices.Clone(vm.Devices),
+	}
+	vm.Snapshots = append(vm.Snapshots, vm.Current)
+	vm.setDevices(w.onNewDeltas(vm.Devices))
+	w.InventoryVersion++
+	return vm.Current, nil
+}
+
+// Revert gives the VM the snapshot's devices, on new deltas, and discards what it wrote since it last stood at one.
+func (w *World) Revert(snapshot *Snapshot) error {
+	vm := snapshot.VM
+	if err := vm.usable(snapshot.Devices); err != nil {
+		return err
+	}
+	for _, device := range vm.Devices {
+		if fcd := device.File.Disk.FCD; fcd != nil && fcd.snapshottedAfter(snapshot.Created) {
+			return Refuse("InvalidState", vm.Ref, "msg.snapshot.vigor.revert.errorFcd: %s has a later FCD snapshot", fcd.ID)
+		}
+	}
+	var kept []Device
+	for _, device := range vm.Devices {
+		later := deviceOf(snapshot.Devices, device.File.Disk) == nil && !hasKey(snapshot.Devices, device.Key)
+		if later && w.Switches.RevertKeepsLaterDisk {
+			kept = append(kept, device)
+		} else {
+			device.File.Disk.abandonWrites(!w.Switches.RevertLeavesDelta)
+		}
+	}
+	// The VM no longer knows the delta of a disk that was removed from it, so it cannot delete that.
+	for _, device := range snapshot.Devices {
+		if disk := device.File.Disk; len(disk.AttachedTo()) == 0 {
+			disk.abandonWrites(false)
+		}
+	}
+	vm.setDevices(append(w.onNewDeltas(snapshot.Devices), kept...))
+	vm.Current, vm.On = snapshot, snapshot.On
+	return nil
+}
+
+// abandonWrites falls back to the newest frozen file of the running chain, if there is one.
+func (d *Disk) abandonWrites(deleteFiles bool) {
+	chain := d.Running().Chain()
+	newest := slices.IndexFunc(chain, (*File).frozen)
+	if newest < 0 {
+		return
+	}
+	for _, delta := range chain[:newest] {
+		delta.abandoned = true
+		if deleteFiles {
+			delta.Delete()
+		}
+	}
+	d.lastRan = chain[newest]
+}
+
+// RemoveSnapshot deletes a snapshot, and with children all that descend from it.
+func (w *World) RemoveSnapshot(snapshot *Snapshot, children, consolidate bool) error {
+	return w.removeSnapshots(snapshot.VM, consolidate, func(s *Snapshot) bool {
+		for children && s != snapshot && s != nil {
+			s = s.Parent
+		}
+		return s == snapshot
+	})
+}
+
+// RemoveAllSnapshots deletes the VM's whole snapshot tree.
+func (w *World) RemoveAllSnapshots(vm *VM, consolidate bool) error {
+	return w.removeSnapshots(vm, consolidate, func(*Snapshot) bool { return true })
+}
+
+func (w *World) removeSnapshots(vm *VM, consolidate bool, chosen func(*Snapshot) bool) error {
+	if err := vm.reachable(); err != nil {
+		return err
+	}
+	for _, snapshot := range slices.DeleteFunc(slices.Clone(vm.Snapshots), func(s *Snapshot) bool { return !chosen(s) }) {
+		vm.unlinkSnapshot(snapshot)
+		for _, device := range snapshot.Devices {
+			if !device.dependent() {
+				continue
+			}
+			device.File.pruneBranch()
+			if consolidate {
+				device.File.Disk.consolidate(w.Switches.MergeRemovedDelta)
+			}
+		}
+	}
+	vm.touch()
+	w.InventoryVersion++
+	return nil
+}
+
+func (vm *VM) unlinkSnapshot(snapshot *Snapshot) {
+	vm.Snapshots = slices.DeleteFunc(vm.Snapshots, func(s *Snapshot) bool { return s == snapshot })
+	for _, other := range vm.Snapshots {
+		if other.Parent == snapshot {
+			other.Parent = snapshot.Parent
+		}
+	}
+	if vm.Current == snapshot {
+		vm.Current = snapshot.Parent
+	}
+}
+
+func (w *World) onNewDeltas(devices []Device) []Device {
+	devices = slices.Clone(devices)
+	for i, device := range devices {
+		if device.dependent() {
+			devices[i].File = w.AddDelta(device.File, device.File.Sibling())
+		}
+	}
+	return devices
+}
+
+// usable checks that the VM can be changed and that all the files of these devices exist.
+func (vm *VM) usable(devices []Device) error {
+	for _, device := range devices {
+		if err := device.File.missing(); err != nil {
+			return err
+		}
+	}
+	return vm.reachable()
+}

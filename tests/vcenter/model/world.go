@@ -1,0 +1,73 @@
+// Package model is what a vCenter holds and does: datastores, disks with their delta chains, VMs with their
+// snapshots, and the CNS catalogue. It knows nothing of SOAP or HTTP, and its caller does the locking.
+package model
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// Datacenter is the name of the only datacenter.
+const Datacenter = "dc1"
+
+// World is one vCenter's contents.
+type World struct {
+	Switches   Switches
+	Datastores []*Datastore
+	Disks      []*Disk
+	VMs        []*VM
+	Volumes    []*Volume // in order of registration
+	Pending    []PendingRow
+	// InventoryVersion advances whenever a VM, VM snapshot or datastore comes or goes.
+	InventoryVersion int
+
+	disksByID map[string]*Disk // by every id that a disk ever had
+	fcds      map[string]*Disk
+	volumes   map[string]*Volume
+	lastRef   int
+}
+
+// NewWorld returns a vCenter with three empty datastores.
+func NewWorld(switches Switches) *World {
+	w := &World{
+		Switches:  switches,
+		disksByID: map[string]*Disk{},
+		fcds:      map[string]*Disk{},
+		volumes:   map[string]*Volume{},
+		// A reference sent to the wrong one of several simulators should find nothing.
+		lastRef: rand.IntN(1_000_000) * 1000,
+	}
+	w.addDatastore("datastore1", "VMFS")
+	w.addDatastore("datastore2", "VMFS")
+	w.addDatastore("vsanDatastore", "vsan")
+	return w
+}
+
+// NewRef returns an unused managed object reference, such as vm-42.
+func (w *World) NewRef(prefix string) string {
+	w.lastRef++
+	return fmt.Sprintf("%s-%d", prefix, w.lastRef)
+}
+
+// newDiskUUID has the prefix and the mixed case of a real one.
+func newDiskUUID() string {
+	return "6000C29" + uuid.NewString()[7:]
+}
+
+// hexDigits reduces any spelling of a UUID to a comparable one.
+func hexDigits(id string) string {
+	return strings.ToLower(strings.NewReplacer("-", "", " ", "").Replace(id))
+}
+
+// find returns the first item that matches, or nil.
+func find[T any](items []*T, matches func(*T) bool) *T {
+	for _, item := range items {
+		if matches(item) {
+			return item
+		}
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package service
+
+import (
+	"cmp"
+
+	cns "github.com/vmware/govmomi/cns/types"
+
+	"volwarden.io/vcenter/model"
+	"volwarden.io/vcenter/wire"
+)
+
+// projection copies one part of a volume into a query's result.
+type projection func(from *model.Volume, to *wire.CnsVolume)
+
+var projections = map[string]projection{
+	"VOLUME_NAME":            func(v *model.Volume, to *wire.CnsVolume) { to.Name = v.Name },
+	"VOLUME_TYPE":            func(v *model.Volume, to *wire.CnsVolume) { to.VolumeType = v.Type },
+	"POLICY_ID":              func(v *model.Volume, to *wire.CnsVolume) { to.StoragePolicyID = v.PolicyID },
+	"DATASTORE_URL":          func(v *model.Volume, to *wire.CnsVolume) { to.DatastoreURL = v.Disk.Running().Datastore.URL },
+	"VOLUME_METADATA":        func(v *model.Volume, to *wire.CnsVolume) { to.Metadata = writeMetadata(v.Metadata) },
+	"BACKING_OBJECT_DETAILS": func(v *model.Volume, to *wire.CnsVolume) { to.BackingObjectDetails = backingDetails(v) },
+	"COMPLIANCE_STATUS":      func(_ *model.Volume, to *wire.CnsVolume) { to.ComplianceStatus = "compliant" },
+	"HEALTH_STATUS":          func(_ *model.Volume, to *wire.CnsVolume) { to.HealthStatus = "green" },
+	"DATASTORE_ACCESSIBILITY_STATUS": func(_ *model.Volume, to *wire.CnsVolume) {
+		to.DatastoreAccessibilityStatus = "accessible"
+	},
+}
+
+func backingDetails(volume *model.Volume) cns.BaseCnsBackingObjectDetails {
+	size := cns.CnsBackingObjectDetails{CapacityInMb: volume.Disk.CapacityMB}
+	if volume.Type == model.FileVolume {
+		share := cns.CnsFileBackingDetails{CnsBackingObjectDetails: size, BackingFileId: volume.ID}
+		return &cns.CnsVsanFileShareBackingDetails{CnsFileBackingDetails: share, Name: volume.Name}
+	}
+	return &cns.CnsBlockBackingDetails{
+		CnsBackingObjectDetails: size, BackingDiskId: volume.ID, BackingDiskPath: volume.Disk.Running().Path(),
+	}
+}
+
+// query is a checked request for volumes.
+type query struct {
+	filter      model.Filter
+	cursor      model.Cursor
+	projections []projection
+}
+
+func readQuery(filter *cns.CnsQueryFilter, selection *cns.CnsQuerySelection) (query, error) {
+	q := query{cursor: readCursor(filter.Cursor), filter: model.Filter{
+		IDs: idsOf(filter.VolumeIds), Names: filter.Names, ClusterIDs: filter.ContainerClusterIds,
+		PolicyID: filter.StoragePolicyId, Labels: readLabels(filter.Labels),
+	}}
+	for _, datastore := range filter.Datastores {
+		q.filter.DatastoreRefs = append(q.filter.DatastoreRefs, datastore.Value)
+	}
+	if selection == nil {
+		for _, project := range projections {
+			q.projections = append(q.projections, project)
+		}
+	} else {
+		for _, name := range selection.Names {
+			if projections[name] == nil {
+				return q, model.Invalid("selection", "%q is not a selection name", name)
+			}
+			q.projections = append(q.projections, projections[name])
+		}
+	}
+	return q, cmp.Or(q.filter.Validate(), q.cursor.Validate())
+}
+
+func readCursor(sent *cns.CnsCursor) model.Cursor {
+	if sent == nil {
+		return model.FirstPage()
+	}
+	return model.Cursor{Offset: sent.Offset, Limit: sent.Limit}
+}
+
+func writeCursor(cursor model.Cursor) cns.CnsCursor {
+	return cns.CnsCursor{Offset: cursor.Offset, Limit: cursor.Limit, TotalRecords: cursor.Total}
+}
+
+func (q query) result(volumes []*model.Volume, next model.Cursor) wire.CnsQueryResult {
+	result := wire.CnsQueryResult{Volumes: make([]wire.CnsVolume, len(volumes)), Cursor: writeCursor(next)}
+	for i, volume := range volumes {
+		result.Volumes[i].VolumeID = volumeID(volume.ID)
+		for _, project := range q.projections {
+			project(volume, &result.Volumes[i])
+		}
+	}
+	return result
+}
+
+func queryVolume(c *call, request *wire.CnsQueryVolume) (operation, error) {
+	q, err := readQuery(request.Filter.GetCnsQueryFilter(), request.Selection)
+	return operation{volumes: q.filter.IDs, run: func() (any, error) {
+		return q.result(c.World.Query(q.filter, q.cursor)), nil
+	}}, err
+}
+
+func queryAsync(c *call, request *cns.CnsQueryAsync) (operation, error) {
+	q, err := readQuery(&request.Filter, request.Selection)
+	return operation{volumes: q.filter.IDs, run: func() (any, error) {
+		return batch(&wire.CnsAsyncQueryResult{QueryResult: q.result(c.World.Query(q.filter, q.cursor))}), nil
+	}}, err
+}
+
+func queryAllVolume(c *call, request *cns.CnsQueryAllVolume) (operation, error) {
+	q, err := readQuery(&request.Filter, &request.Selection)
+	return operation{volumes: q.filter.IDs, run: func() (any, error) {
+		volumes := c.World.Matching(q.filter)
+		total := int64(len(volumes))
+		return q.result(volumes, model.Cursor{Offset: total, Limit: total, Total: total}), nil
+	}}, err
+}

@@ -1,0 +1,93 @@
+package service
+
+import (
+	"github.com/vmware/govmomi/vim25/types"
+
+	"volwarden.io/vcenter/model"
+	"volwarden.io/vcenter/wire"
+)
+
+// onFCD is an operation on a First Class Disk.
+func (c *call) onFCD(id types.ID, datastore reference, run func(*model.Disk) (any, error)) (operation, error) {
+	return operation{volumes: []string{id.Id}, run: func() (any, error) {
+		disk, err := c.World.FCD(id.Id, datastore.Value)
+		if err != nil {
+			return nil, err
+		}
+		return run(disk)
+	}}, nil
+}
+
+func retrieveFCD(c *call, request *types.RetrieveVStorageObject) (operation, error) {
+	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
+		return storageObject(disk), nil
+	})
+}
+
+func retrieveFCDSnapshots(c *call, request *types.RetrieveSnapshotInfo) (operation, error) {
+	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
+		var info types.VStorageObjectSnapshotInfo
+		for _, snapshot := range disk.FCD.Snapshots {
+			info.Snapshots = append(info.Snapshots, types.VStorageObjectSnapshotInfoVStorageObjectSnapshot{
+				Id: &types.ID{Id: snapshot.ID}, CreateTime: snapshot.Created, Description: snapshot.Description,
+			})
+		}
+		return info, nil
+	})
+}
+
+func deleteFCDSnapshot(c *call, request *types.DeleteSnapshot_Task) (operation, error) {
+	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
+		return nil, disk.FCD.DeleteSnapshot(request.SnapshotId.Id)
+	})
+}
+
+func registerDisk(c *call, request *wire.RegisterDisk) (operation, error) {
+	datastorePath, err := pathOfURL(request.Path)
+	wantedID := ""
+	if request.ID != nil {
+		wantedID = request.ID.Id
+	}
+	return operation{volumes: c.volumeAt(datastorePath), run: func() (any, error) {
+		file, err := c.World.File(datastorePath)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.committed(file.RegisterBreaches(), c.World.RegisterDisk(file, request.Name, wantedID)); err != nil {
+			return nil, err
+		}
+		return storageObject(file.Disk), nil
+	}}, err
+}
+
+func storageObject(disk *model.Disk) types.VStorageObject {
+	chain := disk.Running().Chain()
+	var backing *types.BaseConfigInfoDiskFileBackingInfo
+	if disk.LinkedClone {
+		backing = fcdBacking(model.Location{Datastore: chain[0].Datastore, Relative: "fcd/clone-source.vmdk"}, nil)
+	}
+	for i := range chain {
+		backing = fcdBacking(chain[len(chain)-1-i].Location, backing)
+	}
+	config := types.VStorageObjectConfigInfo{
+		BaseConfigInfo: types.BaseConfigInfo{
+			Id: types.ID{Id: disk.FCD.ID}, Name: disk.FCD.Name, CreateTime: disk.FCD.Created.UTC(), Backing: backing,
+			KeepAfterDeleteVm:           types.NewBool(disk.FCD.KeepAfterDeleteVM),
+			ChangedBlockTrackingEnabled: types.NewBool(disk.ChangeTracking),
+		},
+		CapacityInMB: disk.CapacityMB, ConsumptionType: []string{"disk"},
+	}
+	for _, vm := range disk.AttachedTo() {
+		config.ConsumerId = append(config.ConsumerId, types.ID{Id: vm.InstanceUUID})
+	}
+	return types.VStorageObject{Config: config}
+}
+
+func fcdBacking(at model.Location, parent *types.BaseConfigInfoDiskFileBackingInfo) *types.BaseConfigInfoDiskFileBackingInfo {
+	backing := &types.BaseConfigInfoDiskFileBackingInfo{ProvisioningType: "thin"}
+	backing.Datastore, backing.FilePath = datastoreRef(at.Datastore.Ref), at.Path()
+	if parent != nil {
+		backing.Parent = parent
+	}
+	return backing
+}

@@ -1,0 +1,36 @@
+// Package sim is the state that the SOAP service and the control API share: the model, the account, the call log
+// and the trouble that a test has arranged.
+package sim
+
+import (
+	"sync"
+	"time"
+
+	"volwarden.io/vcenter/model"
+)
+
+// State is one simulator. Its one lock covers everything in it, and is never held while waiting.
+type State struct {
+	sync.Mutex
+	Profile model.Profile
+	World   *model.World
+	Account *Account
+	Journal Journal
+	Rules   Rules
+
+	Outage       bool
+	RequestDelay time.Duration
+	TaskDelay    time.Duration
+}
+
+// New returns an empty simulator.
+func New(profile model.Profile, password string) *State {
+	return &State{Profile: profile, World: model.NewWorld(profile.Defaults()), Account: NewAccount(password)}
+}
+
+// Locked runs f under the lock.
+func (s *State) Locked(f func()) {
+	s.Lock()
+	defer s.Unlock()
+	f()
+}
