@@ -24,7 +24,14 @@ pub(crate) async fn serve(
     routes: Router,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let mut tls = ServerConfig::builder()
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is the one provider that we build"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut tls = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
         .with_no_client_auth()
         .with_cert_resolver(certificate);
     // One HTTP/2 connection would pin an API server to a single replica.

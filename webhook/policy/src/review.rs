@@ -133,7 +133,7 @@ impl<'a> Review<'a> {
         accounts: &Accounts,
     ) -> Result<Write<V>, ReviewError> {
         let Envelope { request } =
-            serde_json::from_slice(self.body).map_err(|error| self.blame(&error))?;
+            serde_json::from_slice(self.body).map_err(|error| self.blame::<V>(&error))?;
         let change = match (request.operation, request.old_object, request.object) {
             (Operation::Create, _, Some(new)) => Change::Create(new),
             (Operation::Update, Some(old), Some(new)) => Change::Update { old, new },
@@ -150,19 +150,28 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// Tells a bad object from a bad review, by reading again without the objects.
-    fn blame(&self, error: &serde_json::Error) -> ReviewError {
+    /// Reads again, to tell a bad object from a bad review and to name the field.
+    fn blame<V: DeserializeOwned>(&self, error: &serde_json::Error) -> ReviewError {
         if let Err(error) = serde_json::from_slice::<Envelope<IgnoredAny>>(self.body) {
             return self.malformed(error);
         }
+        let mut json = serde_json::Deserializer::from_slice(self.body);
+        let located = serde_path_to_error::deserialize::<_, Envelope<V>>(&mut json).err();
+        let path = located
+            .map(|error| error.path().to_string())
+            .unwrap_or_default();
         // A position in the review means nothing to the object's author.
+        let field = path
+            .trim_start_matches("request.")
+            .trim_start_matches("object.")
+            .escape_debug();
         let text = error.to_string();
         let cause = text
             .rsplit_once(" at line ")
             .map_or(text.as_str(), |(cause, _)| cause);
         ReviewError::Unreadable {
             kind: self.kind.kind.clone(),
-            cause: cause.to_owned(),
+            cause: format!("{field}: {cause}"),
         }
     }
 

@@ -1,0 +1,95 @@
+//! The results of `check`, for people and for programs.
+
+use std::io;
+
+use serde_json::{Value, json};
+use volwarden_policy::Verdict;
+
+use super::Judgement;
+use crate::output::{self, Format};
+
+pub(super) fn print(judgements: &[Judgement], format: Format) -> io::Result<()> {
+    let count = |verdict| {
+        judgements
+            .iter()
+            .filter(|judgement| judgement.has(verdict))
+            .count()
+    };
+    let (checked, denied, warned) = (
+        judgements.len(),
+        count(Verdict::Denied),
+        count(Verdict::Warned),
+    );
+    if format == Format::Json {
+        let objects: Value = judgements.iter().map(Judgement::json).collect();
+        return output::print_json(
+            &json!({"checked": checked, "denied": denied, "warned": warned, "objects": objects}),
+        );
+    }
+    let objects = if checked == 1 { "object" } else { "objects" };
+    let summary = format!("{checked} {objects} checked: {denied} denied, {warned} with warnings");
+    let lines: Vec<_> = judgements
+        .iter()
+        .flat_map(Judgement::lines)
+        .chain([summary])
+        .collect();
+    output::print(&lines.join("\n"))
+}
+
+impl Judgement<'_> {
+    pub(super) fn is_denied(&self) -> bool {
+        self.has(Verdict::Denied)
+    }
+
+    fn has(&self, verdict: Verdict) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.verdict == verdict)
+    }
+
+    /// None for an object that passes untouched.
+    fn lines(&self) -> Vec<String> {
+        let edits = self.edits.iter().map(|edit| format!("  adds    {edit}"));
+        let findings = self
+            .findings
+            .iter()
+            .map(|finding| format!("  {}  {finding}", finding.verdict.name()));
+        let mut lines: Vec<_> = edits.chain(findings).collect();
+        if !lines.is_empty() {
+            let (place, id) = (&self.manifest.place, &self.manifest.id);
+            let object = format!("{} {}", id.kind, id.key);
+            lines.insert(
+                0,
+                format!(
+                    "{place}: {} {}",
+                    self.operation.to_lowercase(),
+                    object.escape_debug()
+                ),
+            );
+        }
+        lines
+    }
+
+    fn json(&self) -> Value {
+        let (place, id) = (&self.manifest.place, &self.manifest.id);
+        let findings = self.findings.iter().map(|finding| {
+            json!({
+                "rule": finding.rule.id(),
+                "verdict": finding.verdict.name(),
+                "field": finding.field,
+                "message": finding.message,
+            })
+        });
+        json!({
+            "file": place.file,
+            "line": place.line,
+            "kind": id.kind,
+            "namespace": id.key.namespace,
+            "name": id.key.name,
+            "operation": self.operation,
+            "allowed": !self.is_denied(),
+            "findings": findings.collect::<Value>(),
+            "patch": self.edits,
+        })
+    }
+}
