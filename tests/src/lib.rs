@@ -33,7 +33,7 @@ pub use options::Options;
 pub use proxy::Moment;
 pub use release::{RELEASE, RELEASE_NAMESPACE};
 pub use sandbox::Sandbox;
-pub use simulator::{Endpoint, driver_config};
+pub use simulator::{Endpoint, Simulator, driver_config};
 pub use stand_ins::StandIn;
 pub use suite::{Suite, run_suites};
 pub use wait::{eventually, eventually_within};

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio::process::Command;
 
 use crate::{
-    AtPath, Result, eventually,
+    AtPath, Programs, Result, eventually,
     host::{Daemon, Folder, ProcessGroup},
     vcenter::CLUSTER_ID,
 };
@@ -20,10 +20,40 @@ pub struct Endpoint {
     pub user: String,
     pub password: String,
     pub datacenter: String,
+    pub thumbprint_sha1: String,
     pub thumbprint_sha256: String,
     pub ca_file: PathBuf,
     /// The URL of the control API.
     pub control: String,
+}
+
+/// A simulated vCenter with no cluster around it. It stops when dropped.
+pub struct Simulator {
+    pub endpoint: Endpoint,
+    processes: ProcessGroup,
+    folder: Folder,
+    _daemon: Daemon,
+}
+
+impl Simulator {
+    pub async fn start(programs: &Programs, profile: &str) -> Result<Self> {
+        let (folder, processes) = (Folder::claim(None)?, ProcessGroup::new()?);
+        programs.link_into(&folder.bin())?;
+        let (daemon, endpoint) = start(&folder, &processes, profile, 1).await?;
+        Ok(Self {
+            endpoint,
+            processes,
+            folder,
+            _daemon: daemon,
+        })
+    }
+}
+
+impl Drop for Simulator {
+    fn drop(&mut self) {
+        self.processes.end();
+        self.folder.discard();
+    }
 }
 
 /// Starts vCenter `number`, counted from 1. The configuration tells vCenters apart by host, so each has its own.

@@ -48,6 +48,16 @@ impl Programs {
         })
     }
 
+    /// Enough for a [`Simulator`](crate::Simulator), and not for a sandbox.
+    pub async fn simulator_only() -> Result<Self> {
+        let tools = tools::install().await?;
+        Ok(Self {
+            built: vec![simulator(&tools).await?],
+            chart: PathBuf::new(),
+            tools,
+        })
+    }
+
     pub(crate) fn tool(&self, name: &str) -> PathBuf {
         self.tools.join(name)
     }
