@@ -64,15 +64,21 @@ func (f *File) mergeDown() {
 	f.Delete()
 }
 
-// pruneBranch deletes the deltas that only a deleted snapshot on another branch needed.
-func (f *File) pruneBranch() {
-	for _, file := range f.Chain() {
-		hasChild := slices.ContainsFunc(f.Disk.Files, func(other *File) bool { return other.Parent == file })
-		if file.Parent == nil || hasChild || slices.Contains(f.Disk.tops(), file) {
-			return
-		}
-		file.Delete()
+// abandonDownTo gives up the deltas of the chain that lie above its first needed file, and returns that file.
+// If none is needed it does nothing. A delta that has a child is never deleted.
+func (f *File) abandonDownTo(needed []*File, deleteFiles bool) *File {
+	chain := f.Chain()
+	kept := slices.IndexFunc(chain, func(file *File) bool { return slices.Contains(needed, file) })
+	if kept < 0 {
+		return nil
 	}
+	for _, delta := range chain[:kept] {
+		delta.abandoned = true
+		if deleteFiles && !slices.ContainsFunc(f.Disk.Files, func(other *File) bool { return other.Parent == delta }) {
+			delta.Delete()
+		}
+	}
+	return chain[kept]
 }
 
 // devices lists every live or snapshotted device that holds the disk.

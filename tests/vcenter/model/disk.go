@@ -61,8 +61,9 @@ func (w *World) Disk(name string) (*Disk, error) {
 	if file, err := w.File(name); err == nil {
 		return file.Disk, nil
 	}
-	digits := hexDigits(name)
-	named := func(d *Disk) bool { return d.lastRan.Path() == name || hexDigits(d.UUID) == digits }
+	// What is left needs a scan: a UUID, or the last path of a disk that is lost.
+	location, _ := w.Locate(name)
+	named := func(d *Disk) bool { return d.lastRan.Location == location || strings.EqualFold(d.UUID, name) }
 	if disk := find(w.Disks, named); disk != nil {
 		return disk, nil
 	}

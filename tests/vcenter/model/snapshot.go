@@ -87,20 +87,15 @@ func (w *World) Revert(snapshot *Snapshot) error {
 	return nil
 }
 
-// abandonWrites falls back to the newest frozen file of the running chain, if there is one.
+// abandonWrites falls back to the newest file of the running chain that a snapshot needs, if there is one.
 func (d *Disk) abandonWrites(deleteFiles bool) {
-	chain := d.Running().Chain()
-	newest := slices.IndexFunc(chain, (*File).frozen)
-	if newest < 0 {
-		return
+	var needed []*File
+	for _, snapshot := range d.RetainedBy() {
+		needed = append(needed, snapshot.frozenFile(d).Chain()...)
 	}
-	for _, delta := range chain[:newest] {
-		delta.abandoned = true
-		if deleteFiles {
-			delta.Delete()
-		}
+	if kept := d.Running().abandonDownTo(needed, deleteFiles); kept != nil {
+		d.lastRan = kept
 	}
-	d.lastRan = chain[newest]
 }
 
 // RemoveSnapshot deletes a snapshot, and with children all that descend from it.
@@ -128,7 +123,8 @@ func (w *World) removeSnapshots(vm *VM, consolidate bool, chosen func(*Snapshot)
 			if !device.dependent() {
 				continue
 			}
-			device.File.pruneBranch()
+			// A snapshot on another branch takes with it the deltas that it alone needed.
+			device.File.abandonDownTo(chains(device.File.Disk.tops()), true)
 			if consolidate {
 				device.File.Disk.consolidate(w.Switches.MergeRemovedDelta)
 			}

@@ -5,7 +5,6 @@ package model
 import (
 	"fmt"
 	"math/rand/v2"
-	"strings"
 
 	"github.com/google/uuid"
 )
@@ -55,11 +54,6 @@ func (w *World) NewRef(prefix string) string {
 // newDiskUUID has the prefix and the mixed case of a real one.
 func newDiskUUID() string {
 	return "6000C29" + uuid.NewString()[7:]
-}
-
-// hexDigits reduces any spelling of a UUID to a comparable one.
-func hexDigits(id string) string {
-	return strings.ToLower(strings.NewReplacer("-", "", " ", "").Replace(id))
 }
 
 // find returns the first item that matches, or nil.
