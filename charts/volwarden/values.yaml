@@ -45,6 +45,10 @@ ownership:
 # Group snapshots. They start once the VolumeGroupSnapshot CRDs are served.
 groups:
   enabled: true
+  # How many of a group's volumes are snapshotted at once.
+  concurrency: 16
+  # How long a snapshot call whose reply was lost is given to show, before its group is rolled back.
+  settleTime: 30s
 
 # FullSync: makes CNS match the cluster's PVs, claims and pods.
 sync:
@@ -127,6 +131,10 @@ reconciler:
   podLabels: {}
   podAnnotations: {}
   extraEnv: []
+
+leaderElection:
+  # How long the standby reconciler waits for a silent leader. The leader gives up after two thirds of it.
+  leaseSeconds: 15
 
 # The defaults meet the "restricted" Pod Security Standard. Set a field to null to let OpenShift choose it.
 podSecurityContext:

@@ -8,6 +8,10 @@
 
 pub mod context;
 pub mod events;
+pub mod groups;
+pub mod leader;
+pub mod leave;
 pub mod locks;
 pub mod queue;
+pub mod sync;
 pub mod vcenters;

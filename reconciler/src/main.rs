@@ -4,13 +4,14 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::Arc,
 };
 
 use clap::{Parser, Subcommand};
 use tracing::{error, info};
 use volwarden_reconciler::{
     context::Context,
+    leader::{self, Election},
+    leave,
     vcenters::{self, Vcenters},
 };
 use volwarden_shared::{
@@ -35,6 +36,8 @@ struct Arguments {
     monitoring: monitoring::Settings,
     #[command(flatten)]
     vcenters: vcenters::Settings,
+    #[command(flatten)]
+    leader: leader::Settings,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -43,6 +46,8 @@ struct Arguments {
 enum Command {
     /// Shows how a csi-vsphere.conf is read, without its passwords.
     CheckConfig { file: PathBuf },
+    /// Removes our finalizers and holds, or refuses while a volume is out of CNS. Helm's hooks run it.
+    Leave(leave::Settings),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +58,10 @@ enum Error {
     Cluster(#[source] Box<kube::Error>),
     #[error(transparent)]
     Monitoring(#[from] monitoring::ServeError),
+    #[error("no longer the leader: {0}")]
+    Deposed(#[from] leader::Lost),
+    #[error("cannot leave: {0}")]
+    Leave(#[from] leave::Error),
 }
 
 #[tokio::main]
@@ -64,6 +73,11 @@ async fn main() -> ExitCode {
     arguments.logging.install();
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
+        // Helm shows this to a person, as it is.
+        Err(error @ Error::Leave(_)) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             error!(%error, "stopping");
             ExitCode::FAILURE
@@ -89,7 +103,16 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
     let client = kube::Client::try_default()
         .await
         .map_err(|error| Error::Cluster(Box::new(error)))?;
+    if let Some(Command::Leave(settings)) = &arguments.command {
+        return Ok(leave::run(client, &arguments.namespace, settings, stop).await?);
+    }
     let metrics = Metrics::default();
+    let election = Election::new(
+        client.clone(),
+        &arguments.namespace,
+        &arguments.leader,
+        &metrics,
+    );
     // vCenter being down is no reason to be unready: the conditions say so, and a restart would not help.
     let monitoring = arguments.monitoring.serve(metrics.clone(), || Ok(()));
     let vcenters = Vcenters::start(
@@ -97,7 +120,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         &arguments.vcenters,
         arguments.mode,
         &metrics,
-        Arc::new(|| true),
+        election.gate(),
     );
     let work = async {
         let context = Context::start(
@@ -111,11 +134,15 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         info!(mode = ?context.mode, "started");
         std::future::pending::<()>().await;
     };
-    tokio::select! {
-        served = monitoring => served?,
-        () = work => {}
-        () = stop => info!("asked to stop"),
-    }
+    let outcome = tokio::select! {
+        served = monitoring => served.map_err(Error::from),
+        led = election.lead(work) => led.map_err(Error::from),
+        () = stop => {
+            info!("asked to stop");
+            Ok(())
+        }
+    };
     vcenters.logout_all().await;
-    Ok(())
+    election.resign().await;
+    outcome
 }

@@ -132,7 +132,21 @@ livenessProbe:
 - --log-level={{ .Values.log.level }}
 {{- end -}}
 
-{{/* Binds a component's ServiceAccount to the role of its own name. Also takes "kind" and, for a Role, "namespace". */}}
+{{/* The jobs that put finalizers on other people's objects under these values, joined by commas. */}}
+{{- define "volwarden.activeJobs" -}}
+{{- $active := list -}}
+{{- range list "ownership" "groups" -}}
+{{- if and (eq $.Values.mode "enforce") (get $.Values .).enabled -}}
+{{- $active = append $active . -}}
+{{- end -}}
+{{- end -}}
+{{- join "," $active -}}
+{{- end -}}
+
+{{/*
+Binds a component's ServiceAccount to a role. Also takes "kind", for a Role its "namespace", and optionally
+"annotations" and the role's "name", which is otherwise the component's.
+*/}}
 {{- define "volwarden.binding" -}}
 {{- $name := .name | default (include "volwarden.componentName" .) -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -144,6 +158,10 @@ metadata:
   {{- end }}
   labels:
     {{- include "volwarden.labels" . | nindent 4 }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ .kind }}

@@ -18,7 +18,7 @@ const TOKEN_LIFETIME_SECONDS: i64 = 30 * 24 * 60 * 60;
 pub(super) fn volwarden_container(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.containers.iter().find(|container| {
         let program = container.command.iter().flatten().next();
-        program.is_some_and(|program| program.starts_with("volwarden-"))
+        program.is_some_and(|program| program.contains("volwarden"))
     })
 }
 

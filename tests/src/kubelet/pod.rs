@@ -7,7 +7,7 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -156,9 +156,7 @@ async fn terminate(replica: &Replica, child: &mut Child) {
         if !replica.is_held_down() {
             sleep(seconds(pre_stop.map(|pause| pause.seconds))).await;
         }
-        if let Some(id) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            kill_process(id, Signal::TERM).ok();
-        }
+        replica.signal(Signal::TERM);
         child.wait().await
     };
     tokio::select! {

@@ -11,11 +11,12 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Kubelet;
-use crate::{AtPath, Error, Result, wait::PATIENCE};
+use crate::{AtPath, Error, Result, proxy::Disturbance, wait::PATIENCE};
 
 /// One of Volwarden's Pods. It has one container.
 #[derive(Clone)]
@@ -98,6 +99,23 @@ impl Replica {
         match timeout(PATIENCE, self.process.subscribe().wait_for(reached)).await {
             Ok(_) => Ok(()),
             Err(_) => Err(Error::Failed(format!("{} did not {goal}", self.name))),
+        }
+    }
+
+    /// Suspends the process, as a paused VM would, until the result is dropped.
+    pub fn freeze(&self) -> Disturbance {
+        self.signal(Signal::STOP);
+        let replica = self.clone();
+        Disturbance::undone_by(move || replica.signal(Signal::CONT))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        if let Some(id) = self
+            .process_id()
+            .and_then(|id| Pid::from_raw(id.cast_signed()))
+        {
+            // It fails only if the process has just exited.
+            kill_process(id, signal).ok();
         }
     }
 

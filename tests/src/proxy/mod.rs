@@ -185,7 +185,7 @@ impl Rules {
 pub struct Disturbance(Box<dyn FnMut() + Send + Sync>);
 
 impl Disturbance {
-    fn undone_by(undo: impl FnMut() + Send + Sync + 'static) -> Self {
+    pub(crate) fn undone_by(undo: impl FnMut() + Send + Sync + 'static) -> Self {
         Self(Box::new(undo))
     }
 }

@@ -3,10 +3,10 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "volwarden.metadata" $c | nindent 2 }}
+  annotations:
+    volwarden.io/active-jobs: {{ include "volwarden.activeJobs" . | quote }}
 spec:
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.reconciler.replicas }}
   selector:
     matchLabels:
       {{- include "volwarden.selectorLabels" $c | nindent 6 }}
@@ -19,6 +19,7 @@ spec:
         - {{- include "volwarden.container" $c | nindent 10 }}
           args:
             {{- include "volwarden.commonArgs" . | nindent 12 }}
+            - --lease-seconds={{ .Values.leaderElection.leaseSeconds }}
             - --vcenter-secret={{ .Values.vcenter.secret.namespace }}/{{ .Values.vcenter.secret.name }}
             {{- with .Values.vcenter.caBundle }}
             - {{ printf "--vcenter-ca-bundle=%s" . | quote }}

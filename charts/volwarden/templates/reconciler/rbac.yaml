@@ -57,6 +57,14 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotcontents/status]
     verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  # A Supervisor's snapshot limit for a namespace.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cns-csi-limits]
+    verbs: [get]
   {{- end }}
   {{- if .Values.sync.enabled }}
   # FullSync.

@@ -1,0 +1,132 @@
+//! Stopping and restarting the reconciler's own Deployment.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use clap::ValueEnum;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+    core::Selector,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use tracing::info;
+use volwarden_shared::FIELD_MANAGER;
+
+use super::{Error, Job};
+
+/// The chart lists here the jobs that the Deployment runs in `enforce` mode.
+const ACTIVE_JOBS: &str = "volwarden.io/active-jobs";
+
+/// Twice a Pod's grace period, and well within Helm's five minutes.
+const STOP_DEADLINE: Duration = Duration::from_mins(1);
+const POLL_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct Reconciler {
+    deployments: Api<Deployment>,
+    pods: Api<Pod>,
+    /// As it was found. It is `None` when an earlier uninstall got as far as deleting it.
+    deployment: Option<Deployment>,
+    name: String,
+}
+
+impl Reconciler {
+    pub async fn read(client: Client, namespace: &str, name: &str) -> Result<Self, Error> {
+        let deployments = Api::namespaced(client.clone(), namespace);
+        Ok(Self {
+            deployment: deployments.get_opt(name).await?,
+            deployments,
+            pods: Api::namespaced(client, namespace),
+            name: name.to_owned(),
+        })
+    }
+
+    pub fn active_jobs(&self) -> BTreeSet<Job> {
+        let listed = self
+            .deployment
+            .iter()
+            .filter_map(|deployment| deployment.annotations().get(ACTIVE_JOBS));
+        listed
+            .flat_map(|jobs| jobs.split(','))
+            .filter_map(|job| Job::from_str(job, false).ok())
+            .collect()
+    }
+
+    /// Returns once none of its processes can still be running.
+    pub async fn stop(&self) -> Result<(), Error> {
+        info!("stopping the reconciler");
+        self.scale(0).await?;
+        let deadline = Instant::now() + STOP_DEADLINE;
+        loop {
+            match self.still_running().await? {
+                None => return Ok(()),
+                Some(what) if Instant::now() >= deadline => return Err(Error::StillRunning(what)),
+                Some(_) => sleep(POLL_PERIOD).await,
+            }
+        }
+    }
+
+    pub async fn restart(&self) -> Result<(), Error> {
+        info!("restarting the reconciler");
+        let found = self
+            .deployment
+            .as_ref()
+            .and_then(|deployment| deployment.spec.as_ref()?.replicas);
+        // Zero is what a hook that was killed leaves behind.
+        self.scale(found.unwrap_or_default().max(1)).await
+    }
+
+    async fn still_running(&self) -> Result<Option<String>, Error> {
+        let deployment = self.deployments.get(&self.name).await?;
+        let status = deployment.status.unwrap_or_default();
+        if status.observed_generation < deployment.metadata.generation {
+            return Ok(Some(
+                "the Deployment controller has not seen the change".to_owned(),
+            ));
+        }
+        let labels = deployment
+            .spec
+            .and_then(|spec| spec.selector.match_labels)
+            .unwrap_or_default();
+        let pods = self
+            .pods
+            .list(&ListParams::default().labels_from(&Selector::from_iter(labels)))
+            .await?;
+        let running = pods.iter().find(|pod| {
+            let phase = pod
+                .status
+                .as_ref()
+                .and_then(|status| status.phase.as_deref());
+            !matches!(phase, Some("Succeeded" | "Failed"))
+        });
+        Ok(running.map(|pod| format!("{} is still there", pod.name_any())))
+    }
+
+    async fn scale(&self, replicas: i32) -> Result<(), Error> {
+        let mut scaled = self.patch(json!({"spec": {"replicas": replicas}})).await?;
+        // Helm 4 applies server-side, and would fail on a field that we own. So we disown it.
+        loop {
+            let mut managers = scaled.managed_fields().to_vec();
+            managers.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
+            let metadata =
+                json!({"resourceVersion": scaled.resource_version(), "managedFields": managers});
+            match self.patch(json!({"metadata": metadata})).await {
+                Err(kube::Error::Api(status)) if status.is_conflict() => {
+                    scaled = self.deployments.get(&self.name).await?;
+                }
+                disowned => return Ok(disowned.map(drop)?),
+            }
+        }
+    }
+
+    async fn patch(&self, patch: Value) -> kube::Result<Deployment> {
+        let params = PatchParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..PatchParams::default()
+        };
+        self.deployments
+            .patch(&self.name, &params, &Patch::Merge(patch))
+            .await
+    }
+}

@@ -1,0 +1,144 @@
+//! Taking our finalizers and holds off other people's objects.
+//!
+//! Labels and `usedby-vm` annotations stay: they block nothing, and tell the next controller what is attached.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+use tracing::info;
+use volwarden_shared::{
+    MetaPatch, ObjectError, Objects, View,
+    api::CsiVolumeInfo,
+    markers::{attachment, claim, group, vm, vm_snapshot, volume_info},
+    views::{Attachment, Claim, Vm, VmSnapshot, group::GroupContent},
+};
+
+use super::{Error, Job};
+
+const AT_ONCE: usize = 16;
+
+pub async fn remove(client: &Client, jobs: &BTreeSet<Job>) -> Result<(), Error> {
+    if jobs.contains(&Job::Ownership) {
+        // With ownership on, we are the only BatchAttachment controller, so the stock finalizers are ours too.
+        let attachments = Objects::<Attachment>::new(client.clone()).list("").await?;
+        let our_vms: BTreeSet<_> = attachments
+            .iter()
+            .map(|attachment| attachment.spec.instance_uuid.as_str())
+            .collect();
+        strip(client, |object: &Claim| {
+            without_claim_finalizers(object, &our_vms)
+        })
+        .await?;
+        strip(client, |object: &CsiVolumeInfo| {
+            without(object, volume_info::FINALIZER)
+        })
+        .await?;
+        strip(client, |object: &Attachment| {
+            without(object, attachment::FINALIZER)
+        })
+        .await?;
+        strip(client, |object: &VmSnapshot| {
+            without(object, vm_snapshot::FINALIZER)
+        })
+        .await?;
+        strip(client, |object: &Vm| {
+            without(object, vm::FINALIZER).annotation(vm::HOLD, None)
+        })
+        .await?;
+    }
+    if jobs.contains(&Job::Groups) {
+        strip(client, |object: &GroupContent| {
+            if object.is_ours() {
+                without(object, group::CONTENT_FINALIZER)
+            } else {
+                object.metadata.patch()
+            }
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+fn without(object: &impl View, finalizer: &str) -> MetaPatch {
+    object.meta().patch().finalizer(finalizer, false)
+}
+
+/// The stock finalizer stays on a claim that some other controller has attached.
+fn without_claim_finalizers(object: &Claim, our_vms: &BTreeSet<&str>) -> MetaPatch {
+    let annotations = object.metadata.annotations.keys();
+    let users: BTreeSet<_> = annotations
+        .filter_map(|name| name.strip_prefix(claim::USED_BY_PREFIX))
+        .collect();
+    let patch = without(object, claim::FINALIZER);
+    if !users.is_empty() && users.is_subset(our_vms) {
+        patch.finalizer(claim::CNS_FINALIZER, false)
+    } else {
+        patch
+    }
+}
+
+/// Goes over a kind until a fresh list shows nothing left to change.
+async fn strip<V: View>(
+    client: &Client,
+    cleaned: impl Fn(&V) -> MetaPatch,
+) -> Result<(), ObjectError> {
+    let objects = Objects::<V>::new(client.clone());
+    loop {
+        let listed = objects.list("").await?;
+        let patches: Vec<_> = listed
+            .iter()
+            .filter_map(|object| cleaned(object).if_needed())
+            .collect();
+        if patches.is_empty() {
+            return Ok(());
+        }
+        info!(
+            kind = V::KIND.name,
+            count = patches.len(),
+            "removing our markers"
+        );
+        let mark = async |patch| match objects.mark(patch).await {
+            Err(error) if !error.is_stale() => Err(error),
+            _ => Ok(()),
+        };
+        stream::iter(&patches)
+            .map(&mark)
+            .buffer_unordered(AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_stock_finalizer_goes_only_from_a_claim_that_we_alone_attached() {
+        for (users, kept) in [
+            (&["ours"][..], false),
+            (&["ours", "theirs"], true),
+            (&[], true),
+        ] {
+            let used_by = users
+                .iter()
+                .map(|vm| (format!("{}{vm}", claim::USED_BY_PREFIX), json!("")));
+            let object: Claim = serde_json::from_value(json!({"metadata": {
+                "annotations": used_by.collect::<serde_json::Map<_, _>>(),
+                "finalizers": ["kubernetes.io/pvc-protection", claim::FINALIZER, claim::CNS_FINALIZER],
+            }}))
+            .unwrap();
+            let patch = without_claim_finalizers(&object, &BTreeSet::from(["ours"]));
+            assert!(patch.result().has_finalizer("kubernetes.io/pvc-protection"));
+            assert!(!patch.result().has_finalizer(claim::FINALIZER));
+            assert_eq!(
+                patch.result().has_finalizer(claim::CNS_FINALIZER),
+                kept,
+                "{users:?}"
+            );
+        }
+    }
+}
