@@ -1,0 +1,86 @@
+mutation:
+  - name: a new VM owns its volumes
+    create: &vm
+      apiVersion: vmoperator.vmware.com/v1alpha6
+      kind: VirtualMachine
+      metadata: {name: new, namespace: shop}
+      spec: {className: small}
+    results: &owned
+      annotations: {vmoperator.vmware.com/vm-owned-volumes: "true"}
+      finalizers: [volwarden.io/vm-protection]
+  - name: a new VM keeps its other markers
+    create: {<<: *vm, metadata: {name: new, namespace: shop, annotations: {note: kept}, finalizers: [example.com/other]}}
+    results:
+      annotations: {vmoperator.vmware.com/vm-owned-volumes: "true", note: kept}
+      finalizers: [example.com/other, volwarden.io/vm-protection]
+  - name: a new VM at the oldest version owns its volumes
+    create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha1}
+    results: *owned
+  - name: a new VM opts out
+    create: {<<: *vm, metadata: {name: new, namespace: shop, annotations: &out {vmoperator.vmware.com/vm-owned-volumes: "false"}}}
+    results: {annotations: *out}
+  - name: a new VM in a namespace that has not opted in is left alone
+    create: {<<: *vm, metadata: {name: new, namespace: bank}}
+    results: {}
+  - name: a Cluster API node is left alone
+    create: {<<: *vm, metadata: {name: new, namespace: shop, labels: {capv.vmware.com/cluster.role: node}}}
+    results: {}
+
+  - name: a replace drops every marker, and gets them back
+    target: VirtualMachine/db
+    patch: {metadata: {annotations: null, finalizers: null}}
+    whenDown: refused
+    results: &held
+      annotations:
+        vmoperator.vmware.com/vm-owned-volumes: "true"
+        delete.check.vmoperator.vmware.com/volwarden: its disks must return to CNS first
+      finalizers: [volwarden.io/vm-protection]
+  - name: a revert rewrites the volumes and annotations, and keeps the hold
+    as: vm-operator
+    target: VirtualMachine/db
+    patch:
+      metadata: {annotations: null}
+      spec: {volumes: [{name: scratch, persistentVolumeClaim: {claimName: scratch}}]}
+    whenDown: refused
+    results: *held
+  - name: a terminating VM keeps its hold
+    target: VirtualMachine/leaving
+    patch: &unhold {metadata: {annotations: {delete.check.vmoperator.vmware.com/volwarden: null}}}
+    whenDown: refused
+    results: *held
+  - {name: a privileged user drops the hold, as: admin, target: VirtualMachine/db, patch: *unhold, whenDown: refused, results: *owned}
+  - {name: the reconciler drops the hold, as: reconciler, target: VirtualMachine/db, patch: *unhold, results: *owned}
+  - name: even a privileged user's replace keeps the ownership annotation
+    as: admin
+    target: VirtualMachine/web
+    patch: {metadata: {annotations: null}}
+    results: *owned
+
+  - name: a snapshot of an owning VM gets the finalizer
+    create: &snapshot
+      apiVersion: vmoperator.vmware.com/v1alpha6
+      kind: VirtualMachineSnapshot
+      metadata: {name: new, namespace: shop}
+      spec: {vmName: db}
+    results: {finalizers: [csi.vsphere.vmware.com/snapshot]}
+  - {name: a snapshot of another VM does not, create: {<<: *snapshot, spec: {vmName: legacy}}, results: {}}
+  - name: an attachment gets the finalizer
+    as: vm-operator
+    create:
+      apiVersion: cns.vmware.com/v1alpha1
+      kind: CnsNodeVMBatchAttachment
+      metadata: {name: web, namespace: shop}
+      spec: {instanceUUID: 5002-web}
+    results: {finalizers: [cns.vmware.com]}
+  - name: a group content of our driver gets the finalizer
+    create: &content
+      apiVersion: groupsnapshot.storage.k8s.io/v1
+      kind: VolumeGroupSnapshotContent
+      metadata: {name: new}
+      spec: &spec
+        driver: csi.vsphere.vmware.com
+        deletionPolicy: Delete
+        volumeGroupSnapshotRef: {namespace: shop, name: new}
+        source: {volumeHandles: [vol-a]}
+    results: {finalizers: [groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection]}
+  - {name: another driver's does not, create: {<<: *content, spec: {<<: *spec, driver: rbd.csi.ceph.com}}, results: {}}

@@ -1,0 +1,119 @@
+//! Reviews that the API server would not send, and objects that no schema has checked.
+
+use serde_json::{Value, json};
+use volwarden_policy::{Finding, Review, ReviewError, Rule};
+
+use crate::harness::{Admission, case, review};
+use crate::table::Table;
+
+fn validate(body: &str) -> Result<Vec<Finding>, ReviewError> {
+    let admission = Admission::new(&Table::at("v1"), "");
+    admission
+        .policy
+        .validate(&Review::open(body.as_bytes())?, &admission.cluster)
+}
+
+fn review_with(name: &str, request: &Value) -> String {
+    let mut review = review(case(&Table::at("v1"), name));
+    json_patch::merge(&mut review["request"], request);
+    review.to_string()
+}
+
+#[test]
+fn a_malformed_review_keeps_its_uid_if_it_has_one() {
+    let vm = r#""kind": {"group": "vmoperator.vmware.com", "kind": "VirtualMachine"}"#;
+    let bodies = [
+        (String::new(), None, "EOF"),
+        ("[]".to_owned(), None, "a JSON object"),
+        (
+            r#"{"kind": "AdmissionReview"}"#.to_owned(),
+            None,
+            "request.uid is missing",
+        ),
+        (
+            r#"{"request": {"uid": 7}}"#.to_owned(),
+            None,
+            "expected a string",
+        ),
+        (
+            r#"{"request": {"kind": 7, "uid": "u"}}"#.to_owned(),
+            Some("u"),
+            "request.kind",
+        ),
+        (
+            format!(r#"{{"request": {{"uid": "u", {vm}, "object": {{"#),
+            Some("u"),
+            "EOF",
+        ),
+        (
+            format!(r#"{{"request": {{"uid": "u", {vm}, "operation": "UPDATE"}}}}"#),
+            Some("u"),
+            "oldObject",
+        ),
+        (
+            format!(r#"{{"request": {{"uid": "u", {vm}, "operation": 7}}}}"#),
+            Some("u"),
+            "expected",
+        ),
+    ];
+    for (body, expected_uid, expected_cause) in bodies {
+        let Err(ReviewError::Malformed { uid, cause }) = validate(&body) else {
+            panic!("{body} passed for a review");
+        };
+        assert_eq!(uid.as_deref(), expected_uid, "{body}");
+        assert!(cause.contains(expected_cause), "{body}: {cause}");
+    }
+}
+
+#[test]
+fn a_field_of_the_wrong_type_is_named() {
+    let body = review_with(
+        "a new VM names that claim",
+        &json!({"object": {"spec": {"volumes": "data"}}}),
+    );
+    assert_eq!(
+        validate(&body).unwrap_err().to_string(),
+        r#"cannot read this VirtualMachine: spec.volumes: invalid type: string "data", expected a sequence"#
+    );
+}
+
+#[test]
+fn wrong_types_get_no_dangerous_write_through() {
+    let garbled = json!({"object": {"spec": 7, "status": {"volumeSnapshotInfoList": 7}}});
+    let broken = |name| validate(&review_with(name, &garbled)).unwrap()[0].rule;
+    assert_eq!(
+        broken("a user changes a disk's path"),
+        Rule::VolumeInfoWriter
+    );
+    assert_eq!(broken("the list is removed"), Rule::GroupPairsImmutable);
+
+    let table = Table::at("v1");
+    let mut replace = review(case(&table, "a terminating VM keeps its hold"));
+    replace["request"]["object"]["spec"] = json!(7);
+    assert_eq!(Admission::new(&table, "").mutate(&mut replace).len(), 1);
+}
+
+#[test]
+fn deep_nesting_is_skipped_or_refused_without_using_the_stack() {
+    let deep = "[".repeat(500_000) + &"]".repeat(500_000);
+    let nested =
+        |name, object| review_with(name, &json!({"object": object})).replace(r#""DEEP""#, &deep);
+
+    let unread = nested(
+        "a new VM names that claim",
+        json!({"spec": {"other": "DEEP"}}),
+    );
+    assert_eq!(validate(&unread).unwrap()[0].rule, Rule::VmClaimHeld);
+    let size = json!({"spec": {"resources": {"requests": {"storage": "DEEP"}}}});
+    let error = validate(&nested("a claim grows while a VM holds it", size)).unwrap_err();
+    assert!(error.to_string().contains("recursion limit"), "{error}");
+}
+
+#[test]
+fn a_kind_of_another_group_passes_whatever_its_name() {
+    let body = review_with(
+        "a new VM names that claim",
+        &json!({"kind": {"group": "kubevirt.io"}}),
+    );
+    assert_eq!(validate(&body).unwrap(), []);
+}
