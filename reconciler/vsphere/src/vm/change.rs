@@ -6,6 +6,8 @@ use crate::error::Result;
 use crate::ids::{DatastorePath, MoRef};
 use crate::soap::{Request, Xml};
 
+const DEVICE_CHANGE: &str = "VirtualDeviceConfigSpec";
+
 /// An existing file to add to a VM as a persistent disk.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NewDisk {
@@ -31,10 +33,10 @@ impl Client {
         let spec = Xml::new()
             .text("changeVersion", change_version)
             .each(remove, |spec, disk| {
-                spec.nest("deviceChange", removal(disk))
+                spec.typed("deviceChange", DEVICE_CHANGE, removal(disk))
             })
             .each(add.iter().zip(100..), |spec, (disk, key)| {
-                spec.nest("deviceChange", addition(disk, -key))
+                spec.typed("deviceChange", DEVICE_CHANGE, addition(disk, -key))
             });
         self.change(vm, "ReconfigVM_Task", Xml::new().nest("spec", spec))
             .await
