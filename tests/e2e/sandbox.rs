@@ -1,16 +1,106 @@
 //! The sandbox's own machinery, on which every other test's verdict rests.
 
+use std::{fs, path::Path, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
+use tokio::process::Command;
 use volwarden_sandbox::{
-    Options, RELEASE_NAMESPACE, Result, Sandbox, Suite, ensure, ensure_eq, eventually,
+    AtPath, Error, Options, RELEASE_NAMESPACE, Result, Sandbox, Suite, ensure, ensure_eq,
+    eventually,
 };
+
+const CARGO_SANDBOX: &str = env!("CARGO_BIN_EXE_volwarden-sandbox");
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        Suite::new("sandbox", Options::default())
+        Suite::new("sandbox", Options::default().bare())
             .test(other_pods_are_reported_running_and_can_be_deleted)
+            .test(with_no_conda_one_line_says_what_to_install)
+            .test(a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process)
             .exclusive(a_killed_process_stays_down_until_started),
     ]
+}
+
+async fn with_no_conda_one_line_says_what_to_install(sandbox: Sandbox) -> Result {
+    let mut tools = Command::new(CARGO_SANDBOX);
+    tools
+        .arg("tools")
+        .env("PATH", "")
+        .env("XDG_CACHE_HOME", sandbox.dir().join("empty-cache"));
+    let output = tools.output().await?;
+    let message = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        !output.status.success()
+            && message.lines().count() == 1
+            && message.contains("install micromamba"),
+        "it said: {message}"
+    );
+    Ok(())
+}
+
+async fn a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process(
+    sandbox: Sandbox,
+) -> Result {
+    // The second round also shows that a killed sandbox's folder can be used again.
+    let dir = sandbox.dir().join("a second one");
+    let env = dir.join("env");
+    for signal in [Signal::KILL, Signal::TERM] {
+        fs::remove_file(&env).ok();
+        let mut up = Command::new(CARGO_SANDBOX);
+        up.args(["up", "--bare", "--dir"])
+            .arg(&dir)
+            .env("VOLWARDEN_BIN_DIR", sandbox.dir().join("bin"));
+        let mut running = up
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        eventually("the env file appears", || async {
+            fs::metadata(&env).at(&env)
+        })
+        .await?;
+
+        let script = r#". "$0" && kubectl get pods -A -o name && vcenter state"#;
+        let used = Command::new("sh")
+            .args(["-c", script])
+            .arg(&env)
+            .output()
+            .await?;
+        ensure!(
+            used.status.success(),
+            "the env file does not work: {used:?}"
+        );
+        let twice = up.stderr(Stdio::piped()).output().await?;
+        ensure!(
+            String::from_utf8_lossy(&twice.stderr).contains("a sandbox is running in"),
+            "{twice:?}"
+        );
+        // The sandbox itself, four servers and four Pods.
+        ensure_eq!(processes_in(&dir)?.len(), 9);
+
+        let id = running.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        kill_process(id.ok_or_else(|| Error::failed("it exited early"))?, signal)
+            .map_err(Error::failed)?;
+        ensure_eq!(running.wait().await?.success(), signal == Signal::TERM);
+        eventually("its processes are gone", || async {
+            ensure_eq!(processes_in(&dir)?, [""; 0]);
+            Ok(())
+        })
+        .await?;
+    }
+    ensure!(!env.exists(), "a stopped sandbox still looks ready");
+    sandbox.kubectl("get --raw /readyz").run().await.map(drop)
+}
+
+/// The command lines that mention a folder.
+fn processes_in(dir: &Path) -> Result<Vec<String>> {
+    let entries = fs::read_dir("/proc")?.flatten();
+    let commands =
+        entries.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
+    Ok(commands
+        .filter(|command| command.contains(&*dir.to_string_lossy()))
+        .collect())
 }
 
 async fn other_pods_are_reported_running_and_can_be_deleted(sandbox: Sandbox) -> Result {

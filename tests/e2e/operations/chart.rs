@@ -1,0 +1,100 @@
+//! What the chart promises before anything runs.
+
+use volwarden_sandbox::{Invocation, RELEASE_NAMESPACE, Result, Sandbox, ensure, ensure_eq};
+
+fn render(sandbox: &Sandbox, values: &str) -> Invocation {
+    sandbox
+        .helm("template volwarden")
+        .arg(sandbox.chart().display())
+        .arg("--set")
+        .arg(values)
+}
+
+pub async fn a_mistyped_value_is_refused(sandbox: Sandbox) -> Result {
+    for (values, culprit) in [
+        ("ownershp.enabled=true", "ownershp"),
+        ("reconciler.replica=3", "replica"),
+        ("mode=audit", "mode"),
+        ("sync.interval=30", "interval"),
+    ] {
+        let refusal = render(&sandbox, values).refused().await?;
+        ensure!(
+            refusal.contains("schema") && refusal.contains(culprit),
+            "{values}: {refusal}"
+        );
+    }
+    Ok(())
+}
+
+pub async fn every_render_is_the_same(sandbox: Sandbox) -> Result {
+    let everything =
+        "ownership.enabled=true,networkPolicy.enabled=true,monitoring.serviceMonitor.enabled=true";
+    let first = render(&sandbox, everything).run().await?;
+    for kind in ["NetworkPolicy", "ServiceMonitor", "PodDisruptionBudget"] {
+        ensure!(
+            first.contains(&format!("kind: {kind}\n")),
+            "no {kind} was rendered"
+        );
+    }
+    ensure!(
+        first == render(&sandbox, everything).run().await?,
+        "two renders differ"
+    );
+    Ok(())
+}
+
+/// The API server warns about any Pod, or Pod template, that the namespace's level would refuse.
+pub async fn the_pods_meet_the_restricted_standard(sandbox: Sandbox) -> Result {
+    let namespace = sandbox.namespace("restricted").await?;
+    sandbox
+        .kubectl("label namespace")
+        .arg(namespace.name())
+        .arg("pod-security.kubernetes.io/warn=restricted")
+        .run()
+        .await?;
+    let warnings = async |values| {
+        let manifests = render(&sandbox, values)
+            .arg("-n")
+            .arg(namespace.name())
+            .run()
+            .await?;
+        let workloads = manifests
+            .split("---\n")
+            .filter(|manifest| manifest.contains("  containers:\n"));
+        let create = namespace.kubectl("create --dry-run=server --validate=false -f -");
+        create
+            .stdin(workloads.collect::<Vec<_>>().join("---\n"))
+            .output()
+            .await
+            .map(|output| output.stderr)
+    };
+    ensure_eq!(warnings("mode=observe").await?, "");
+    let as_root = warnings("podSecurityContext.runAsUser=0").await?;
+    ensure!(
+        as_root.contains("would violate PodSecurity"),
+        "the check cannot fail: {as_root}"
+    );
+    Ok(())
+}
+
+pub async fn a_job_that_is_off_gets_no_rights(sandbox: Sandbox) -> Result {
+    let account = format!("--as=system:serviceaccount:{RELEASE_NAMESPACE}:volwarden-reconciler");
+    for (request, expected) in [
+        ("list pods -A", "yes"),
+        (
+            "get secret/vsphere-config-secret -n vmware-system-csi",
+            "yes",
+        ),
+        ("get secret/other -n vmware-system-csi", "no"),
+        ("patch persistentvolumeclaims -A", "no"),
+        ("create csivolumeinfos -A", "no"),
+        ("patch deployments -n volwarden-system", "no"),
+    ] {
+        let answer = sandbox
+            .kubectl(&format!("auth can-i {request} {account}"))
+            .output()
+            .await?;
+        ensure_eq!((request, answer.stdout.trim()), (request, expected));
+    }
+    Ok(())
+}

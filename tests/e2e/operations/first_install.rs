@@ -1,0 +1,117 @@
+//! The two ways in which people first meet Volwarden: with its defaults, or only observing.
+
+use volwarden_sandbox::{
+    Result, Sandbox, ensure, ensure_eq, eventually,
+    fixtures::{self, Manifest},
+};
+use volwarden_shared::markers;
+
+use super::{Volume, text};
+
+pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox) -> Result {
+    let crds = sandbox
+        .in_namespace("default")
+        .list("CustomResourceDefinition")
+        .await?;
+    let names: Vec<_> = crds
+        .iter()
+        .map(|crd| text(&crd["metadata"]["name"]))
+        .collect();
+    ensure_eq!(
+        names,
+        [
+            "csivolumeinfos.cns.vmware.com",
+            "fullsyncs.volwarden.io",
+            "orphanvolumes.volwarden.io"
+        ]
+    );
+
+    let volume = Volume::provision(&sandbox, "bare").await?;
+    volume
+        .namespace
+        .kubectl("label pvc data tier=gold")
+        .run()
+        .await?;
+    has_label_in_cns(&volume).await?;
+
+    // An ordinary upgrade, and then an uninstall with nothing in the way.
+    let pods = sandbox.reconciler().pods().await?;
+    sandbox.upgrade(&[]).await?;
+    ensure!(
+        pods.iter().all(|pod| pod.process_id().is_some()),
+        "an upgrade that changed nothing stopped the reconciler"
+    );
+    sandbox
+        .helm("uninstall volwarden -n volwarden-system")
+        .run()
+        .await?;
+    sandbox.install(&[]).await
+}
+
+pub async fn observe_mode_writes_nothing_to_vcenter(sandbox: Sandbox) -> Result {
+    // Work for each job: a label to copy, a VM to attach to, and a group to snapshot.
+    let volume = Volume::provision(&sandbox, "observed").await?;
+    let namespace = &volume.namespace;
+    namespace
+        .create(&volume.vm().annotate(markers::vm::OWNED_VOLUMES, "true"))
+        .await?;
+    let labelled = Volume::provision(&sandbox, "member").await?;
+    let member = &labelled.namespace;
+    member
+        .kubectl("label pvc data app=db tier=gold")
+        .run()
+        .await?;
+    member
+        .apply(&[
+            fixtures::group_class("vsphere"),
+            fixtures::group(member.name(), "nightly", "vsphere", "db"),
+        ])
+        .await?;
+    eventually("the other controllers have done their part", || async {
+        namespace.get("CnsNodeVMBatchAttachment", "db").await?;
+        ensure_eq!(member.list("VolumeGroupSnapshotContent").await?.len(), 1);
+        Ok(())
+    })
+    .await?;
+
+    sandbox.plugin("sync --yes").run().await?;
+    // Stopping flushes whatever was under way.
+    sandbox.reconciler().stop().await?;
+    let counts = sandbox.vcenter().counts().await?;
+    ensure!(
+        counts.total > 0 && counts.writes == 0,
+        "vCenter saw {counts:?}"
+    );
+
+    sandbox.upgrade(&["mode=enforce"]).await?;
+    has_label_in_cns(&labelled).await?;
+    volume.reaches("VM_MANAGED").await?;
+    eventually("the group is ready", || async {
+        ensure_eq!(
+            member.get("VolumeGroupSnapshot", "nightly").await?["status"]["readyToUse"],
+            true
+        );
+        Ok(())
+    })
+    .await
+}
+
+async fn has_label_in_cns(volume: &Volume) -> Result {
+    eventually("CNS has the claim's label", || async {
+        let entities = volume
+            .namespace
+            .sandbox()
+            .vcenter()
+            .volume(&volume.id)
+            .await?
+            .entities;
+        ensure!(
+            entities
+                .iter()
+                .any(|entity| entity.labels.contains_key("tier")),
+            "it has {entities:?}"
+        );
+        Ok(())
+    })
+    .await
+}

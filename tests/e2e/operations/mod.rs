@@ -1,0 +1,95 @@
+//! Installing, upgrading, failing over and removing Volwarden.
+
+mod availability;
+mod chart;
+mod first_install;
+mod leaving;
+
+use serde_json::Value;
+use volwarden_sandbox::{
+    Namespace, Options, Result, Sandbox, Suite, ensure_eq, eventually, fixtures,
+};
+
+/// Short, since several tests wait for a Lease to expire, yet long enough for a leader on a busy machine.
+const SHORT_LEASE: &str = "leaderElection.leaseSeconds=9";
+
+pub fn suites() -> Vec<Suite> {
+    vec![
+        Suite::new("operations", Options::default().set(SHORT_LEASE))
+            .test(chart::a_mistyped_value_is_refused)
+            .test(chart::every_render_is_the_same)
+            .test(chart::the_pods_meet_the_restricted_standard)
+            .exclusive(availability::a_rolling_upgrade_fails_no_request)
+            .exclusive(availability::a_stopped_leader_hands_over_at_once)
+            .exclusive(availability::a_killed_leader_is_replaced_in_the_middle_of_a_transfer)
+            .exclusive(availability::a_leader_that_is_cut_off_stops_before_the_next_starts)
+            .exclusive(availability::a_frozen_leader_wakes_to_do_nothing),
+        Suite::new("operations_leaving", Options::default())
+            .test(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
+        Suite::new("operations_bare", Options::default().bare())
+            .test(chart::a_job_that_is_off_gets_no_rights)
+            .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds),
+        Suite::new("operations_observe", Options::default().set("mode=observe"))
+            .test(first_install::observe_mode_writes_nothing_to_vcenter),
+    ]
+}
+
+/// A bound claim named `data`, in a namespace of its own, whose disk holds [`Volume::TOKEN`].
+struct Volume {
+    namespace: Namespace,
+    id: String,
+}
+
+impl Volume {
+    const TOKEN: &str = "the only copy";
+
+    async fn provision(sandbox: &Sandbox, hint: &str) -> Result<Self> {
+        let namespace = sandbox.namespace(hint).await?;
+        namespace
+            .create(&fixtures::claim(namespace.name(), "data"))
+            .await?;
+        let id = eventually("the claim is bound", || async {
+            let claim = namespace.get("PersistentVolumeClaim", "data").await?;
+            ensure_eq!(claim["status"]["phase"], "Bound");
+            let pv = namespace
+                .get("PersistentVolume", text(&claim["spec"]["volumeName"]))
+                .await?;
+            Ok(text(&pv["spec"]["csi"]["volumeHandle"]).to_owned())
+        })
+        .await?;
+        sandbox.vcenter().write_token(&id, Self::TOKEN).await?;
+        Ok(Self { namespace, id })
+    }
+
+    /// A VM named `db` that wants the claim.
+    fn vm(&self) -> Value {
+        fixtures::vm(self.namespace.name(), "db", &["data"])
+    }
+
+    async fn reaches(&self, state: &str) -> Result {
+        let name = format!("csi-volume-info-{}", self.id);
+        eventually(&format!("the volume is {state}"), || async {
+            let info = self.namespace.get("CsiVolumeInfo", &name).await?;
+            ensure_eq!(info["status"]["ownershipState"], state);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn is_intact(&self) -> Result {
+        ensure_eq!(
+            self.namespace
+                .sandbox()
+                .vcenter()
+                .read_token(&self.id)
+                .await?
+                .token,
+            Self::TOKEN
+        );
+        Ok(())
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
