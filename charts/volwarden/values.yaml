@@ -59,6 +59,10 @@ sync:
   concurrency: 8
   # report, or unregister: also remove orphans from CNS, keeping their disks.
   orphans: report
+  # With unregister: how long an orphan must have been unchanged. It must also have been seen by two full passes.
+  orphanGrace: 1h
+  # With unregister: the most orphans that one pass removes from one vCenter.
+  orphanLimit: 10
 
 admission:
   # Each rule is enforce, warn or off: see docs/rules.md. volume-info-writer is always enforced.

@@ -10,8 +10,9 @@ use clap::{Parser, Subcommand};
 use tracing::{error, info};
 use volwarden_reconciler::{
     context::Context,
+    groups,
     leader::{self, Election},
-    leave,
+    leave, sync,
     vcenters::{self, Vcenters},
 };
 use volwarden_shared::{
@@ -38,6 +39,10 @@ struct Arguments {
     vcenters: vcenters::Settings,
     #[command(flatten)]
     leader: leader::Settings,
+    #[command(flatten)]
+    sync: sync::Settings,
+    #[command(flatten)]
+    groups: groups::Settings,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -71,7 +76,7 @@ async fn main() -> ExitCode {
         return check_config(file);
     }
     arguments.logging.install();
-    match run(arguments).await {
+    match Box::pin(run(arguments)).await {
         Ok(()) => ExitCode::SUCCESS,
         // Helm shows this to a person, as it is.
         Err(error @ Error::Leave(_)) => {
@@ -132,7 +137,10 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         )
         .await;
         info!(mode = ?context.mode, "started");
-        std::future::pending::<()>().await;
+        tokio::join!(
+            sync::run(context.clone(), arguments.sync.clone()),
+            groups::run(context.clone(), arguments.groups.clone()),
+        );
     };
     let outcome = tokio::select! {
         served = monitoring => served.map_err(Error::from),

@@ -89,6 +89,12 @@ impl Vcenters {
             .ok_or_else(|| LookupError::Unrouted(id.clone()))
     }
 
+    /// The host that the driver's CNSVolumeInfo gives for a volume. Sends nothing to any vCenter.
+    pub async fn recorded_host(&self, id: &VolumeId) -> Option<String> {
+        let routes = self.routes().await.find(id.as_str());
+        routes.first().map(|route| route.spec.host.clone())
+    }
+
     /// The volume, live. `None` only if every vCenter says that it does not have it.
     pub async fn locate(&self, id: &VolumeId) -> Result<Option<(Vcenter, Volume)>, LookupError> {
         self.ask_all(|client| async move { client.volume(id).await })

@@ -24,5 +24,11 @@ spec:
             {{- with .Values.vcenter.caBundle }}
             - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
             {{- end }}
+            - --sync={{ .Values.sync.enabled }}
+            - --sync-interval={{ .Values.sync.interval }}
+            - --sync-concurrency={{ int64 .Values.sync.concurrency }}
+            - --sync-orphans={{ .Values.sync.orphans }}
+            - --sync-orphan-grace={{ .Values.sync.orphanGrace }}
+            - --sync-orphan-limit={{ int64 .Values.sync.orphanLimit }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -70,13 +70,16 @@ rules:
   # FullSync.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  - apiGroups: [cns.vmware.com]
+    resources: [cnsvspherevolumemigrations]
+    verbs: [list, watch, create]
   - apiGroups: [volwarden.io]
     resources: [orphanvolumes, fullsyncs]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [volwarden.io]
     resources: [orphanvolumes/status, fullsyncs/status]
-    verbs: [update, patch]
+    verbs: [patch]
   {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}

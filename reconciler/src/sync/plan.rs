@@ -1,0 +1,118 @@
+//! What to do about a volume that the cluster wants in CNS.
+
+use volwarden_shared::api::SyncAction;
+use volwarden_vsphere::{Entity, Volume};
+
+use super::{
+    cluster::Wanted,
+    diff::{self, Update},
+};
+
+/// Why a volume is being looked at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Occasion {
+    #[default]
+    Event,
+    Pass,
+    /// A pass, after one that did not find the volume in CNS either.
+    SecondMiss,
+}
+
+/// The writes that put one volume right, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repair {
+    pub action: SyncAction,
+    /// The entities to register it with, if CNS lacks it.
+    pub register: Option<Vec<Entity>>,
+    pub updates: Vec<Update>,
+}
+
+impl Repair {
+    pub fn registration(wanted: &Wanted) -> Self {
+        let (first, updates) = diff::registration(wanted.kind(), &wanted.entities);
+        Self {
+            action: SyncAction::Register,
+            register: Some(first),
+            updates,
+        }
+    }
+
+    /// Every entity that it sets or removes.
+    pub fn details(&self) -> String {
+        let first = self.register.clone().map(|set| Update {
+            set,
+            remove: Vec::new(),
+        });
+        let calls = first.iter().chain(&self.updates).map(Update::to_string);
+        calls.collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// `stored` is `None` only if CNS was asked for this very id.
+pub fn repair(
+    cluster_id: &str,
+    wanted: &Wanted,
+    stored: Option<&Volume>,
+    occasion: Occasion,
+) -> Option<Repair> {
+    let Some(stored) = stored else {
+        // CNS drops its record before the disk, so registering could undo half of a deletion.
+        let being_deleted = wanted.departing && occasion != Occasion::SecondMiss;
+        return (!being_deleted).then(|| Repair::registration(wanted));
+    };
+    if wanted.departing && occasion == Occasion::Event {
+        return None;
+    }
+    let updates = diff::updates(cluster_id, &wanted.entities, stored);
+    let action = if diff::lists_cluster(stored, cluster_id) {
+        SyncAction::Update
+    } else {
+        SyncAction::Adopt
+    };
+    (!updates.is_empty()).then_some(Repair {
+        action,
+        register: None,
+        updates,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::sync::samples::{OURS, claim, cluster, pv, volume};
+
+    #[test]
+    fn a_volume_is_repaired_at_once_unless_the_driver_may_be_deleting_it() {
+        use Occasion::{Event, Pass, SecondMiss};
+        use SyncAction::{Adopt, Register, Update};
+        let (current, drifted) = (volume(&[pv(&[])]), volume(&[pv(&[]), claim("gone")]));
+        let foreign = Volume {
+            clusters: vec![cluster("old")],
+            ..volume(&[])
+        };
+        let cases = [
+            (false, Some(&current), Pass, None),
+            (false, Some(&drifted), Event, Some(Update)),
+            (false, Some(&foreign), Event, Some(Adopt)),
+            (false, None, Event, Some(Register)),
+            (true, Some(&drifted), Event, None),
+            (true, Some(&drifted), Pass, Some(Update)),
+            (true, None, Event, None),
+            (true, None, Pass, None),
+            (true, None, SecondMiss, Some(Register)),
+        ];
+        for (departing, stored, occasion, expected) in cases {
+            let wanted = Wanted {
+                volume: Arc::default(),
+                entities: vec![pv(&[])],
+                claims: Vec::new(),
+                missing_claim: None,
+                departing,
+            };
+            let action = repair(OURS, &wanted, stored, occasion).map(|repair| repair.action);
+            assert_eq!(action, expected, "{departing} {stored:?} {occasion:?}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What CNS should record about a volume. It equals what the CSI driver's own syncer wants, so that
+//! the two can run together.
+
+use std::collections::BTreeMap;
+
+use volwarden_shared::{
+    Meta,
+    views::{Claim, PersistentVolume},
+};
+use volwarden_vsphere::{Entity, EntityKind, EntityRef};
+
+use super::views::Pod;
+
+/// CNS refuses an entity with more. Its limits on a label's length are looser than Kubernetes's.
+pub(super) const MOST_LABELS: usize = 32;
+
+/// The entities of a PV and its claim, as one registration can carry them.
+pub fn entities(cluster_id: &str, volume: &PersistentVolume, claim: Option<&Claim>) -> Vec<Entity> {
+    describe(cluster_id, volume, claim, [])
+        .iter()
+        .map(within_limits)
+        .collect()
+}
+
+/// The entities of a PV, its claim and that claim's running pods, with all their labels.
+pub(super) fn describe<'a>(
+    cluster_id: &str,
+    volume: &PersistentVolume,
+    claim: Option<&Claim>,
+    pods: impl IntoIterator<Item = &'a Pod>,
+) -> Vec<Entity> {
+    let identify = |kind, meta: &Meta| EntityRef {
+        cluster_id: cluster_id.to_owned(),
+        kind,
+        namespace: Some(meta.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+        name: meta.name.clone(),
+    };
+    let volume_id = || identify(EntityKind::PersistentVolume, &volume.metadata);
+    let mut entities = vec![Entity {
+        id: volume_id(),
+        labels: volume.metadata.labels.clone(),
+        refers_to: Vec::new(),
+    }];
+    if let Some(claim) = claim {
+        let claim_id = || identify(EntityKind::Claim, &claim.metadata);
+        entities.push(Entity {
+            id: claim_id(),
+            labels: claim.metadata.labels.clone(),
+            refers_to: vec![volume_id()],
+        });
+        entities.extend(pods.into_iter().map(|pod| Entity {
+            id: identify(EntityKind::Pod, &pod.metadata),
+            labels: BTreeMap::new(),
+            refers_to: vec![claim_id()],
+        }));
+    }
+    entities
+}
+
+/// Keeps the first labels by name, so that every pass makes the same choice.
+pub(super) fn within_limits(entity: &Entity) -> Entity {
+    let mut entity = entity.clone();
+    while entity.labels.len() > MOST_LABELS {
+        entity.labels.pop_last();
+    }
+    entity
+}
