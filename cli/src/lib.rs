@@ -2,7 +2,9 @@
 
 mod check;
 mod globals;
+mod orphans;
 mod output;
+mod sync;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,11 @@ enum Command {
     /// Run the admission policy on manifests, with no cluster
     #[command(after_help = check::HELP)]
     Check(Box<check::Args>),
+    /// Request a full pass, wait for it, and print what it found
+    #[command(after_help = sync::HELP)]
+    Sync(sync::Args),
+    /// List the volumes that no PersistentVolume names
+    Orphans(orphans::Args),
 }
 
 /// Why a command could not do its work. It is printed, and the exit code is 2.
@@ -40,10 +47,11 @@ impl Cli {
 }
 
 impl Command {
-    #[allow(clippy::unused_async)]
     async fn run(self, globals: &Globals) -> Result<ExitCode, Failure> {
         Ok(match self {
             Self::Check(args) => check::run(&args, globals)?,
+            Self::Sync(args) => sync::run(&args, globals).await?,
+            Self::Orphans(args) => orphans::run(&args, globals).await?,
         })
     }
 }

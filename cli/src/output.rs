@@ -33,3 +33,38 @@ pub(crate) fn printable(text: &str) -> String {
     };
     text.chars().map(spell).collect()
 }
+
+/// Columns as kubectl prints them, with `<none>` for an empty cell.
+pub(crate) fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let cell = |text: String| match text.as_str() {
+        "" => "<none>".to_owned(),
+        text => printable(text).replace('\n', " "),
+    };
+    let mut lines = vec![heading.map(str::to_owned)];
+    lines.extend(rows.into_iter().map(|row| row.map(cell)));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let cells = lines.iter().map(|line| line[column].chars().count());
+        cells.max().unwrap_or_default()
+    });
+    let lay_out = |line: &[String; N]| {
+        let cells = line.iter().zip(widths);
+        let cells: Vec<_> = cells
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        cells.join("   ").trim_end().to_owned()
+    };
+    lines.iter().map(lay_out).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as `90s` or `3d`: the largest unit of which at least two have passed.
+pub(crate) fn age(since: jiff::Timestamp, now: jiff::Timestamp) -> String {
+    let seconds = now.duration_since(since).as_secs().max(0);
+    let mut units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
+    let (length, unit) = units
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}
