@@ -108,3 +108,21 @@ func TestAFileWithAnAwkwardNameIsListedIdentifiedAndRegistered(t *testing.T) {
 	v.equal([]any{spaced[:9], digits.Replace(spaced)}, []any{"60 00 C2 ", digits.Replace(disk.DiskUUID)})
 	v.equal(v.register("v1", disk.Path).how, "ok")
 }
+
+func TestAnInaccessibleDatastoreLooksEmptyAndLosesNothing(t *testing.T) {
+	v := startVCenter(t, "9.2")
+	path := v.newPlainDisk("v1")
+	v.newVolume("v2")
+	v.do("datastore/set", fields{"name": "datastore1", "accessible": false})
+	var datastores []mo.Datastore
+	v.all("Datastore", []string{"summary", "browser"}, &datastores)
+	v.equal([]bool{datastores[0].Summary.Accessible, datastores[1].Summary.Accessible}, []bool{false, true})
+	browser := object.NewHostDatastoreBrowser(v.vim, datastores[0].Browser)
+	v.equal(v.finish(browser.SearchDatastore(t.Context(), "[datastore1] fcd", nil)).how, "task FileNotFound")
+	v.equal(v.register("v1", path).how, "volume NotFound")
+	v.equal(v.finish(v.update("v2", entity("POD", "p"))).how, "volume NotFound")
+	v.equal(v.disk("v1").Lost, false)
+
+	v.do("datastore/set", fields{"name": "datastore1", "accessible": true})
+	v.equal(v.register("v1", path).how, "ok")
+}

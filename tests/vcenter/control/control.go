@@ -32,7 +32,7 @@ type Field struct {
 
 // Routes lists every route.
 func Routes() []Route {
-	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, volumeRoutes, diskRoutes, serviceRoutes, faultRoutes)
+	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, datastoreRoutes, volumeRoutes, diskRoutes, serviceRoutes, faultRoutes)
 }
 
 // New returns the API's handler.

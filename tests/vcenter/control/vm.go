@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"strings"
 
 	"volwarden.io/vcenter/model"
@@ -24,7 +23,6 @@ var vmRoutes = []Route{
 	vmRoute("vm/detach", "detach a volume through CNS, as the stock driver does", detach),
 	vmRoute("vm/add-disk", "add a file to a VM by hand", addDisk),
 	vmRoute("vm/remove-disk", "remove a disk from a VM by hand, keeping its file", removeDisk),
-	route("datastore/create", "add a VMFS, vsan or VVOL datastore", createDatastore),
 }
 
 // namesVM is the part of a request that names a VM.
@@ -191,15 +189,4 @@ func removeDisk(world *model.World, vm *model.VM, request vmDiskRequest) error {
 		return err
 	}
 	return world.RemoveDisk(vm, disk)
-}
-
-func createDatastore(s *sim.State, request struct {
-	Name string `json:"name" control:"required"`
-	Type string `json:"type"`
-}) (any, error) {
-	datastore, err := s.World.CreateDatastore(request.Name, cmp.Or(request.Type, "VMFS"))
-	if err != nil {
-		return nil, err
-	}
-	return map[string]string{"moref": datastore.Ref, "name": datastore.Name, "url": datastore.URL}, nil
 }

@@ -16,6 +16,8 @@ type Datastore struct {
 	Name string
 	Type string
 	URL  string
+	// Inaccessible makes its files and FCDs look absent, which is the worst that an outage could do.
+	Inaccessible bool
 
 	folders map[string]map[string]*File // by folder, then by file name; the root is "."
 }
@@ -94,7 +96,7 @@ func (w *World) File(datastorePath string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file := location.file(); file != nil {
+	if file := location.file(); file != nil && !file.Datastore.Inaccessible {
 		return file, nil
 	}
 	return nil, fileNotFound(datastorePath)
@@ -103,7 +105,7 @@ func (w *World) File(datastorePath string) (*File, error) {
 // Folder lists the disk files in a folder, by name.
 func (w *World) Folder(location Location) ([]*File, error) {
 	files, exists := location.Datastore.folders[location.Relative]
-	if !exists {
+	if !exists || location.Datastore.Inaccessible {
 		return nil, fileNotFound(location.Path())
 	}
 	return slices.SortedFunc(maps.Values(files), func(a, b *File) int { return strings.Compare(a.Relative, b.Relative) }), nil

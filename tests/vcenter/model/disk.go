@@ -85,6 +85,10 @@ func (d *Disk) Lost() bool {
 	return d.Running().missing() != nil
 }
 
+func (d *Disk) unreadable() bool {
+	return d.Lost() || d.Running().Datastore.Inaccessible
+}
+
 // AttachedTo lists the VMs that have the disk as a device.
 func (d *Disk) AttachedTo() []*VM {
 	return slices.DeleteFunc(slices.Clone(d.users), func(vm *VM) bool { return vm.DeviceOf(d) == nil })

@@ -34,7 +34,7 @@ func (w *World) FCD(id, datastoreRef string) (*Disk, error) {
 		return nil, NoSuchObject("Datastore", datastoreRef)
 	}
 	disk := w.fcds[id]
-	if disk == nil || disk.FCD.Share || disk.Lost() || disk.Running().Datastore.Ref != datastoreRef {
+	if disk == nil || disk.FCD.Share || disk.unreadable() || disk.Running().Datastore.Ref != datastoreRef {
 		return nil, Refuse("NotFound", id, "%s has no First Class Disk %s", datastoreRef, id)
 	}
 	return disk, nil

@@ -111,7 +111,7 @@ func (w *World) RegisterByID(id string, record Record) (*Volume, error) {
 		return nil, Refuse("CnsAlreadyRegisteredFault", id, "the disk is already registered as volume %s", id)
 	}
 	disk := w.fcds[id]
-	if disk == nil || disk.Lost() || disk.FCD.Share != (record.Type == FileVolume) {
+	if disk == nil || disk.unreadable() || disk.FCD.Share != (record.Type == FileVolume) {
 		return nil, Refuse("NotFound", id, "there is no %s backing with the id %s", record.Type, id)
 	}
 	volume := w.addVolume(disk, record)
@@ -155,7 +155,7 @@ func (w *World) Listed(id string) *Volume {
 func (w *World) Volume(id string) (*Volume, error) {
 	disk := w.fcds[id]
 	switch {
-	case disk == nil || disk.Lost():
+	case disk == nil || disk.unreadable():
 		return nil, Refuse("NotFound", id, "volume %s was not found", id)
 	case w.volumes[id] == nil:
 		return nil, Refuse("CnsNotRegisteredFault", id, "disk %s is not registered as a CNS volume", id)

@@ -21,8 +21,11 @@ var projections = map[string]projection{
 	"BACKING_OBJECT_DETAILS": func(v *model.Volume, to *wire.CnsVolume) { to.BackingObjectDetails = backingDetails(v) },
 	"COMPLIANCE_STATUS":      func(_ *model.Volume, to *wire.CnsVolume) { to.ComplianceStatus = "compliant" },
 	"HEALTH_STATUS":          func(_ *model.Volume, to *wire.CnsVolume) { to.HealthStatus = "green" },
-	"DATASTORE_ACCESSIBILITY_STATUS": func(_ *model.Volume, to *wire.CnsVolume) {
+	"DATASTORE_ACCESSIBILITY_STATUS": func(v *model.Volume, to *wire.CnsVolume) {
 		to.DatastoreAccessibilityStatus = "accessible"
+		if v.Disk.Running().Datastore.Inaccessible {
+			to.DatastoreAccessibilityStatus = "notAccessible"
+		}
 	},
 }
 

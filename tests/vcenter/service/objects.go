@@ -23,7 +23,7 @@ func datastoreObject(world *model.World, datastore *model.Datastore) *mo.Datasto
 		Info:          &types.DatastoreInfo{Name: datastore.Name, Url: datastore.URL, FreeSpace: datastoreBytes},
 		Summary: types.DatastoreSummary{
 			Datastore: &ref, Name: datastore.Name, Url: datastore.URL, Type: datastore.Type,
-			Capacity: datastoreBytes, FreeSpace: datastoreBytes, Accessible: true,
+			Capacity: datastoreBytes, FreeSpace: datastoreBytes, Accessible: !datastore.Inaccessible,
 		},
 	}
 	for _, vm := range world.VMs {
