@@ -340,37 +340,36 @@ async fn an_fcd_shows_what_would_block_its_transfer() -> Result {
     };
     assert_eq!(plain.fcd, expected);
 
+    let details = async || {
+        Result::Ok(
+            world
+                .client
+                .fcd_details(&id, &volume.datastore_url)
+                .await?
+                .ok_or("no FCD")?,
+        )
+    };
     world.vm("node").await?;
     world
         .vcenter
         .attach("node", id.as_str(), vcenter::Placement::default())
         .await?;
-    world
-        .vcenter
-        .snapshot_volume(id.as_str(), "nightly")
-        .await?;
+    assert_eq!(details().await?.fcd.consumers.len(), 1);
     world
         .vcenter
         .set_disk_flag(id.as_str(), DiskFlag::ChangeTracking, true)
         .await?;
+    assert!(details().await?.fcd.changed_block_tracking);
     world
         .vcenter
         .set_disk_flag(id.as_str(), DiskFlag::LinkedClone, true)
         .await?;
-    let blocked = world
-        .client
-        .fcd_details(&id, &volume.datastore_url)
-        .await?
-        .unwrap();
-    assert_eq!(
-        (
-            blocked.snapshots,
-            blocked.fcd.consumers.len(),
-            blocked.fcd.changed_block_tracking,
-            blocked.fcd.linked_clone
-        ),
-        (1, 1, true, true)
-    );
+    assert!(details().await?.fcd.linked_clone);
+    world
+        .vcenter
+        .snapshot_volume(id.as_str(), "nightly")
+        .await?;
+    assert_eq!(details().await?.snapshots, 1);
 
     assert_eq!(
         world

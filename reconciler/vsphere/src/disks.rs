@@ -15,6 +15,7 @@ pub struct Fcd {
     pub path: DatastorePath,
     /// Set when `path` is a delta: over a snapshot, or over the source of a linked clone.
     pub parent: Option<DatastorePath>,
+    /// Not every server says so. [`Client::fcd_details`] also infers it, from a parent that no snapshot explains.
     pub linked_clone: bool,
     pub changed_block_tracking: bool,
     /// The ids of the VMs that it is attached to.
@@ -57,8 +58,9 @@ impl Client {
             self.fcd_on(id, &datastore),
             self.fcd_snapshots(id, datastore_url)
         );
-        let Some(fcd) = fcd? else { return Ok(None) };
+        let Some(mut fcd) = fcd? else { return Ok(None) };
         let snapshots = snapshots?.len();
+        fcd.linked_clone |= fcd.parent.is_some() && snapshots == 0;
         if self.datastore_named(&fcd.path.datastore).await?.url != datastore.url {
             let problem = format!(
                 "{} is in a datacenter that `datacenters` does not list; add it there",
