@@ -1,5 +1,9 @@
 //! The end-to-end tests: real binaries, installed by Helm, in sandboxes.
 
+mod admission;
+mod certificates;
+mod groups;
+mod operations;
 mod sandbox;
 
 use std::process::ExitCode;
@@ -7,6 +11,11 @@ use std::process::ExitCode;
 use volwarden_sandbox::{Result, run_suites};
 
 fn main() -> Result<ExitCode> {
-    let suites = [sandbox::suites()];
+    let suites = [
+        admission::suites(),
+        certificates::suites(),
+        groups::suites(),
+        operations::suites(), sandbox::suites(),
+    ];
     run_suites(suites.into_iter().flatten())
 }

@@ -1,5 +1,6 @@
 //! `cargo demo`: Volwarden's story, told with real commands and checked as it goes.
 
+mod groups;
 mod install;
 mod story;
 
@@ -13,9 +14,14 @@ type Chapter = (
     for<'a> fn(&'a Story) -> LocalBoxFuture<'a, Result>,
 );
 
-const CHAPTERS: &[Chapter] = &[("Volwarden, installed by Helm", |story| {
-    install::tell(story).boxed_local()
-})];
+const CHAPTERS: &[Chapter] = &[
+    ("Volwarden, installed by Helm", |story| {
+        install::tell(story).boxed_local()
+    }),
+    ("A group snapshot", |story| {
+        groups::tell(story).boxed_local()
+    }),
+];
 
 /// Tells every chapter, and fails at the first check that does not hold.
 pub async fn tell(sandbox: &Sandbox) -> Result {

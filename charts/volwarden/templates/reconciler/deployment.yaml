@@ -24,6 +24,9 @@ spec:
             {{- with .Values.vcenter.caBundle }}
             - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
             {{- end }}
+            - --groups={{ .Values.groups.enabled }}
+            - --groups-concurrency={{ int64 .Values.groups.concurrency }}
+            - --groups-settle-time={{ .Values.groups.settleTime }}
             - --sync={{ .Values.sync.enabled }}
             - --sync-interval={{ .Values.sync.interval }}
             - --sync-concurrency={{ int64 .Values.sync.concurrency }}

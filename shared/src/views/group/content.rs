@@ -3,7 +3,7 @@ use serde::Deserialize;
 use super::{HandlePairs, ListField, kind};
 use crate::{Key, Meta, markers, or_default, view};
 
-/// A VolumeGroupSnapshotContent of any driver.
+/// A VolumeGroupSnapshotContent of any driver. Indexed by the UID of its group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct GroupContent {
@@ -16,7 +16,8 @@ pub struct GroupContent {
 
 view!(
     GroupContent,
-    kind("VolumeGroupSnapshotContent", "volumegroupsnapshotcontents")
+    kind("VolumeGroupSnapshotContent", "volumegroupsnapshotcontents"),
+    index: |content| [content.spec.group.uid.as_str()],
 );
 
 impl GroupContent {

@@ -1,0 +1,493 @@
+//! The planner's table: each case is one change to a plain world, and the step that must follow.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use volwarden_shared::{
+    Key, Mode,
+    markers::group as markers,
+    views::group::{GroupError, GroupParameters, ListField, PreprovisionedHandles},
+};
+use volwarden_vsphere::Snapshot;
+
+use super::{Step, plan};
+use crate::groups::{
+    problem::{Name, Problem},
+    record::handle,
+    world::{Block, Cns, Cut, Member, Memory, Storage, World},
+};
+
+const GIB: u64 = 1 << 30;
+
+/// A name, a change, and the start of the next step as [`outline`] tells it.
+type Case = (&'static str, fn(&mut World), &'static str);
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + seconds).unwrap()
+}
+
+/// A minute-old content of the detached volumes `a` and `b`, with nothing done yet.
+fn fresh() -> World {
+    let content = json!({
+        "metadata": {"name": "content", "uid": "c", "creationTimestamp": at(0)},
+        "spec": {
+            "deletionPolicy": "Delete",
+            "volumeGroupSnapshotRef": {"namespace": "shop", "name": "nightly", "uid": "g"},
+            "source": {"volumeHandles": ["a", "b"]},
+        },
+    });
+    let group = json!({"metadata": {"uid": "g", "finalizers": [markers::FINALIZER]}});
+    let member = |volume: &str| Member {
+        volume: volume.into(),
+        name: Name::Claim(Key::new("shop", volume)),
+        has_pv: true,
+        held_by: None,
+        cns: Cns::Block(Block {
+            capacity_bytes: GIB,
+            limit: 3,
+            ..Block::default()
+        }),
+    };
+    World {
+        now: at(60),
+        mode: Mode::Enforce,
+        settle_time: Duration::from_secs(30),
+        content: serde_json::from_value(content).unwrap(),
+        group: serde_json::from_value(group).unwrap(),
+        class: Ok(GroupParameters::default()),
+        storage: Storage {
+            members: vec![member("a"), member("b")],
+            list_field: Some(ListField::InfoList),
+            ..Storage::default()
+        },
+        memory: Memory::default(),
+    }
+}
+
+/// This process has just cut both volumes.
+fn cut() -> World {
+    let mut world = fresh();
+    world.run_next_step();
+    world.take(0, 1);
+    world.take(1, 1);
+    world.memory.remember(Cut {
+        attempt: 1,
+        started: Some(at(50)),
+        ended: at(59),
+        ..Cut::default()
+    });
+    world
+}
+
+/// The first attempt was abandoned, and its snapshot of `a` is still there.
+fn abandoned() -> World {
+    let mut world = cut();
+    world.block(1).snapshots.clear();
+    world.cut().failure = Some(Problem::NotCut {
+        member: Name::Volume("b".into()),
+        reason: "full".into(),
+    });
+    world.run_next_step();
+    world
+}
+
+fn published() -> World {
+    let mut world = cut();
+    world.run_next_step();
+    world.run_next_step();
+    world
+}
+
+fn preprovisioned() -> World {
+    let mut world = fresh();
+    world.take_foreign(0);
+    world.take_foreign(0);
+    world
+        .content
+        .metadata
+        .finalizers
+        .push(markers::CONTENT_FINALIZER.into());
+    world.content.spec.source.volume_handles.clear();
+    world.give(&["a+other0"]);
+    world
+}
+
+impl World {
+    fn block(&mut self, member: usize) -> &mut Block {
+        match &mut self.storage.members[member].cns {
+            Cns::Block(block) => block,
+            other => panic!("{other:?} is not a block volume"),
+        }
+    }
+
+    fn cns(&mut self, member: usize, cns: Cns) {
+        self.storage.members[member].cns = cns;
+    }
+
+    fn cut(&mut self) -> &mut Cut {
+        self.memory.cut.as_mut().unwrap()
+    }
+
+    fn add(&mut self, member: usize, id: String, description: String) {
+        let volume = self.storage.members[member].volume.clone();
+        let created = at(55 + i64::try_from(member).unwrap());
+        self.block(member).snapshots.push(Snapshot {
+            id: id.into(),
+            volume,
+            description,
+            created,
+        });
+    }
+
+    fn take(&mut self, member: usize, attempt: u32) {
+        let volume = &self.storage.members[member].volume;
+        self.add(
+            member,
+            format!("s{attempt}"),
+            format!("groupsnapshot-c-{attempt}-{volume}"),
+        );
+    }
+
+    fn take_foreign(&mut self, member: usize) {
+        let id = format!("other{}", self.block(member).snapshots.len());
+        let volume = &self.storage.members[member].volume;
+        self.add(member, id, format!("groupsnapshot-cc-1-{volume}"));
+    }
+
+    fn give(&mut self, handles: &[&str]) {
+        self.content.spec.source.preprovisioned = Some(PreprovisionedHandles {
+            group_handle: "old".into(),
+            snapshot_handles: handles.iter().map(ToString::to_string).collect(),
+        });
+    }
+
+    fn per_volume(&mut self) {
+        self.class.as_mut().unwrap().per_volume = true;
+    }
+
+    fn only_a(&mut self) {
+        self.content.spec.source.volume_handles.pop();
+        self.storage.members.pop();
+    }
+
+    fn restart(&mut self) {
+        self.memory.remember(Cut {
+            attempt: 1,
+            ended: at(60),
+            in_doubt: true,
+            ..Cut::default()
+        });
+    }
+
+    fn lose_the_call_for_b(&mut self) {
+        self.block(1).snapshots.clear();
+        self.restart();
+    }
+
+    fn delete_the_group(&mut self, policy: &str) {
+        self.content.spec.deletion_policy = policy.into();
+        self.content.metadata.deletion_timestamp = Some(at(60));
+        self.content
+            .metadata
+            .annotations
+            .insert(markers::BEING_DELETED.into(), "yes".into());
+    }
+
+    fn fail_with(&mut self, message: &str) {
+        self.content.status.error = Some(GroupError {
+            message: message.into(),
+        });
+    }
+
+    /// Plays the next step, except that a cut takes no snapshot, and tells it.
+    fn run_next_step(&mut self) -> String {
+        let (step, told) = (plan(self), outline(self));
+        match step {
+            Step::Cut(patch) | Step::Mark(patch) => self.content.metadata = patch.result().clone(),
+            Step::Report(problem) => self.fail_with(&problem.to_string()),
+            Step::Delete(doomed) => {
+                for member in 0..self.storage.members.len() {
+                    self.block(member)
+                        .snapshots
+                        .retain(|snapshot| !doomed.contains(snapshot));
+                }
+            }
+            Step::Publish(publication) => {
+                let status = &mut self.content.status;
+                (status.group_handle, status.ready_to_use) = (publication.group_handle, true);
+                status.pairs = publication.list.unwrap_or_default().1;
+            }
+            Step::Poll | Step::Rest => {}
+        }
+        told
+    }
+}
+
+/// The next step in a few words. The planner sees storage only where the job would have read it.
+fn outline(world: &World) -> String {
+    let mut world = world.clone();
+    if !world.needs_vcenter() {
+        world.storage = Storage::default();
+    }
+    match plan(&world) {
+        Step::Cut(intent) => format!("cut {}", intent.result().label(markers::ATTEMPT).unwrap()),
+        Step::Publish(_) => "publish".into(),
+        Step::Delete(doomed) => format!(
+            "delete {}.",
+            doomed.iter().map(handle).collect::<Vec<_>>().join(" ")
+        ),
+        Step::Report(problem) => format!("report {problem}"),
+        Step::Poll => "poll".into(),
+        Step::Rest => "rest".into(),
+        Step::Mark(patch) => {
+            let (before, after) = (&world.content.metadata, patch.result());
+            if before.finalizers != after.finalizers {
+                "release".into()
+            } else if before.label(markers::ATTEMPT) == after.label(markers::ATTEMPT) {
+                "tidy".into()
+            } else {
+                format!("advance to {}", after.label(markers::ATTEMPT).unwrap())
+            }
+        }
+    }
+}
+
+fn check(start: fn() -> World, cases: &[Case]) {
+    for (name, change, expected) in cases {
+        let mut world = start();
+        change(&mut world);
+        let step = outline(&world);
+        assert!(
+            step.starts_with(expected),
+            "{name}: expected {expected:?}, planned {step:?}"
+        );
+    }
+}
+
+fn down() -> Cns {
+    Cns::Unknown("it is down".into())
+}
+
+#[test]
+#[rustfmt::skip]
+fn every_member_is_checked_before_any_is_cut() {
+    check(fresh, &[
+        ("all is well", |_| {}, "cut 1"),
+        ("no finalizer on the group yet", |w| w.group.as_mut().unwrap().metadata.finalizers.clear(), "rest"),
+        ("the group is gone", |w| w.group = None, "rest"),
+        ("the group is terminating", |w| w.group.as_mut().unwrap().metadata.deletion_timestamp = Some(at(1)), "rest"),
+        ("no field for the pairs", |w| w.storage.list_field = None, "report the VolumeGroupSnapshotContent CRD"),
+        ("no volumes", |w| w.storage.members.clear(), "report the content names no volume"),
+        ("no class", |w| w.class = Err(Problem::NoClass("x".into())), "report class \"x\""),
+        ("matchExpressions", |w| {
+            let spec = json!({"source": {"selector": {"matchExpressions": [{}]}}});
+            w.group = serde_json::from_value(json!({"metadata": w.group.take().unwrap().metadata, "spec": spec})).unwrap();
+        }, "report the snapshot controller ignores matchExpressions"),
+        ("missing", |w| w.cns(1, Cns::Absent), "report claim shop/b is missing"),
+        ("a file volume", |w| w.cns(1, Cns::File), "report claim shop/b is a file volume"),
+        ("in-tree", |w| w.storage.members[1].volume = "[ds] b.vmdk".into(), "report claim shop/b is an in-tree"),
+        ("unknown is not missing", |w| w.cns(1, down()), "report vCenter cannot tell"),
+        ("about to leave CNS", |w| w.storage.members[1].held_by = Some("db".into()), "report claim shop/b is out of CNS"),
+        ("one slot left", |w| (0..2).for_each(|_| w.take_foreign(1)), "cut 1"),
+        ("at its limit", |w| (0..3).for_each(|_| w.take_foreign(1)), "report claim shop/b already has the 3"),
+        ("another group may take the last slot", |w| { (0..2).for_each(|_| w.take_foreign(1)); w.block(1).rivals = 1; }, "poll"),
+        ("another group's unrecorded snapshot", |w| {
+            w.take_foreign(1);
+            w.block(1).unrecorded = std::mem::take(&mut w.block(1).snapshots);
+        }, "report CNS took snapshot b+other0"),
+        ("attached", |w| w.block(1).attached = true, "report claim shop/b is attached"),
+        ("attached, per volume", |w| { w.block(1).attached = true; w.per_volume(); }, "cut 1"),
+        ("attached, alone", |w| { w.block(0).attached = true; w.only_a(); }, "cut 1"),
+        ("attached is told last", |w| { w.block(0).attached = true; w.cns(1, Cns::File); }, "report claim shop/b is a file"),
+        ("the same error is not written twice", |w| { w.cns(1, Cns::File); w.run_next_step(); }, "poll"),
+        ("observe mode", |w| w.mode = Mode::Observe, "report Volwarden would take 2"),
+        ("deleted while vCenter is down", |w| {
+            w.content.metadata.finalizers.push(markers::CONTENT_FINALIZER.into());
+            w.delete_the_group("Delete");
+            w.cns(0, down());
+        }, "release"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_deadline_bounds_retries() {
+    check(fresh, &[
+        ("within the default", |w| { w.fail_with("full"); w.now = at(599); }, "cut 1"),
+        ("past the default", |w| { w.fail_with("full"); w.now = at(600); }, "report gave up after 10m"),
+        ("past the class's", |w| {
+            w.fail_with("full");
+            w.class.as_mut().unwrap().deadline = Some(Duration::from_secs(5));
+        }, "report gave up after 5s, the class's `deadline`; delete the group and create it again. The last failure: full"),
+        ("a first try is no retry", |w| w.now = at(9000), "cut 1"),
+        ("giving up is final", |w| w.fail_with("gave up after 5s"), "rest"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_attempt_is_published_whole_or_abandoned() {
+    check(cut, &[
+        ("whole", |_| {}, "publish"),
+        ("whole, past the deadline", |w| { w.fail_with("slow"); w.now = at(700); }, "publish"),
+        ("whole, though a reply was lost", |w| w.cut().in_doubt = true, "publish"),
+        ("a member was refused", |w| w.block(1).snapshots.clear(), "advance to 2"),
+        ("a member vanished", |w| w.cns(1, Cns::Absent), "advance to 2"),
+        ("a member was cut twice", |w| w.take(1, 1), "advance to 2"),
+        ("another content's snapshot is not ours", |w| { w.block(1).snapshots.clear(); w.take_foreign(1); }, "advance to 2"),
+        ("unknown decides nothing", |w| w.cns(1, down()), "report vCenter cannot tell"),
+        ("the group was deleted meanwhile", |w| w.delete_the_group("Retain"), "advance to 2"),
+        ("the class was deleted meanwhile", |w| w.class = Err(Problem::NoClass("x".into())), "advance to 2"),
+        ("attached meanwhile", |w| w.block(1).attached = true, "advance to 2"),
+        ("attached and detached meanwhile", |w| w.block(1).detached_at = Some(at(56)), "advance to 2"),
+        ("detached before", |w| w.block(1).detached_at = Some(at(40)), "publish"),
+        ("too long ago to know of detaches", |w| w.now = at(4000), "advance to 2"),
+        ("attached, per volume", |w| { w.block(1).attached = true; w.per_volume(); }, "publish"),
+        ("after a crash, one volume is adopted", |w| { w.only_a(); w.restart(); }, "publish"),
+        ("after a crash, per volume is adopted", |w| { w.per_volume(); w.restart(); }, "publish"),
+        ("after a crash, nobody saw that all stayed detached", World::restart, "advance to 2"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_call_that_may_still_land_is_waited_for() {
+    check(cut, &[
+        ("just now", World::lose_the_call_for_b, "poll"),
+        ("even by a deletion", |w| { w.lose_the_call_for_b(); w.delete_the_group("Delete"); }, "poll"),
+        ("settled", |w| { w.lose_the_call_for_b(); w.now = at(90); }, "advance to 2"),
+        ("a task runs", |w| { w.lose_the_call_for_b(); w.now = at(90); w.storage.tasks_running = true; }, "poll"),
+        ("some task always runs", |w| { w.lose_the_call_for_b(); w.now = at(660); w.storage.tasks_running = true; }, "advance to 2"),
+    ]);
+}
+
+#[test]
+fn a_rollback_deletes_then_reports_then_tries_again() {
+    let mut world = abandoned();
+    world.take_foreign(0);
+    let steps = [(); 4].map(|()| world.run_next_step());
+    let report =
+        "report CNS did not snapshot volume \"b\", so the whole attempt was rolled back: full";
+    assert_eq!(steps, ["delete a+s1.", report, "tidy", "cut 2"]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_abandoned_attempt_is_never_adopted() {
+    check(abandoned, &[
+        ("it became whole after all", |w| w.take(1, 1), "delete a+s1 b+s1."),
+        ("under Retain too", |w| w.delete_the_group("Retain"), "delete a+s1."),
+        ("in observe mode", |w| w.mode = Mode::Observe, "report Volwarden would delete 1"),
+        ("unknown holds the finalizer", |w| { w.cns(0, down()); w.delete_the_group("Delete"); }, "report vCenter cannot tell"),
+        ("our labels were removed", |w| w.content.metadata.labels.clear(), "advance to 2"),
+        ("retries pause", |w| { (0..3).for_each(|_| drop(w.run_next_step())); w.now = at(59); }, "poll"),
+    ]);
+}
+
+#[test]
+fn a_snapshot_that_cns_failed_to_record_is_named_and_ends_the_retries() {
+    let mut world = cut();
+    world.block(1).snapshots.clear();
+    world.cut().unrecorded = vec!["b+ghost".into()];
+    assert_eq!(world.run_next_step(), "advance to 2");
+    world.memory = Memory::default();
+    assert_eq!(world.run_next_step(), "delete a+s1.");
+    assert!(
+        world
+            .run_next_step()
+            .starts_with("report CNS took snapshot b+ghost")
+    );
+    assert_eq!([(); 2].map(|()| world.run_next_step()), ["tidy", "rest"]);
+}
+
+#[test]
+fn a_publication_has_every_field_and_the_skew() {
+    let Step::Publish(publication) = plan(&cut()) else {
+        panic!("it was not published")
+    };
+    let (field, pairs) = publication.list.unwrap();
+    let entry = |volume: &str, second: i64| {
+        json!({
+            "volumeHandle": volume,
+            "snapshotHandle": format!("{volume}+s1"),
+            "creationTime": at(second).as_nanosecond(),
+            "readyToUse": true,
+            "restoreSize": GIB,
+        })
+    };
+    assert_eq!(
+        pairs.spelled_as(field),
+        json!([entry("a", 55), entry("b", 56)])
+    );
+    assert_eq!(
+        (publication.group_handle.as_str(), publication.created),
+        ("groupsnapshot-g", at(55))
+    );
+    let tidied = published().content.metadata;
+    assert_eq!(tidied.annotation(markers::SKEW), Some("1000ms"));
+    assert_eq!(tidied.annotation(markers::BEING_CREATED), None);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_published_group_is_never_rolled_back() {
+    check(published, &[
+        ("at rest", |_| {}, "rest"),
+        ("the group is gone, under Retain", |w| { w.group = None; w.content.spec.deletion_policy = "Retain".into(); }, "rest"),
+        ("our labels were removed", |w| w.content.metadata.labels.clear(), "rest"),
+        ("the list was erased", |w| w.content.status.pairs.0.clear(), "publish"),
+        ("the status was erased", |w| w.content.status = fresh().content.status, "publish"),
+        ("the list and a snapshot are gone", |w| { w.content.status.pairs.0.clear(); w.block(1).snapshots.clear(); }, "rest"),
+        ("the attempt label was forged", |w| drop(w.content.metadata.labels.insert(markers::ATTEMPT.into(), "9".into())), "rest"),
+        ("an abandoned call landed late", |w| {
+            w.content.metadata.labels.insert(markers::ATTEMPT.into(), "2".into());
+            w.take(1, 0);
+        }, "delete b+s0."),
+        ("one may yet land", |w| {
+            w.content.metadata.labels.insert(markers::ATTEMPT.into(), "2".into());
+            w.memory.doubted_at = Some(at(30));
+        }, "poll"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn deletion_goes_by_the_content_alone() {
+    fn deleted() -> World {
+        let mut world = published();
+        world.delete_the_group("Delete");
+        world
+    }
+    check(deleted, &[
+        ("only its own", |w| w.take_foreign(0), "delete a+s1 b+s1."),
+        ("one is gone already", |w| w.block(0).snapshots.clear(), "delete b+s1."),
+        ("all are gone", |w| drop(w.run_next_step()), "release"),
+        ("an erased list", |w| w.content.status.pairs.0.clear(), "delete a+s1 b+s1."),
+        ("a forged list", |w| { w.take_foreign(0); w.content.status.pairs.0[0].snapshot_handle = "a+other1".into(); }, "delete a+s1 b+s1."),
+        ("Retain", |w| w.delete_the_group("Retain"), "release"),
+        ("the group still uses it", |w| w.content.metadata.annotations.clear(), "rest"),
+        ("the group vanished without a word", |w| { w.content.metadata.annotations.clear(); w.group = None; }, "delete a+s1 b+s1."),
+        ("observe mode", |w| w.mode = Mode::Observe, "report Volwarden would delete 2"),
+        ("unknown is not gone", |w| { w.run_next_step(); w.cns(1, down()); }, "report vCenter cannot tell"),
+        ("CNS forgot a volume", |w| { w.run_next_step(); w.cns(1, Cns::Absent); }, "report claim shop/b is missing from CNS, so"),
+        ("a volume went with its PV", |w| { w.run_next_step(); w.cns(1, Cns::Absent); w.storage.members[1].has_pv = false; }, "release"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_preprovisioned_group_is_checked_and_never_cut() {
+    check(preprovisioned, &[
+        ("all exist", |_| {}, "publish"),
+        ("before it is bound", |w| w.group = None, "publish"),
+        ("ready", |w| drop(w.run_next_step()), "rest"),
+        ("no handles", |w| w.give(&[]), "report the content names no"),
+        ("malformed", |w| w.give(&["a"]), "report \"a\" is not of the form"),
+        ("not in CNS", |w| w.give(&["a+other0", "b+none"]), "report CNS has no snapshot \"b+none\""),
+        ("unknown", |w| w.cns(0, down()), "report vCenter cannot tell"),
+        ("Delete takes only those named", |w| { w.run_next_step(); w.delete_the_group("Delete"); }, "delete a+other0."),
+        ("Retain", |w| { w.run_next_step(); w.delete_the_group("Retain"); }, "release"),
+        ("never accepted", |w| w.delete_the_group("Delete"), "release"),
+    ]);
+}

@@ -1,0 +1,41 @@
+//! Group snapshots, beside the stand-in for the stock snapshot controller.
+
+mod crashes;
+mod failures;
+mod lifecycle;
+mod refusals;
+mod scene;
+mod versions;
+
+use volwarden_sandbox::{Options, Suite};
+
+/// Low enough that a group of a hundred shows the bound.
+const CONCURRENCY: u32 = 8;
+
+fn options() -> Options {
+    Options::default()
+        .set("reconciler.replicas=1")
+        .set("webhook.replicas=1")
+        .set("groups.settleTime=1s")
+        .set(format!("groups.concurrency={CONCURRENCY}"))
+}
+
+pub fn suites() -> Vec<Suite> {
+    let shared = [
+        lifecycle::add_to,
+        refusals::add_to,
+        failures::add_to,
+        crashes::add_to,
+    ];
+    let shared = shared
+        .iter()
+        .fold(Suite::new("groups", options()), |suite, add_to| {
+            add_to(suite)
+        });
+    let observed = Suite::new("groups_observed", options().set("mode=observe"))
+        .test(refusals::observe_mode_says_what_it_would_take_and_takes_nothing);
+    [shared, observed]
+        .into_iter()
+        .chain(versions::suites())
+        .collect()
+}
