@@ -73,18 +73,18 @@ async fn an_outage_shows_in_the_health_and_ends_unaided() -> Result {
         matches!(error, Error::NotSent(NotSent::Unreachable { .. })),
         "{error:?}"
     );
-    assert_eq!(world.client.health().error, Some(error));
+    assert_eq!(world.client.health().error, Some(error.clone()));
 
     world.vcenter.outage(false).await?;
     assert!(world.client.volume(&id).await?.is_some());
     assert_eq!(world.client.health().error, None);
 
     world.vcenter.outage(true).await?;
-    assert_eq!(
-        world.client.volume(&id).await.err(),
-        world.client.health().error
-    );
-    assert!(world.client.health().error.is_some());
+    assert!(matches!(
+        world.client.volume(&id).await,
+        Err(Error::Unknown(_))
+    ));
+    assert_eq!(world.client.health().error, Some(error));
     Ok(())
 }
 

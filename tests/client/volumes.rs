@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
+use serde_json::{Value, json};
 use volwarden_sandbox::vcenter::{self, DiskFlag, NewVolume, Rule, Switch};
 use volwarden_vsphere::{
     Backing, DatastorePath, Entity, EntityKind, EntityRef, Error, FaultKind, NotSent,
@@ -387,6 +388,55 @@ async fn an_fcd_shows_what_would_block_its_transfer() -> Result {
             .to_string()
             .contains("no datastore")
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn not_found_from_an_inaccessible_datastore_is_not_absence() -> Result {
+    let world = World::start().await?;
+    let (id, volume) = world.volume().await?;
+    let path: DatastorePath = volume.path.parse()?;
+    let cut_off = json!({"name": path.datastore, "accessible": false});
+    world
+        .vcenter
+        .call::<Value>("datastore/set", cut_off)
+        .await?;
+    let errors = [
+        world
+            .client
+            .fcd(&id, &volume.datastore_url)
+            .await
+            .unwrap_err(),
+        world
+            .client
+            .fcd_exists(&id, &path.datastore)
+            .await
+            .unwrap_err(),
+        world.client.disk_uuid(&path).await.unwrap_err(),
+        world.client.disk_files(&path.folder()).await.unwrap_err(),
+    ];
+    for error in errors {
+        assert!(error.to_string().ends_with("is inaccessible"), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_snapshot_on_an_inaccessible_datastore_does_not_count_as_deleted() -> Result {
+    let world = World::start().await?;
+    let (id, volume) = world.volume().await?;
+    let snapshot = world.client.create_snapshot(&id, "ours", None).await?;
+    let cut_off = json!({"name": volume.datastore, "accessible": false});
+    world
+        .vcenter
+        .call::<Value>("datastore/set", cut_off)
+        .await?;
+    let error = world
+        .client
+        .delete_snapshot(&id, &snapshot.id)
+        .await
+        .unwrap_err();
+    assert!(error.to_string().ends_with("is inaccessible"), "{error}");
     Ok(())
 }
 

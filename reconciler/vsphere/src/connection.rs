@@ -126,17 +126,29 @@ impl Connection {
     async fn send_on(&self, session: &Session, request: &Request) -> Result<Fragment> {
         self.pass_gate()?;
         let result = self.transport.call(request, &session.headers).await;
-        self.health.lock().error = match &result {
-            Err(
-                error @ (Error::NotSent(NotSent::Unreachable { .. } | NotSent::Untrusted { .. })
-                | Error::Unknown(Unknown::ReplyLost { .. })),
-            ) => Some(error.clone()),
-            _ => None,
-        };
+        self.health.lock().error = result
+            .as_ref()
+            .err()
+            .and_then(|error| self.as_outage(error))
+            .map(Error::from);
         let body = result?.body;
         match expiry(request.method, &body) {
             Some(fault) => Err(fault.into()),
             None => Ok(body),
+        }
+    }
+
+    /// Leaves out which method failed, so that one outage reads the same from call to call.
+    fn as_outage(&self, error: &Error) -> Option<NotSent> {
+        match error {
+            Error::NotSent(cause @ (NotSent::Unreachable { .. } | NotSent::Untrusted { .. })) => {
+                Some(cause.clone())
+            }
+            Error::Unknown(Unknown::ReplyLost { reason, .. }) => Some(NotSent::Unreachable {
+                host: self.transport.host.clone(),
+                reason: reason.clone(),
+            }),
+            _ => None,
         }
     }
 

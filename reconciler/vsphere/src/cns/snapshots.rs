@@ -56,7 +56,7 @@ impl Client {
         }
     }
 
-    /// Succeeds also when the snapshot is already gone.
+    /// Succeeds also when the snapshot is already gone, provided that its datastore is able to tell.
     pub async fn delete_snapshot(&self, volume: &VolumeId, id: &SnapshotId) -> Result<()> {
         let spec = Xml::new().id("volumeId", volume).id("snapshotId", id);
         let gone = [
@@ -72,7 +72,15 @@ impl Client {
             )
             .await
         {
-            Err(error) if gone.iter().any(|kind| error.is(kind)) => Ok(()),
+            Err(error) if gone.iter().any(|kind| error.is(kind)) => {
+                match self.volume(volume).await? {
+                    Some(volume) => {
+                        self.confirm_accessible(&self.datastore_at(&volume.datastore_url).await?)
+                            .await
+                    }
+                    None => Ok(()),
+                }
+            }
             result => result,
         }
     }
