@@ -44,7 +44,7 @@ use self::{cluster::Cluster, metrics::SyncMetrics, site::Site, views::Migration}
 use crate::context::{Context, Watched};
 
 #[derive(Clone, Debug, clap::Args)]
-#[group(id = "sync")]
+#[group(id = "sync-job")]
 pub struct Settings {
     /// Make CNS match the cluster's PVs, claims and pods.
     #[arg(id = "sync", long, default_value_t = true, action = clap::ArgAction::Set)]
