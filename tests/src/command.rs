@@ -8,7 +8,7 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 use crate::{Error, Result, Sandbox, ensure, wait::PATIENCE};
 
 /// May do anything as far as RBAC goes, but is not privileged at admission.
-pub(crate) const USERS: &str = "volwarden-sandbox:users";
+pub const USERS: &str = "volwarden-sandbox:users";
 
 /// A command that has not run yet. It displays as a person would type it.
 #[derive(Clone)]

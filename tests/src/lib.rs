@@ -23,7 +23,7 @@ mod suite;
 pub mod vcenter;
 mod wait;
 
-pub use command::{Invocation, Output};
+pub use command::{Invocation, Output, USERS};
 pub use component::Component;
 pub use error::{AtPath, Error, Result};
 pub use host::{Programs, install_tools};
