@@ -5,6 +5,8 @@ mod certificates;
 mod groups;
 mod operations;
 mod sandbox;
+mod stand_ins;
+mod vcenters;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,8 @@ fn main() -> Result<ExitCode> {
         certificates::suites(),
         groups::suites(),
         operations::suites(), sandbox::suites(),
+        stand_ins::suites(),
+        vcenters::suites(),
     ];
     run_suites(suites.into_iter().flatten())
 }

@@ -113,6 +113,13 @@ fn vm_snapshots() -> Value {
     })
 }
 
+/// For a sandbox that runs without the chart.
+pub fn attachments() -> Value {
+    crd(kinds::ATTACHMENT, &["batchattach"], &["v1alpha1"], |_| {
+        with_status(&[])
+    })
+}
+
 fn volume_migrations() -> Value {
     crd(kinds::VOLUME_MIGRATION, &[], &["v1alpha1"], |_| {
         without_status()

@@ -1,0 +1,290 @@
+//! The stand-ins by themselves. The other tests prove little unless these are as harsh as the originals.
+
+use serde_json::{Value, json};
+use volwarden_sandbox::{
+    Namespace, Options, Result, Sandbox, Suite, ensure, ensure_eq, eventually,
+    fixtures::{self, Manifest},
+    stand_ins::{
+        crds,
+        vm_operator::{HOLD_PREFIX, RevertStep, STALL_REVERT},
+    },
+    vcenter::{Placement, found},
+};
+
+const VM: &str = "VirtualMachine";
+const SNAPSHOT: &str = "VirtualMachineSnapshot";
+const ATTACHMENT: &str = "CnsNodeVMBatchAttachment";
+
+pub fn suites() -> Vec<Suite> {
+    let suite = |name| {
+        Suite::new(
+            name,
+            Options::default()
+                .without_chart()
+                .crd_values(vec![crds::attachments()]),
+        )
+        .test(bound_claims_reach_the_attachment_and_keep_their_slots)
+        .test(a_revert_changes_the_disks_first_and_the_attachment_last)
+        .test(only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it)
+        .test(a_vm_destroyed_in_vcenter_is_not_made_again)
+        .test(a_deleted_claim_takes_its_volume_and_one_out_of_cns_counts_as_deleted)
+    };
+    vec![
+        suite("stand_ins"),
+        suite("stand_ins_upstream").upstream_crds(&["vm-operator", "cns"]),
+    ]
+}
+
+/// Waits until the object has a value at the JSON pointer, and gives it.
+async fn field(ns: &Namespace, kind: &str, name: &str, pointer: &str) -> Result<String> {
+    eventually(&format!("{kind} {name} has {pointer}"), || async {
+        let object = ns.get(kind, name).await?;
+        let value = object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default();
+        ensure!(!value.is_empty(), "it is {object}");
+        Ok(value.to_owned())
+    })
+    .await
+}
+
+async fn becomes(ns: &Namespace, kind: &str, name: &str, pointer: &str, expected: Value) -> Result {
+    eventually(
+        &format!("{pointer} of {kind} {name} is {expected}"),
+        || async {
+            ensure_eq!(
+                ns.get(kind, name)
+                    .await?
+                    .pointer(pointer)
+                    .unwrap_or(&Value::Null),
+                &expected
+            );
+            Ok(())
+        },
+    )
+    .await
+}
+
+async fn provision(ns: &Namespace, claim: &str) -> Result<(String, String)> {
+    ns.create(&fixtures::claim(ns.name(), claim)).await?;
+    let pv = field(ns, "PersistentVolumeClaim", claim, "/spec/volumeName").await?;
+    Ok((
+        field(ns, "PersistentVolume", &pv, "/spec/csi/volumeHandle").await?,
+        pv,
+    ))
+}
+
+/// Waits until the attachment has exactly these claims, on these units of the first controller.
+async fn slots_are(ns: &Namespace, slots: &[(&str, i32)]) -> Result {
+    let entry = |&(claim, unit): &(&str, i32)| {
+        let attachment = fixtures::attachment("", "", "", &[claim]);
+        attachment["spec"]["volumes"][0]
+            .clone()
+            .with(json!({"persistentVolumeClaim": {"unitNumber": unit}}))
+    };
+    becomes(
+        ns,
+        ATTACHMENT,
+        "db",
+        "/spec/volumes",
+        slots.iter().map(entry).collect(),
+    )
+    .await
+}
+
+async fn bound_claims_reach_the_attachment_and_keep_their_slots(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("slots").await?;
+    provision(&ns, "b").await?;
+    ns.apply(&[fixtures::vm(ns.name(), "db", &["a", "b"])])
+        .await?;
+    slots_are(&ns, &[("b", 2)]).await?;
+    provision(&ns, "a").await?;
+    slots_are(&ns, &[("a", 1), ("b", 2)]).await?;
+
+    // A server-side apply keeps the defaults, and a merge patch drops them.
+    ns.apply(&[fixtures::vm(ns.name(), "db", &["b"])]).await?;
+    slots_are(&ns, &[("b", 2)]).await?;
+    ns.patch(
+        VM,
+        "db",
+        &json!({"spec": {"volumes": fixtures::volumes(&["b", "a"])}}),
+    )
+    .await?;
+    slots_are(&ns, &[("b", 2), ("a", 1)]).await?;
+
+    let attached = json!({
+        "type": "VolumeAttached", "status": "True", "reason": "True", "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    let entry =
+        fixtures::volume("b").with(json!({"persistentVolumeClaim": {"conditions": [attached]}}));
+    ns.patch_status(ATTACHMENT, "db", &json!({"status": {"volumes": [entry]}}))
+        .await?;
+    becomes(&ns, VM, "db", "/status/volumes/0/attached", json!(true)).await?;
+    becomes(&ns, VM, "db", "/status/volumes/1/attached", json!(false)).await
+}
+
+async fn a_revert_changes_the_disks_first_and_the_attachment_last(sandbox: Sandbox) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("revert").await?, sandbox.vcenter());
+    ns.create(&fixtures::vm(ns.name(), "db", &[])).await?;
+    let moref = field(&ns, VM, "db", "/status/uniqueID").await?;
+    ns.create(&fixtures::vm_snapshot(ns.name(), "empty", "db"))
+        .await?;
+    becomes(
+        &ns,
+        SNAPSHOT,
+        "empty",
+        "/metadata/annotations/csi.vsphere.volume.sync",
+        json!("requested"),
+    )
+    .await?;
+    becomes(
+        &ns,
+        SNAPSHOT,
+        "empty",
+        "/status/conditions/2/status",
+        json!("False"),
+    )
+    .await?;
+    ns.patch(
+        SNAPSHOT,
+        "empty",
+        &json!({}).annotate("csi.vsphere.volume.sync", "completed"),
+    )
+    .await?;
+    becomes(
+        &ns,
+        SNAPSHOT,
+        "empty",
+        "/status/conditions/2/status",
+        json!("True"),
+    )
+    .await?;
+
+    let (volume, _) = provision(&ns, "data").await?;
+    let later = json!({"spec": {"volumes": fixtures::volumes(&["data"])}}).annotate("later", "yes");
+    ns.patch(VM, "db", &later).await?;
+    slots_are(&ns, &[("data", 1)]).await?;
+    vcenter
+        .attach(&moref, &volume, Placement::at(1000, 1))
+        .await?;
+
+    // Whether the disk, the annotation, the VM's id and the attachment's entry are there.
+    let stages = [
+        [false, true, true, true],
+        [false, false, true, true],
+        [false, false, false, true],
+        [false, false, true, true],
+        [false, false, true, false],
+    ];
+    let stalls = RevertStep::ALL
+        .map(RevertStep::name)
+        .into_iter()
+        .chain(["nothing"]);
+    for (number, (stall, expected)) in stalls.zip(stages).enumerate() {
+        ns.patch(SNAPSHOT, "empty", &json!({}).annotate(STALL_REVERT, stall))
+            .await?;
+        if number == 0 {
+            ns.patch(VM, "db", &json!({"spec": {"currentSnapshotName": "empty"}}))
+                .await?;
+        }
+        eventually(&format!("the revert stands after {stall}"), || async {
+            let (vm, attachment) = (ns.get(VM, "db").await?, ns.get(ATTACHMENT, "db").await?);
+            let seen = [
+                vcenter.vm(&moref).await?.disk(&volume).is_some(),
+                vm["metadata"]["annotations"]["later"].is_string(),
+                vm["status"]["uniqueID"].is_string(),
+                attachment["spec"]["volumes"].is_array(),
+            ];
+            ensure_eq!(seen, expected);
+            Ok(())
+        })
+        .await?;
+    }
+
+    ns.delete(SNAPSHOT, "empty").await?;
+    ns.gone(SNAPSHOT, "empty").await?;
+    ensure_eq!(vcenter.vm(&moref).await?.snapshots.len(), 0);
+    Ok(())
+}
+
+async fn only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, hold) = (
+        sandbox.namespace("hold").await?,
+        format!("{HOLD_PREFIX}backup"),
+    );
+    let vm = |name| fixtures::vm(ns.name(), name, &[]);
+    ns.create(&vm("held").annotate(&hold, "busy")).await?;
+    ns.create(&vm("finalized").with(json!({"metadata": {"finalizers": ["example.com/keep"]}})))
+        .await?;
+    let held = field(&ns, VM, "held", "/status/uniqueID").await?;
+    let finalized = field(&ns, VM, "finalized", "/status/uniqueID").await?;
+    ns.delete(VM, "held").await?;
+    ns.delete(VM, "finalized").await?;
+    becomes(
+        &ns,
+        VM,
+        "finalized",
+        "/metadata/finalizers",
+        json!(["example.com/keep"]),
+    )
+    .await?;
+    ensure_eq!(found(sandbox.vcenter().vm(&finalized).await)?, None);
+
+    let lift = || ns.kubectl(&format!("annotate vm held {hold}-"));
+    eventually("the guard is in force", || async {
+        let denial = lift()
+            .arg("--dry-run=server")
+            .as_user("alice")
+            .refused()
+            .await?;
+        ensure!(denial.contains("only privileged users"), "{denial}");
+        Ok(())
+    })
+    .await?;
+    sandbox.vcenter().vm(&held).await?;
+    lift().run().await?;
+    ns.gone(VM, "held").await?;
+    ensure_eq!(found(sandbox.vcenter().vm(&held).await)?, None);
+    Ok(())
+}
+
+async fn a_vm_destroyed_in_vcenter_is_not_made_again(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("destroyed").await?;
+    ns.create(&fixtures::vm(ns.name(), "db", &[])).await?;
+    let uuid = field(&ns, VM, "db", "/status/instanceUUID").await?;
+    sandbox.vcenter().destroy_vm(&uuid).await?;
+    ns.patch(VM, "db", &json!({}).label("look", "again"))
+        .await?;
+    becomes(
+        &ns,
+        VM,
+        "db",
+        "/status/conditions/0/reason",
+        json!("NotFound"),
+    )
+    .await?;
+    ensure_eq!(found(sandbox.vcenter().vm(&uuid).await)?, None);
+    ns.delete(VM, "db").await?;
+    ns.gone(VM, "db").await
+}
+
+async fn a_deleted_claim_takes_its_volume_and_one_out_of_cns_counts_as_deleted(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("reclaim").await?, sandbox.vcenter());
+    for (claim, leaks) in [("registered", false), ("unregistered", true)] {
+        let (volume, pv) = provision(&ns, claim).await?;
+        if leaks {
+            vcenter.unregister(&volume, false).await?;
+        }
+        ns.delete("PersistentVolumeClaim", claim).await?;
+        ns.gone("PersistentVolume", &pv).await?;
+        let disk = found(vcenter.disk(&volume).await)?;
+        ensure_eq!(disk.is_some_and(|disk| !disk.lost), leaks);
+    }
+    Ok(())
+}
