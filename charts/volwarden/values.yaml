@@ -35,6 +35,12 @@ ownership:
   enabled: false
   # labelled: only in namespaces with volwarden.io/vm-owned-volumes=true. all: everywhere.
   namespaces: labelled
+  # How many VMs are worked on at once.
+  concurrency: 16
+  # How often vCenter is read for snapshots, moves and other changes made there directly.
+  pollInterval: 10s
+  # How long a CNS call with no known outcome is given to reach vCenter, before anything is built on its absence.
+  settleTime: 10s
   # Before the first transfer, a scratch claim proves that this vCenter gives a volume its id back.
   probe:
     # Empty means the cluster's default class. It must bind at once.

@@ -12,6 +12,7 @@ pub mod groups;
 pub mod leader;
 pub mod leave;
 pub mod locks;
+pub mod ownership;
 pub mod queue;
 pub mod sync;
 pub mod vcenters;

@@ -12,7 +12,7 @@ use volwarden_reconciler::{
     context::Context,
     groups,
     leader::{self, Election},
-    leave, sync,
+    leave, ownership, sync,
     vcenters::{self, Vcenters},
 };
 use volwarden_shared::{
@@ -39,6 +39,8 @@ struct Arguments {
     vcenters: vcenters::Settings,
     #[command(flatten)]
     leader: leader::Settings,
+    #[command(flatten)]
+    ownership: ownership::Settings,
     #[command(flatten)]
     sync: sync::Settings,
     #[command(flatten)]
@@ -138,6 +140,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         .await;
         info!(mode = ?context.mode, "started");
         tokio::join!(
+            ownership::run(context.clone(), arguments.ownership.clone()),
             sync::run(context.clone(), arguments.sync.clone()),
             groups::run(context.clone(), arguments.groups.clone()),
         );

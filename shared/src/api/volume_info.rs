@@ -144,6 +144,9 @@ pub struct CsiVolumeInfoStatus {
     /// The virtual disk's UUID, by which it is found on a VM, in a snapshot or on a datastore.
     #[serde(rename = "diskUUID")]
     pub disk_uuid: String,
+    /// The UUID of the file that a person chose, if that differs from `diskUUID`.
+    #[serde(default, rename = "resolvedDiskUUID", skip_serializing_if = "Option::is_none")]
+    pub resolved_disk_uuid: Option<String>,
     /// The file with the newest writes, as `[datastore] folder/file.vmdk`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub disk_path: String,
@@ -169,7 +172,7 @@ pub struct CsiVolumeInfoStatus {
     /// The VM's change version when the transfer began. While it stands, the VM never had the disk.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub vm_change_version: String,
-    /// The CNS call that was about to be sent, whose outcome has not been recorded.
+    /// The CNS call that was about to be sent, until its effect has been seen and built on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending_call: Option<PendingCall>,
     /// The id under which CNS took the disk back, if that was not the original one.

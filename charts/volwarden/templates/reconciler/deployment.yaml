@@ -24,6 +24,14 @@ spec:
             {{- with .Values.vcenter.caBundle }}
             - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
             {{- end }}
+            - --ownership={{ .Values.ownership.enabled }}
+            - --ownership-concurrency={{ int64 .Values.ownership.concurrency }}
+            - --ownership-poll-interval={{ .Values.ownership.pollInterval }}
+            - --ownership-settle-time={{ .Values.ownership.settleTime }}
+            - --ownership-probe-deadline={{ .Values.ownership.probe.deadline }}
+            {{- with .Values.ownership.probe.storageClass }}
+            - {{ printf "--ownership-probe-storage-class=%s" . | quote }}
+            {{- end }}
             - --groups={{ .Values.groups.enabled }}
             - --groups-concurrency={{ int64 .Values.groups.concurrency }}
             - --groups-settle-time={{ .Values.groups.settleTime }}

@@ -45,6 +45,9 @@ rules:
   - apiGroups: [vmoperator.vmware.com]
     resources: [virtualmachines, virtualmachinesnapshots]
     verbs: [get, list, watch, patch]
+  - apiGroups: [iaas.vmware.com]
+    resources: [capabilities]
+    verbs: [list, watch]
   {{- end }}
   {{- if .Values.groups.enabled }}
   # Group snapshots.

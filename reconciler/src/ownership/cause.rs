@@ -1,0 +1,202 @@
+//! Every reason for which a volume waits. Each message names the cause and the remedy.
+
+use std::fmt;
+
+use super::step::Action;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Cause {
+    #[error("claim {0} does not exist; create it, or take it out of the VM's volumes")]
+    ClaimNotFound(String),
+    #[error("claim {0} is not bound to a volume yet; `kubectl describe pvc {0}` says why")]
+    ClaimNotBound(String),
+    #[error(
+        "claim {0} is not served by the vSphere CSI driver; use a claim of a vSphere StorageClass"
+    )]
+    ClaimOfAnotherDriver(String),
+    #[error("claim {0} is being deleted; take it out of the VM's volumes")]
+    ClaimTerminating(String),
+    #[error("it is a file share, which cannot be a VM's disk; mount it from the guest instead")]
+    FileVolume,
+
+    #[error(
+        "no VirtualMachine of the attachment's name and namespace has instance UUID {0}; \
+         leave attachments to VM Operator"
+    )]
+    VmNotInNamespace(String),
+    #[error(
+        "vCenter has no VM with instance UUID {0}; delete the VirtualMachine, or restore the VM"
+    )]
+    VmNotInVCenter(String),
+    #[error("vCenter has lost touch with the VM; reconnect its host and datastores")]
+    VmDisconnected,
+    #[error("waiting for a task on the VM to end")]
+    VmBusy,
+    #[error("waiting for VM Operator to finish the revert")]
+    Reverting,
+    #[error("waiting for VM Operator to fill in the VM's status")]
+    VmStatusEmpty,
+    #[error(
+        "only one of the VM and its attachment lists the claim; waiting for VM Operator to update the attachment"
+    )]
+    AttachmentOutOfDate,
+    #[error("work on the VM is paused; `kubectl volwarden resume` restarts it")]
+    Paused,
+    #[error(
+        "slot {0} of the VM has another disk; remove that disk, or give this volume another slot"
+    )]
+    SlotTaken(String),
+    #[error("the VM has no free SCSI slot; remove a disk, or add a controller")]
+    NoFreeSlot,
+
+    #[error("vCenter could not be read, and will be tried again: {0}")]
+    VCenterUnavailable(String),
+    #[error("waiting to see what became of the last call to CNS")]
+    AwaitingCns,
+    #[error("waiting for the VM's deletion to be held")]
+    AwaitingHold,
+    #[error("waiting for other work on the volume to end")]
+    VolumeBusy,
+    #[error("waiting for the probe to show that this vCenter gives a disk its id back")]
+    Probing,
+    #[error(
+        "{0} also writes attachment statuses, so nothing new is started; turn that controller off, or Volwarden's ownership"
+    )]
+    AnotherController(String),
+    #[error("could not {0}, and will try again: {1}")]
+    Failed(Action, String),
+    #[error(
+        "could not hold the VM's deletion, so its disks stay in CNS; \
+         make Volwarden's reconciler a privileged user of VM Operator: {0}"
+    )]
+    HoldRefused(String),
+
+    #[error(
+        "VM {0} holds the disk; take it out of that VM's volumes, and delete the snapshots that retain it"
+    )]
+    HeldByAnotherVm(String),
+    #[error("waiting for the disk to return to CNS")]
+    Returning,
+    #[error(
+        "CNS does not have the volume; if its disk exists, `kubectl volwarden sync` registers it"
+    )]
+    NotInCns,
+    #[error(
+        "the disk is out of CNS but its CsiVolumeInfo is gone; restore that object, \
+         or register the disk under its old id by hand"
+    )]
+    RecordMissing,
+    #[error(
+        "the volume has {0} snapshot(s) of its own, which a plain disk cannot keep; delete its VolumeSnapshots"
+    )]
+    HasSnapshots(usize),
+    #[error("the disk has changed block tracking on; turn it off in the backup tool that set it")]
+    ChangedBlockTracking,
+    #[error("the disk is a linked clone; copy it to a volume of its own")]
+    LinkedClone,
+    #[error("the disk is in use by {0}; detach it there first")]
+    InUse(String),
+
+    #[error("vSphere will not remove a disk that a VM snapshot holds; delete {0}")]
+    DetachBlocked(Names),
+    #[error("the disk now exists only in VM snapshots; revert to one of {0}, or delete them")]
+    OnlyInSnapshots(Names),
+    #[error("the drain waits for the VM to be powered off")]
+    DrainNeedsPowerOff,
+    #[error("the drain waits for the VM snapshots that hold the disk; delete {0}")]
+    DrainNeedsNoSnapshots(Names),
+
+    #[error(
+        "{0}; find or restore the file and run `kubectl volwarden resolve --file`, or give the disk up with `--abandon`"
+    )]
+    DiskLost(String),
+    #[error(
+        "{0}; choose the file with `kubectl volwarden resolve --file`, or move the others away"
+    )]
+    DiskAmbiguous(String),
+    #[error("the newest writes are in a delta that {0}; merge it into its base disk in vCenter")]
+    NeedsConsolidation(String),
+    #[error(
+        "CNS took the disk back as {0}, not under its own id, and the data is intact; \
+         make a PersistentVolume for the new id, then run `kubectl volwarden resolve --abandon` on the old claim"
+    )]
+    VolumeIdChanged(String),
+    #[error("the answer {answer:?} cannot be used, because {why}: {stuck}")]
+    AnswerRejected {
+        answer: String,
+        why: String,
+        stuck: Box<Cause>,
+    },
+}
+
+impl Cause {
+    /// The condition's reason. These words are part of the API.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::AnswerRejected { stuck, .. } => stuck.reason(),
+            other => other.into(),
+        }
+    }
+
+    /// Whether only a person can end the wait.
+    pub fn is_stuck(&self) -> bool {
+        volwarden_shared::api::CsiVolumeInfo::STUCK.contains(&self.reason())
+    }
+
+    /// Whether the wait should be short, and nothing will announce its end.
+    pub fn is_brief(&self) -> bool {
+        matches!(
+            self,
+            Self::VmBusy | Self::AwaitingCns | Self::VolumeBusy | Self::Probing
+        )
+    }
+
+    pub fn is_routine(&self) -> bool {
+        is_routine(self.reason())
+    }
+}
+
+/// Whether a condition with this reason is part of normal work, and no cause for a warning.
+pub fn is_routine(reason: &str) -> bool {
+    const REASONS: [&str; 11] = [
+        "Attaching",
+        "AttachmentOutOfDate",
+        "AwaitingCns",
+        "AwaitingHold",
+        "Detaching",
+        "Probing",
+        "Returning",
+        "Reverting",
+        "VmBusy",
+        "VmStatusEmpty",
+        "VolumeBusy",
+    ];
+    REASONS.contains(&reason)
+}
+
+/// A list for a message, cut short when it is long.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Names(Vec<String>);
+
+impl<T: ToString> FromIterator<T> for Names {
+    fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
+        Self(names.into_iter().map(|name| name.to_string()).collect())
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 5;
+        let shown: Vec<String> = self
+            .0
+            .iter()
+            .take(SHOWN)
+            .map(|name| format!("{name:?}"))
+            .collect();
+        f.write_str(&shown.join(", "))?;
+        match self.0.len().saturating_sub(SHOWN) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Reads a world's Kubernetes objects.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::future::try_join_all;
+use volwarden_shared::{
+    Key, ObjectError,
+    api::CsiVolumeInfo,
+    views::{Claim, PersistentVolume},
+};
+use volwarden_vsphere::VolumeId;
+
+use crate::ownership::{
+    Job,
+    cause::Cause,
+    world::{Volume, World},
+};
+
+/// A claim, the PersistentVolume that points back at it (S7), and their volume's id.
+type Binding = (Claim, PersistentVolume, VolumeId);
+
+pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectError> {
+    let (vm, attachment) = tokio::try_join!(
+        job.vms.live.get(&world.key),
+        job.attachments.live.get(&world.key)
+    )?;
+    world.vm = vm.filter(|vm| {
+        vm.instance_uuid()
+            .is_none_or(|uuid| uuid == world.instance_uuid)
+    });
+    world.attachment =
+        attachment.filter(|attachment| attachment.spec.instance_uuid == world.instance_uuid);
+    world.snapshots = job
+        .snapshots
+        .cache
+        .find(&world.key.to_string())
+        .into_iter()
+        .map(Arc::unwrap_or_clone)
+        .collect();
+
+    let remembered = remembered_volumes(job, world);
+    let specified = world
+        .attachment
+        .iter()
+        .flat_map(|attachment| &attachment.spec.volumes);
+    let specified: BTreeSet<String> = specified
+        .map(|entry| entry.claim_name().to_owned())
+        .collect();
+    let marked = job
+        .context
+        .claims
+        .cache
+        .find(&world.instance_uuid)
+        .into_iter();
+    let marked = marked.filter(|claim| claim.metadata.namespace == world.key.namespace);
+    let concerned: BTreeSet<String> = marked
+        .map(|claim| claim.metadata.name.clone())
+        .chain(specified.clone())
+        .collect();
+    let listed: BTreeSet<String> = world
+        .vm
+        .iter()
+        .flat_map(|vm| vm.claims().map(str::to_owned))
+        .chain(specified)
+        .collect();
+
+    let names: BTreeSet<&String> = concerned
+        .iter()
+        .chain(&listed)
+        .chain(remembered.values())
+        .collect();
+    let bindings = try_join_all(
+        names
+            .iter()
+            .map(|name| binding(job, Key::new(&world.key.namespace, *name))),
+    )
+    .await?;
+    let bindings: BTreeMap<&String, Result<Binding, Cause>> =
+        names.into_iter().zip(bindings).collect();
+
+    let mut volumes = BTreeMap::new();
+    for (id, name) in &remembered {
+        // A claim that was forced away keeps its disk attached, until its name leads to another volume.
+        let claim_name = if bindings.get(name).is_some_and(Result::is_ok) {
+            String::new()
+        } else {
+            name.clone()
+        };
+        volumes.insert(id.clone(), volume(job, id, claim_name, None));
+    }
+    for (name, binding) in bindings {
+        match binding {
+            Ok((claim, persistent_volume, id))
+                if concerned.contains(name) || remembered.contains_key(&id) =>
+            {
+                let volume = volume(job, &id, name.clone(), Some((claim, persistent_volume)));
+                volumes.insert(id, volume);
+            }
+            Err(cause)
+                if listed.contains(name) && !remembered.values().any(|held| held == name) =>
+            {
+                world.unusable_claims.push((name.clone(), cause));
+            }
+            _ => {}
+        }
+    }
+    if world
+        .vm
+        .as_ref()
+        .is_some_and(|vm| vm.metadata.is_terminating())
+    {
+        world.unusable_claims.clear();
+    }
+    world.volumes = volumes.into_values().collect();
+    Ok(())
+}
+
+pub(super) async fn read_loose(
+    job: &Job,
+    world: &mut World,
+    id: &VolumeId,
+) -> Result<(), ObjectError> {
+    let claims = job
+        .context
+        .volumes
+        .cache
+        .find(id.as_str())
+        .into_iter()
+        .filter_map(|volume| volume.claim_key());
+    let bound = match claims
+        .into_iter()
+        .find(|claim| claim.namespace == world.key.namespace)
+    {
+        Some(claim) => binding(job, claim)
+            .await?
+            .ok()
+            .filter(|(_, _, bound)| bound == id),
+        None => None,
+    };
+    let name = bound
+        .as_ref()
+        .map(|(claim, ..)| claim.metadata.name.clone())
+        .unwrap_or_default();
+    world.volumes = vec![volume(
+        job,
+        id,
+        name,
+        bound.map(|(claim, volume, _)| (claim, volume)),
+    )];
+    Ok(())
+}
+
+/// Reads the records, which stay as read for as long as the volumes' locks are held.
+pub(super) async fn read_records(job: &Job, world: &mut World) -> Result<(), ObjectError> {
+    let records = &job.context.volume_infos;
+    let namespace = &world.key.namespace;
+    let reads = world
+        .volumes
+        .iter_mut()
+        .filter(|volume| volume.can_be_recorded())
+        .map(|volume| async move {
+            let id = volume.id.as_str();
+            volume.record = records.live.get(&CsiVolumeInfo::key(namespace, id)).await?;
+            let mut twins = records.cache.find(id);
+            twins.retain(|twin| twin.metadata.namespace != *namespace && twin.spec.volume_id == id);
+            if let Some(twin) = twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
+                volume.twin = records.live.get(&twin.metadata.key()).await?;
+            }
+            Ok(())
+        });
+    try_join_all(reads).await.map(drop)
+}
+
+/// The volumes that a record or the attachment's status gives to this VM, each with its claim's name.
+fn remembered_volumes(job: &Job, world: &World) -> BTreeMap<VolumeId, String> {
+    let reported = world
+        .attachment
+        .iter()
+        .flat_map(|attachment| &attachment.status.volumes);
+    let reported = reported
+        .map(|entry| &entry.persistent_volume_claim)
+        .filter(|claim| !claim.cns_volume_id.is_empty());
+    let records = job
+        .context
+        .volume_infos
+        .cache
+        .in_namespace(&world.key.namespace);
+    let held = records.iter().filter(|record| world.holds(record));
+    (reported.map(|claim| (&claim.cns_volume_id, &claim.claim_name)))
+        .chain(held.map(|record| (&record.spec.volume_id, &record.spec.pvc_name)))
+        .map(|(id, claim)| (id.as_str().into(), claim.clone()))
+        .collect()
+}
+
+pub(in crate::ownership) async fn binding(
+    job: &Job,
+    key: Key,
+) -> Result<Result<Binding, Cause>, ObjectError> {
+    // Anything else cannot be a claim's name, and the API server would refuse to look it up.
+    let plausible =
+        key.name.starts_with(|c: char| c.is_ascii_alphanumeric()) && !key.name.contains(['/', '%']);
+    let claim = if plausible {
+        job.context.claims.live.get(&key).await?
+    } else {
+        None
+    };
+    let Some(claim) = claim else {
+        return Ok(Err(Cause::ClaimNotFound(key.name)));
+    };
+    let volumes = &job.context.volumes;
+    let name = Key::cluster(&claim.spec.volume_name);
+    // A PersistentVolume's handle cannot change, so a cached one that has this claim's UID will do.
+    let volume = match volumes
+        .cache
+        .get(&name)
+        .filter(|volume| volume.is_bound_to(&claim))
+    {
+        Some(cached) => Some(Arc::unwrap_or_clone(cached)),
+        None if name.name.is_empty() || name.name.contains(['/', '%']) => None,
+        None => volumes
+            .live
+            .get(&name)
+            .await?
+            .filter(|volume| volume.is_bound_to(&claim)),
+    };
+    let Some(volume) = volume else {
+        return Ok(Err(Cause::ClaimNotBound(key.name)));
+    };
+    let id = volume
+        .volume_id()
+        .map(VolumeId::from)
+        .ok_or(Cause::ClaimOfAnotherDriver(key.name));
+    Ok(id.map(|id| (claim, volume, id)))
+}
+
+fn volume(
+    job: &Job,
+    id: &VolumeId,
+    claim_name: String,
+    bound: Option<(Claim, PersistentVolume)>,
+) -> Volume {
+    let (claim, bound_volume) = bound.unzip();
+    let handles = job.context.volumes.cache.find(id.as_str());
+    let on_nodes = handles
+        .iter()
+        .flat_map(|volume| job.node_attachments.find(&volume.metadata.name));
+    Volume {
+        id: id.clone(),
+        claim_name,
+        claim,
+        handles: handles.len(),
+        node: on_nodes
+            .map(|attachment| attachment.spec.node_name.clone())
+            .min(),
+        persistent_volume: bound_volume.or_else(|| {
+            handles
+                .first()
+                .map(|volume| PersistentVolume::clone(volume))
+        }),
+        ..Volume::default()
+    }
+}

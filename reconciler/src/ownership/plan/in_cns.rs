@@ -1,0 +1,349 @@
+//! A volume that this VM does not hold: choose its way to the VM, or detach it through CNS.
+
+use volwarden_shared::{
+    api::{CnsCall, CsiVolumeInfoStatus, OwnershipState, PendingCall},
+    conditions,
+    markers::claim as marker,
+    views::{Claim, ClaimEntry, PersistentVolume, Vm},
+};
+use volwarden_vsphere::{self as vsphere, DatastorePath, FcdDetails};
+
+use super::{
+    demand::{Demand, stored_entry},
+    marks::{claim_markers, missing_hold, record_markers, used_by_markers},
+    report::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED},
+    sighting::Sighting,
+    verdict::{Decision, Halt, Next, Route, Verdict, await_calls, need},
+};
+use crate::ownership::{
+    cause::Cause,
+    step::{Action, Step},
+    world::{Look, Volume, WayBack, World, disk_uuid, spell},
+};
+
+pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
+    let volume = verdict.volume;
+    if let Some(record) = volume
+        .record
+        .iter()
+        .chain(&volume.twin)
+        .find(|record| record.is_out_of_cns())
+    {
+        let cause = match record.holder() {
+            Some(vm) if record.metadata.namespace == world.key.namespace => {
+                Cause::HeldByAnotherVm(vm.name.to_owned())
+            }
+            Some(_) => Cause::InUse("a VM in another namespace".to_owned()),
+            None => Cause::Returning,
+        };
+        return if verdict.demand == Demand::Unwanted {
+            Ok(Next::Rest)
+        } else {
+            Err(cause.into())
+        };
+    }
+    if let Some(step) = loose_end(world, volume)? {
+        return Ok(Next::Do(step));
+    }
+    let sighting = Sighting::of_fcd(world.machine(), &volume.id);
+    match (verdict.demand.clone(), sighting.device.is_some()) {
+        (Demand::Wanted(_), true) => Ok(mark_used(world, volume, true)),
+        (Demand::Wanted(entry), false) => attach(world, verdict, entry),
+        (Demand::Unwanted, true) => detach(world, verdict, &sighting),
+        (Demand::Unwanted, false) => {
+            if may_be_attaching(world, volume) {
+                await_calls(world)?;
+            }
+            Ok(mark_used(world, volume, false))
+        }
+        (Demand::Undecided(_), true) => Ok(Next::Rest),
+        (Demand::Undecided(cause), false) => Err(cause.into()),
+    }
+}
+
+/// What a crash, or someone else's unregister, has left unfinished.
+fn loose_end(world: &World, volume: &Volume) -> Result<Option<Step>, Halt> {
+    let status = volume.status();
+    if volume.in_cns.is_none() {
+        if let Some(path) = volume.pending_row.as_ref().and_then(|row| row.path.clone()) {
+            let mut status = departure(world, volume, &path);
+            status.ownership_state = OwnershipState::TransferringToCsi;
+            return Ok(Some(Step::RecordStray(status, path)));
+        }
+        if has_lost_its_record(volume) {
+            return Err(Cause::RecordMissing.into());
+        }
+    }
+    let untidy = volume
+        .record
+        .as_ref()
+        .is_some_and(|record| record_markers(record, &status).is_some());
+    let claim = volume
+        .claim
+        .as_ref()
+        .and_then(|claim| claim_markers(claim, &status));
+    Ok(if untidy {
+        Some(Step::Record(status))
+    } else {
+        claim.map(|patch| Step::MarkClaim(Box::new(patch)))
+    })
+}
+
+/// Whether someone has forced away the record of a disk that is out of CNS.
+pub(super) fn has_lost_its_record(volume: &Volume) -> bool {
+    volume.record.is_none()
+        && volume
+            .claim
+            .as_ref()
+            .is_some_and(|claim| claim.metadata.has_finalizer(marker::FINALIZER))
+}
+
+fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decision {
+    let volume = verdict.volume;
+    let (Some(vm), Some(claim), Some(persistent_volume)) =
+        (&world.vm, &volume.claim, &volume.persistent_volume)
+    else {
+        return Err(Cause::ClaimNotFound(volume.claim_name.clone()).into());
+    };
+    let machine = world
+        .machine()
+        .ok_or_else(|| Cause::VmNotInVCenter(world.instance_uuid.clone()))?;
+    if claim.metadata.is_terminating() {
+        return Err(Cause::ClaimTerminating(volume.claim_name.clone()).into());
+    }
+    if persistent_volume.is_file() {
+        return Err(Cause::FileVolume.into());
+    }
+    if volume.in_cns.is_none() {
+        return Err(Cause::NotInCns.into());
+    }
+    stand_aside_for_rival(world)?;
+    if may_be_attaching(world, volume) {
+        await_calls(world)?;
+    }
+    let route = match obstacle(world, vm, volume, entry, (claim, persistent_volume)) {
+        Some(why) => Route::ThroughCns(why.to_owned()),
+        None => match need(&world.way_back, Look::WayBack)? {
+            WayBack::Proven => Route::Transfer,
+            WayBack::Probing => return Err(Cause::Probing.into()),
+            WayBack::Missing(why) => Route::ThroughCns(why.clone()),
+        },
+    };
+    verdict.route = Some(route.clone());
+    if route == Route::Transfer {
+        return transfer(world, vm, machine, volume);
+    }
+    Ok(Next::Do(Step::AttachThroughCns(vsphere::Attachment {
+        controller_key: entry.controller_key,
+        unit_number: entry.unit_number,
+        mode: Some(entry.disk_mode.clone()).filter(|mode| !mode.is_empty()),
+        sharing: Some(entry.sharing_mode.clone()).filter(|mode| !mode.is_empty()),
+        backing_type: claim
+            .metadata
+            .annotation(marker::DISK_BACKING)
+            .map(str::to_owned),
+        encrypted: claim.is_encrypted().then_some(true),
+    })))
+}
+
+/// Why the volume must stay in CNS, whatever vCenter can do.
+fn obstacle(
+    world: &World,
+    vm: &Vm,
+    volume: &Volume,
+    entry: &ClaimEntry,
+    (claim, persistent_volume): (&Claim, &PersistentVolume),
+) -> Option<&'static str> {
+    let obstacles = [
+        (!vm.owns_volumes(), "the VM does not own its volumes"),
+        (
+            entry.disk_mode != "persistent",
+            "VM snapshots leave out a disk whose mode is not persistent",
+        ),
+        (
+            entry.sharing_mode != "sharingNone",
+            "a multi-writer disk cannot belong to one VM",
+        ),
+        (
+            persistent_volume.is_shared(),
+            "its access modes allow several machines",
+        ),
+        (claim.is_encrypted(), "it is encrypted"),
+        (
+            volume.handles > 1,
+            "several PersistentVolumes have its handle",
+        ),
+        (
+            !volume.can_be_recorded(),
+            "its handle cannot be part of an object's name",
+        ),
+        (
+            world.all_disks_are_claims,
+            "VM Operator would take a plain disk for its own on this cluster",
+        ),
+    ];
+    obstacles
+        .into_iter()
+        .find_map(|(applies, why)| applies.then_some(why))
+}
+
+fn transfer(world: &World, vm: &Vm, machine: &vsphere::Vm, volume: &Volume) -> Decision {
+    let details = need(&volume.fcd, Look::Fcd)?
+        .as_ref()
+        .ok_or(Cause::NotInCns)?;
+    check_transferable(world, volume, details)?;
+    if let Some(outdated) = outdated_record(volume, details) {
+        return Ok(Next::Do(outdated));
+    }
+    // S6: without the hold, deleting the VM would destroy the disk. `marks` asks for it.
+    if !vm.is_held() {
+        return Err(missing_hold(world).into());
+    }
+    let mut status = leaving_cns(world, volume, details);
+    status.ownership_state = OwnershipState::TransferringToVm;
+    status.vm_name.clone_from(&world.key.name);
+    status.vm_instance_uuid.clone_from(&world.instance_uuid);
+    status.vm_change_version.clone_from(&machine.change_version);
+    Ok(Next::Do(Step::Unregister(status)))
+}
+
+fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> Result<(), Halt> {
+    let fcd = &details.fcd;
+    if let Some(node) = &volume.node {
+        return Err(Cause::InUse(format!("node {node}")).into());
+    }
+    let marked = volume
+        .claim
+        .iter()
+        .flat_map(Claim::used_by)
+        .filter(|uuid| *uuid != world.instance_uuid);
+    if let Some(user) = marked
+        .chain(fcd.consumers.iter().map(String::as_str))
+        .next()
+    {
+        let named = need(&volume.other_vms, Look::OtherVms)?
+            .iter()
+            .find(|(_, files)| files.contains(&fcd.path));
+        return Err(Cause::InUse(
+            named.map_or_else(|| format!("VM {user}"), |(name, _)| format!("VM {name:?}")),
+        )
+        .into());
+    }
+    if details.snapshots > 0 {
+        return Err(Cause::HasSnapshots(details.snapshots).into());
+    }
+    if fcd.linked_clone || fcd.parent.is_some() {
+        return Err(Cause::LinkedClone.into());
+    }
+    if fcd.changed_block_tracking {
+        return Err(Cause::ChangedBlockTracking.into());
+    }
+    Ok(())
+}
+
+/// A record's volume and disk are fixed, so one from an earlier binding has to make way.
+fn outdated_record(volume: &Volume, details: &FcdDetails) -> Option<Step> {
+    let own = volume.record.as_ref().filter(|record| {
+        let other_volume = volume
+            .persistent_volume
+            .as_ref()
+            .is_some_and(|pv| pv.metadata.name != record.spec.pv_name);
+        let other_disk = disk_uuid(&record.status).is_some_and(|uuid| uuid != details.uuid);
+        other_volume || other_disk || record.status.resolved_disk_uuid.is_some()
+    });
+    own.or(volume.twin.as_ref())
+        .map(|record| Step::Discard(record.metadata.clone()))
+}
+
+/// The status to store before an unregister: all that is needed to find the disk again (S2).
+pub fn leaving_cns(world: &World, volume: &Volume, details: &FcdDetails) -> CsiVolumeInfoStatus {
+    CsiVolumeInfoStatus {
+        ownership_state: OwnershipState::TransferringToCsi,
+        disk_uuid: spell(&details.uuid),
+        pending_call: Some(PendingCall {
+            call: CnsCall::Unregister,
+            at: world.now,
+        }),
+        ..departure(world, volume, &details.fcd.path)
+    }
+}
+
+fn departure(world: &World, volume: &Volume, path: &DatastorePath) -> CsiVolumeInfoStatus {
+    let earlier = volume.status();
+    let in_cns = volume
+        .in_cns
+        .as_ref()
+        .and_then(|volume| volume.policy_id.clone());
+    let csi = volume
+        .persistent_volume
+        .as_ref()
+        .and_then(|pv| pv.spec.csi.as_ref());
+    let provisioned = csi.and_then(|csi| csi.volume_attributes.storage_policy_id.clone());
+    CsiVolumeInfoStatus {
+        disk_uuid: earlier.disk_uuid,
+        disk_path: path.to_string(),
+        since: Some(world.now),
+        storage_policy_id: in_cns.or(provisioned).unwrap_or(earlier.storage_policy_id),
+        vcenter: world
+            .site
+            .as_ref()
+            .map(|site| site.host.clone())
+            .unwrap_or_default(),
+        ..CsiVolumeInfoStatus::default()
+    }
+}
+
+fn detach(world: &World, verdict: &mut Verdict<'_>, sighting: &Sighting<'_>) -> Decision {
+    let volume = verdict.volume;
+    let marked = volume
+        .claim
+        .iter()
+        .flat_map(Claim::used_by)
+        .any(|uuid| uuid == world.instance_uuid);
+    let listed = stored_entry(world, volume).is_some_and(|(_, entry)| {
+        conditions::holds(&entry.conditions, VOLUME_ATTACHED)
+            || conditions::holds(&entry.conditions, ATTACH_METHOD)
+    });
+    // With no VM object here, a marker may be the work of the VM's true attachment.
+    if !(listed || marked && world.vm.is_some()) {
+        return Ok(Next::Rest);
+    }
+    stand_aside_for_rival(world)?;
+    if let Some(refusal) = world
+        .refusals
+        .get(Some(&volume.id), Action::DetachThroughCns)
+    {
+        if !refusal.failure.definite {
+            await_calls(world)?;
+        } else if sighting.is_in_snapshots() {
+            super::out_of_cns::blocked_by_snapshots(verdict, refusal, sighting)?;
+        }
+    }
+    Ok(Next::Do(Step::DetachThroughCns))
+}
+
+/// Whether an attach through CNS was announced, and has not been seen to succeed.
+fn may_be_attaching(world: &World, volume: &Volume) -> bool {
+    stored_entry(world, volume).is_some_and(|(_, entry)| {
+        let method = conditions::find(&entry.conditions, ATTACH_METHOD);
+        method.is_some_and(|method| method.reason == CNS_ATTACH)
+            && !conditions::holds(&entry.conditions, VOLUME_ATTACHED)
+    })
+}
+
+fn stand_aside_for_rival(world: &World) -> Result<(), Cause> {
+    world
+        .rival
+        .clone()
+        .map_or(Ok(()), |rival| Err(Cause::AnotherController(rival)))
+}
+
+fn mark_used(world: &World, volume: &Volume, used: bool) -> Next {
+    let patch = volume
+        .claim
+        .as_ref()
+        .and_then(|claim| used_by_markers(claim, &world.instance_uuid, used));
+    patch.map_or(Next::Rest, |patch| {
+        Next::Do(Step::MarkClaim(Box::new(patch)))
+    })
+}

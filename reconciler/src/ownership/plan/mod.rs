@@ -1,0 +1,61 @@
+//! Decides the next round of work for one VM. Pure: the same world gives the same plan.
+//!
+//! ```text
+//! demand ─▶ in_cns ──────┐            ┌─▶ batch    one change to the VM
+//!      └──▶ out_of_cns ──┴─ Verdict ──┼─▶ report   the attachment's status
+//!              └▶ files               └─▶ marks    the hold and the finalizers
+//! ```
+
+mod batch;
+mod demand;
+mod describe;
+mod files;
+mod in_cns;
+mod marks;
+mod out_of_cns;
+mod report;
+mod resolve;
+mod sighting;
+mod verdict;
+
+pub use in_cns::leaving_cns;
+pub use marks::{claim_markers, record_markers};
+
+use self::verdict::{Next, Verdict};
+use super::{step::Plan, world::World};
+
+pub fn plan(world: &World) -> Plan {
+    let mut verdicts: Vec<Verdict<'_>> = world
+        .volumes
+        .iter()
+        .map(|volume| Verdict::of(world, volume))
+        .collect();
+    let change = batch::combine(world, &mut verdicts);
+    for verdict in &mut verdicts {
+        describe::conditions(world, verdict);
+    }
+
+    let mut plan = Plan {
+        report: report::status(world, &verdicts),
+        ..Plan::default()
+    };
+    for verdict in &verdicts {
+        let id = verdict.volume.id.clone();
+        match &verdict.next {
+            Next::Look(look) => plan.looks.push((Some(id), *look)),
+            Next::Do(step) => plan.steps.push((id, step.clone())),
+            Next::Rest | Next::Ask(_) => {}
+        }
+        plan.waits.extend(
+            verdict
+                .cause
+                .clone()
+                .map(|cause| (verdict.volume.claim_name.clone(), cause)),
+        );
+    }
+    plan.waits.extend(world.unusable_claims.iter().cloned());
+    // Waiting for the other volumes' steps lets their disks share one reconfigure.
+    plan.change = change.filter(|_| plan.steps.is_empty());
+    marks::add(world, &verdicts, &mut plan);
+    plan
+}

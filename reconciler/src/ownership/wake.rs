@@ -1,0 +1,179 @@
+//! Decides which work a change concerns.
+
+use std::convert::Infallible;
+
+use futures::future::join_all;
+use tokio::time::sleep;
+use tracing::debug;
+use volwarden_shared::{
+    Cache, Key, View,
+    api::CsiVolumeInfo,
+    markers,
+    views::{Attachment, PersistentVolume, Vm},
+};
+use volwarden_vsphere::{self as vsphere, MoRef, UnregisterSupport};
+
+use super::{Job, Work};
+use crate::{queue::Queue, vcenters::Vcenter};
+
+/// Wakes work for every object there is, and then for each change.
+pub(super) fn on_changes(job: &Job, queue: &Queue<Work>) {
+    let users = Users {
+        vms: job.vms.cache.clone(),
+        attachments: job.attachments.cache.clone(),
+        volumes: job.context.volumes.cache.clone(),
+        records: job.context.volume_infos.cache.clone(),
+    };
+    wake(queue, &job.vms.cache, |vm| {
+        vec![Work::Vm(vm.metadata.key())]
+    });
+    wake(queue, &job.attachments.cache, |attachment| {
+        vec![Work::Vm(attachment.metadata.key())]
+    });
+    wake(queue, &job.snapshots.cache, |snapshot| {
+        vec![Work::Vm(snapshot.vm())]
+    });
+    let of = users.clone();
+    wake(queue, &job.context.volume_infos.cache, move |record| {
+        let claim = Key::new(&record.metadata.namespace, &record.spec.pvc_name);
+        of.claim(&claim).into_iter().chain(keeper(record)).collect()
+    });
+    wake(queue, &job.context.claims.cache, move |claim| {
+        let volume = users.volumes.get(&Key::cluster(&claim.spec.volume_name));
+        let records = volume
+            .as_deref()
+            .and_then(PersistentVolume::volume_id)
+            .map(|id| users.records.find(id));
+        let keepers = records
+            .into_iter()
+            .flatten()
+            .filter_map(|record| keeper(&record));
+        users
+            .claim(&claim.metadata.key())
+            .into_iter()
+            .chain(keepers)
+            .collect()
+    });
+}
+
+fn wake<V: View>(
+    queue: &Queue<Work>,
+    cache: &Cache<V>,
+    concerns: impl Fn(&V) -> Vec<Work> + Send + Sync + 'static,
+) {
+    let queue = queue.clone();
+    cache.on_change(move |old, new| {
+        old.into_iter()
+            .chain(new)
+            .flat_map(&concerns)
+            .for_each(|work| queue.add(work))
+    });
+}
+
+#[derive(Clone)]
+struct Users {
+    vms: Cache<Vm>,
+    attachments: Cache<Attachment>,
+    volumes: Cache<PersistentVolume>,
+    records: Cache<CsiVolumeInfo>,
+}
+
+impl Users {
+    /// The VMs that ask for a claim.
+    fn claim(&self, claim: &Key) -> Vec<Work> {
+        let attachments = self
+            .attachments
+            .find(&claim.to_string())
+            .into_iter()
+            .map(|attachment| attachment.metadata.key());
+        let vms = self.vms.in_namespace(&claim.namespace).into_iter();
+        let vms = vms
+            .filter(|vm| vm.claims().any(|name| name == claim.name))
+            .map(|vm| vm.metadata.key());
+        attachments.chain(vms).map(Work::Vm).collect()
+    }
+}
+
+/// The work that looks after a record, if it needs any.
+fn keeper(record: &CsiVolumeInfo) -> Option<Work> {
+    let namespace = record.metadata.namespace.clone();
+    if let Some(vm) = record.holder() {
+        return Some(Work::Vm(Key::new(namespace, vm.name)));
+    }
+    let unfinished = record.is_out_of_cns()
+        || record
+            .metadata
+            .has_finalizer(markers::volume_info::FINALIZER);
+    unfinished.then(|| Work::Loose {
+        namespace,
+        id: record.spec.volume_id.as_str().into(),
+        host: record.status.vcenter.clone(),
+    })
+}
+
+/// Wakes work for what changes in vCenter, where nothing announces it: one batched read an interval.
+pub(super) async fn on_vcenter_changes(job: &Job, queue: &Queue<Work>) -> Infallible {
+    loop {
+        let vcenters = job.context.vcenters.current().unwrap_or_default();
+        let polls = vcenters.iter().map(|vcenter| async move {
+            let (vms, rows) = tokio::join!(changed_vms(job, vcenter), pending_rows(job, vcenter));
+            for found in [vms, rows] {
+                match found {
+                    Ok(found) => found.into_iter().for_each(|work| queue.add(work)),
+                    Err(error) => debug!(vcenter = vcenter.host, %error, "could not poll vCenter"),
+                }
+            }
+        });
+        join_all(polls).await;
+        sleep(job.settings.poll_interval).await;
+    }
+}
+
+async fn changed_vms(job: &Job, vcenter: &Vcenter) -> vsphere::Result<Vec<Work>> {
+    let mut known: Vec<(Work, vsphere::Vm)> = Vec::new();
+    for (work, memories) in job.memories.lock().iter() {
+        let seen = memories
+            .values()
+            .filter_map(|memory| memory.last_seen.as_ref());
+        known.extend(
+            seen.filter(|(host, _)| *host == vcenter.host)
+                .map(|(_, vm)| (work.clone(), vm.clone())),
+        );
+    }
+    if known.is_empty() {
+        return Ok(Vec::new());
+    }
+    let morefs: Vec<MoRef> = known.iter().map(|(_, vm)| vm.moref.clone()).collect();
+    let now = vcenter.client.vms(&morefs).await?;
+    let changed = known
+        .into_iter()
+        .zip(now)
+        .filter(|((_, before), now)| now.as_ref().is_ok_and(|now| now.as_ref() != Some(before)));
+    Ok(changed.map(|((work, _), _)| work).collect())
+}
+
+/// The work for each unacknowledged unregister of one of our volumes. Other clusters' rows are left alone.
+async fn pending_rows(job: &Job, vcenter: &Vcenter) -> vsphere::Result<Vec<Work>> {
+    if vcenter.client.unregister_support().await? != UnregisterSupport::TwoPhase {
+        return Ok(Vec::new());
+    }
+    let rows = vcenter.client.pending_unregisters().await?;
+    let work = rows.into_iter().filter_map(|row| {
+        let records = job.context.volume_infos.cache.find(row.volume.as_str());
+        records
+            .iter()
+            .find_map(|record| keeper(record))
+            .or_else(|| {
+                let volume = job.context.volumes.cache.find(row.volume.as_str()).pop()?;
+                let namespace = volume
+                    .claim_key()
+                    .map_or_else(|| job.context.namespace.clone(), |claim| claim.namespace);
+                Some(Work::Loose {
+                    namespace,
+                    id: row.volume,
+                    host: vcenter.host.clone(),
+                })
+            })
+    });
+    Ok(work.collect())
+}
