@@ -50,6 +50,7 @@ async fn a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process(
         let mut up = Command::new(CARGO_SANDBOX);
         up.args(["up", "--bare", "--dir"])
             .arg(&dir)
+            .env("VOLWARDEN_CHART", sandbox.chart())
             .env("VOLWARDEN_BIN_DIR", sandbox.dir().join("bin"));
         let mut running = up
             .stdout(Stdio::null())

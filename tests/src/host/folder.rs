@@ -82,6 +82,10 @@ impl Folder {
         self.state.join("bin")
     }
 
+    pub fn chart(&self) -> PathBuf {
+        self.state.join("volwarden.tgz")
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.state.join("kubeconfig")
     }

@@ -34,8 +34,17 @@ pub struct Programs {
 impl Programs {
     /// Builds from this checkout, except for what `VOLWARDEN_BIN_DIR` and `VOLWARDEN_CHART` name.
     pub async fn prepare() -> Result<Self> {
+        Self::with_profile("dev").await
+    }
+
+    /// [`Programs::prepare`] with optimised binaries, for benchmarks.
+    pub async fn prepare_release() -> Result<Self> {
+        Self::with_profile("release").await
+    }
+
+    async fn with_profile(profile: &str) -> Result<Self> {
         let tools = tools::install().await?;
-        let (mut built, simulator) = tokio::try_join!(product(), simulator(&tools))?;
+        let (mut built, simulator) = tokio::try_join!(product(profile), simulator(&tools))?;
         built.push(simulator);
         let chart = match env::var_os("VOLWARDEN_CHART") {
             Some(chart) => fs::canonicalize(&chart).at(chart)?,
@@ -62,8 +71,24 @@ impl Programs {
         self.tools.join(name)
     }
 
-    pub(crate) fn chart(&self) -> &Path {
-        &self.chart
+    /// Packages the chart into a sandbox's own file, so that it too stays as it was when the sandbox started.
+    pub(crate) async fn package_chart(&self, package: &Path) -> Result {
+        if self.chart.is_file() {
+            return fs::copy(&self.chart, package).map(drop).at(&self.chart);
+        }
+        // Helm chooses the file's name, so it gets a folder to itself.
+        let folder = tempfile::tempdir_in(scratch()?)?;
+        let mut helm = Command::new(self.tool("helm"));
+        helm.arg("package")
+            .arg(&self.chart)
+            .arg("--destination")
+            .arg(folder.path())
+            .env_clear();
+        run_visibly(&mut helm, "package the chart").await?;
+        for made in fs::read_dir(folder.path())? {
+            fs::copy(made?.path(), package).at(package)?;
+        }
+        Ok(())
     }
 
     /// Fills a sandbox's own `bin`, so that a later build does not change a sandbox that is running.
@@ -86,9 +111,9 @@ fn prebuilt(name: &str) -> Option<PathBuf> {
     program.is_file().then_some(program)
 }
 
-async fn product() -> Result<Vec<PathBuf>> {
+async fn product(profile: &str) -> Result<Vec<PathBuf>> {
     if env::var_os(BIN_DIR).is_none() {
-        return build_product().await;
+        return build_product(profile).await;
     }
     let found: Vec<_> = PRODUCT.into_iter().filter_map(prebuilt).collect();
     ensure!(
@@ -98,16 +123,13 @@ async fn product() -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-async fn build_product() -> Result<Vec<PathBuf>> {
+async fn build_product(profile: &str) -> Result<Vec<PathBuf>> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // The whole workspace, so that features resolve as they did for our own build and its libraries are reused.
     cargo
-        .args([
-            "build",
-            "--workspace",
-            "--bins",
-            "--message-format=json-render-diagnostics",
-        ])
+        .args(["build", "--workspace", "--profile", profile])
+        .args(PRODUCT.iter().flat_map(|name| ["--bin", name]))
+        .arg("--message-format=json-render-diagnostics")
         .current_dir(repository());
     // Cargo set these for us. Build scripts watch them, and would rebuild ring and all that depends on it.
     for (name, _) in env::vars_os() {

@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use http::{StatusCode, header::HOST};
 use serde_json::{Value, json};
 
-use super::{Action, Moment, Proxy, WatchEnd, Write};
+use super::{Action, Moment, Proxy, Stall, WatchEnd, Write};
 use crate::{Error, Result};
 
 pub(super) async fn serve(listener: TcpListener, proxy: Proxy) -> io::Result<()> {
@@ -38,25 +38,41 @@ impl Proxy {
         head.headers.remove(HOST);
         let body = to_bytes(body, usize::MAX).await.map_err(Error::failed)?;
         let write = Write::parse(pod, &head.method, &head.uri, &body);
-        let is_watch = head
-            .uri
-            .query()
-            .is_some_and(|query| query.contains("watch=true"));
-        let request = Request::from_parts(head, body.into());
+        let sender = Stall::Pod(pod.to_owned());
+        self.unstalled(std::slice::from_ref(&sender)).await;
 
-        self.connected(pod).await;
         if let Some(write) = write {
             // A task of its own, because a write that has left its sender lands whether or not the sender lives.
-            return tokio::spawn(self.forward_write(write, request))
-                .await
-                .map_err(Error::failed)?;
+            let landing =
+                tokio::spawn(self.forward_write(write, Request::from_parts(head, body.into())));
+            return landing.await.map_err(Error::failed)?;
         }
-        let response = self.0.upstream.send(request).await?.map(Body::new);
-        Ok(if is_watch {
-            response.map(|events| self.relay_watch(pod.to_owned(), events))
-        } else {
-            response
-        })
+        self.forward_read(sender, Request::from_parts(head, body.into()))
+            .await
+    }
+
+    async fn forward_read(
+        self,
+        sender: Stall,
+        mut request: Request<kube::client::Body>,
+    ) -> Result<Response> {
+        let uri = request.uri();
+        if uri
+            .query()
+            .is_some_and(|query| query.contains("watch=true"))
+        {
+            let resource = uri.path().rsplit('/').next().unwrap_or_default();
+            let stalls = [sender, Stall::WatchesOf(resource.to_owned())];
+            let response = self.0.upstream.send(request).await?;
+            return Ok(response.map(|events| self.relay_watch(stalls, Body::new(events))));
+        }
+        let replay = self.0.replays.lock().get(uri.path()).cloned();
+        if let Some(replay) = replay
+            && let Some(page) = replay.page(request.uri_mut())?
+        {
+            return Ok(page);
+        }
+        Ok(self.0.upstream.send(request).await?.map(Body::new))
     }
 
     async fn forward_write(
@@ -96,26 +112,32 @@ impl Proxy {
         }
     }
 
-    async fn connected(&self, pod: &str) {
-        let mut partitioned = self.0.partitioned.subscribe();
-        partitioned.wait_for(|pods| !pods.contains(pod)).await.ok();
+    async fn unstalled(&self, causes: &[Stall]) {
+        let mut stalls = self.0.stalls.subscribe();
+        stalls
+            .wait_for(|stalls| !causes.iter().any(|cause| stalls.contains(cause)))
+            .await
+            .ok();
     }
 
-    fn relay_watch(self, pod: String, events: Body) -> Body {
+    fn relay_watch(self, stalls: [Stall; 2], events: Body) -> Body {
         let open = (
             events.into_data_stream(),
             self.0.watch_end.subscribe(),
             self,
-            pod,
+            stalls,
         );
         Body::from_stream(stream::unfold(Some(open), |open| async {
-            let (mut events, mut end, proxy, pod) = open?;
+            let (mut events, mut end, proxy, stalls) = open?;
+            let next = async {
+                let chunk = events.next().await;
+                proxy.unstalled(&stalls).await;
+                chunk
+            };
             tokio::select! {
-                chunk = events.next() => {
-                    proxy.connected(&pod).await;
-                    Some((chunk?, Some((events, end, proxy, pod))))
-                }
+                biased;
                 _ = end.changed() => Some((last_words(*end.borrow()), None)),
+                chunk = next => Some((chunk?, Some((events, end, proxy, stalls)))),
             }
         }))
     }

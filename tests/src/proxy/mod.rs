@@ -1,6 +1,7 @@
 //! A proxy between the reconciler and the API server, so that tests can disturb it from outside.
 
 mod forward;
+mod replay;
 mod write;
 
 use std::{
@@ -17,6 +18,7 @@ use tokio::{
 };
 pub use write::{Write, nth};
 
+use self::replay::Replay;
 use crate::{Error, Result, access::Access, host::Background, wait::PATIENCE};
 
 #[derive(Clone)]
@@ -27,8 +29,9 @@ struct State {
     upstream: kube::Client,
     writes: Mutex<Vec<Write>>,
     rules: Mutex<Rules>,
-    /// The Pods that are cut off.
-    partitioned: watch::Sender<BTreeSet<String>>,
+    stalls: watch::Sender<BTreeSet<Stall>>,
+    /// By the path of the list.
+    replays: Mutex<BTreeMap<String, Arc<Replay>>>,
     /// Each new value ends the watches that are open.
     watch_end: watch::Sender<WatchEnd>,
 }
@@ -39,6 +42,12 @@ pub enum Moment {
     Before,
     /// The API server has accepted the write, and the sender has not heard so.
     After,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Stall {
+    Pod(String),
+    WatchesOf(String),
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +85,8 @@ impl Proxy {
             upstream: access.anonymous()?.try_into()?,
             writes: Mutex::default(),
             rules: Mutex::default(),
-            partitioned: watch::Sender::default(),
+            stalls: watch::Sender::default(),
+            replays: Mutex::default(),
             watch_end: watch::Sender::new(WatchEnd::Cut),
         }));
         background.spawn(forward::serve(listener, proxy.clone()));
@@ -121,13 +131,30 @@ impl Proxy {
 
     /// Stalls all of a Pod's traffic, Leases and open watches included, until the result is dropped.
     pub fn partition(&self, pod: &str) -> Disturbance {
-        let (state, pod) = (self.0.clone(), pod.to_owned());
-        state
-            .partitioned
-            .send_if_modified(|pods| pods.insert(pod.clone()));
-        Disturbance::undone_by(move || {
-            state.partitioned.send_if_modified(|pods| pods.remove(&pod));
-        })
+        self.stall(Stall::Pod(pod.to_owned()))
+    }
+
+    /// Withholds the watch events of one resource, such as `persistentvolumes`, until the result is dropped.
+    /// Reads and writes still flow, so the reconciler's cache goes stale.
+    pub fn stall_watches_of(&self, resource: &str) -> Disturbance {
+        self.stall(Stall::WatchesOf(resource.to_owned()))
+    }
+
+    /// Puts `count` made-up objects before the real ones in each cluster-wide list of a core resource, until the
+    /// result is dropped. `object` gives the JSON of each by its index.
+    pub fn replay(
+        &self,
+        resource: &str,
+        count: usize,
+        object: impl Fn(usize) -> String + Send + Sync + 'static,
+    ) -> Disturbance {
+        let (state, path) = (self.0.clone(), format!("/api/v1/{resource}"));
+        let replay = Replay {
+            count,
+            object: Box::new(object),
+        };
+        state.replays.lock().insert(path.clone(), Arc::new(replay));
+        Disturbance::undone_by(move || drop(state.replays.lock().remove(&path)))
     }
 
     /// Breaks the connection of every open watch.
@@ -142,7 +169,16 @@ impl Proxy {
 
     pub(crate) fn clear(&self) {
         self.0.rules.lock().active.clear();
-        self.0.partitioned.send_modify(BTreeSet::clear);
+        self.0.replays.lock().clear();
+        self.0.stalls.send_modify(BTreeSet::clear);
+    }
+
+    fn stall(&self, stall: Stall) -> Disturbance {
+        let stalls = self.0.stalls.clone();
+        stalls.send_if_modified(|stalls| stalls.insert(stall.clone()));
+        Disturbance::undone_by(move || {
+            stalls.send_if_modified(|stalls| stalls.remove(&stall));
+        })
     }
 
     fn add(

@@ -132,8 +132,9 @@ impl Sandbox {
         self.0.folder.state()
     }
 
-    pub fn chart(&self) -> &Path {
-        self.0.programs.chart()
+    /// The packaged chart.
+    pub fn chart(&self) -> PathBuf {
+        self.0.folder.chart()
     }
 
     /// Fails if a simulator has seen a call that breaks a safety rule.

@@ -47,6 +47,7 @@ impl Sandbox {
     async fn start_servers(programs: &Programs, options: Options) -> Result<Self> {
         let folder = Arc::new(Folder::claim(options.dir.as_deref())?);
         programs.link_into(&folder.bin())?;
+        programs.package_chart(&folder.chart()).await?;
         let network = Network::claim()?;
         let processes = Arc::new(ProcessGroup::new()?);
         let background = Background::start(&folder.log(STAND_IN_LOG))?;
