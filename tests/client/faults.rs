@@ -133,6 +133,7 @@ async fn a_read_only_client_refuses_every_write_and_still_reads() -> Result {
     let registration = Registration {
         name: "pv".into(),
         backing: Backing::Fcd(id.clone()),
+        policy_id: None,
         entities: Vec::new(),
     };
     let writes = [

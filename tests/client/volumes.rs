@@ -27,6 +27,7 @@ fn registration(backing: Backing) -> Registration {
     Registration {
         name: "pv".into(),
         backing,
+        policy_id: None,
         entities: vec![entity(EntityKind::PersistentVolume, None, "pv")],
     }
 }
@@ -237,11 +238,13 @@ async fn a_volume_leaves_in_two_phases_and_returns_by_its_path() -> Result {
         .await?;
     assert_eq!(world.client.pending_unregisters().await?, []);
 
-    let back = registration(Backing::Vmdk {
-        path,
-        id: Some(id.clone()),
+    let back = Registration {
         policy_id: Some("gold".into()),
-    });
+        ..registration(Backing::Vmdk {
+            path,
+            id: Some(id.clone()),
+        })
+    };
     for already in [false, true] {
         assert_eq!(
             world.client.register(&cluster(), &back).await?,
@@ -274,13 +277,14 @@ async fn on_9_1_a_volume_leaves_in_one_phase_and_returns_as_an_fcd_first() -> Re
         assert_eq!(world.client.register_disk(&path, "pv", &id).await?, id);
     }
     assert!(world.client.fcd_exists(&id, &path.datastore).await?);
+    let back = Registration {
+        policy_id: Some("gold".into()),
+        ..registration(Backing::Fcd(id.clone()))
+    };
+    assert_eq!(world.client.register(&cluster(), &back).await?.id, id);
     assert_eq!(
-        world
-            .client
-            .register(&cluster(), &registration(Backing::Fcd(id.clone())))
-            .await?
-            .id,
-        id
+        world.vcenter.volume(id.as_str()).await?.storage_policy_id,
+        "gold"
     );
     world.finish().await
 }
@@ -298,7 +302,6 @@ async fn an_old_server_registers_a_plain_disk_but_is_never_asked_for_an_id() -> 
         registration(Backing::Vmdk {
             path: path.clone(),
             id,
-            policy_id: None,
         })
     };
     let refused = world

@@ -35,11 +35,7 @@ impl Visit<'_> {
         }
         let repair = Repair::registration(&wanted);
         if self.may_write() {
-            let backing = Backing::Vmdk {
-                path,
-                id: None,
-                policy_id: None,
-            };
+            let backing = Backing::Vmdk { path, id: None };
             let entities = repair.register.as_deref().unwrap_or_default();
             // After a crash just here, CNS answers the repeat with the id that it gave.
             let registered = register(&self.vcenter, &wanted, backing, entities).await?;

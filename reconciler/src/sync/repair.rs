@@ -206,6 +206,7 @@ pub async fn register(
     let registration = Registration {
         name: wanted.volume.metadata.name.clone(),
         backing,
+        policy_id: None,
         entities: entities.to_vec(),
     };
     match vcenter

@@ -23,7 +23,6 @@ pub enum Backing {
     Vmdk {
         path: DatastorePath,
         id: Option<VolumeId>,
-        policy_id: Option<String>,
     },
 }
 
@@ -32,6 +31,7 @@ pub struct Registration {
     /// Cut to the length that CNS allows.
     pub name: String,
     pub backing: Backing,
+    pub policy_id: Option<String>,
     pub entities: Vec<Entity>,
 }
 
@@ -92,14 +92,10 @@ impl Client {
         const BLOCK: (&str, &str) = ("BLOCK", "CnsBlockBackingDetails");
         const FILE: (&str, &str) = ("FILE", "CnsVsanFileShareBackingDetails");
         let about = self.about().await?;
-        let ((volume_type, details_type), details, id, policy_id) = match &registration.backing {
-            Backing::Fcd(id) => (BLOCK, Xml::new().text("backingDiskId", id), None, None),
-            Backing::FileShare(id) => (FILE, Xml::new().text("backingFileId", id), None, None),
-            Backing::Vmdk {
-                path,
-                id,
-                policy_id,
-            } => {
+        let ((volume_type, details_type), details, id) = match &registration.backing {
+            Backing::Fcd(id) => (BLOCK, Xml::new().text("backingDiskId", id), None),
+            Backing::FileShare(id) => (FILE, Xml::new().text("backingFileId", id), None),
+            Backing::Vmdk { path, id } => {
                 if id.is_some() {
                     self.require_version(ApiVersion::V9_1, "restore a volume's id")
                         .await?;
@@ -109,7 +105,6 @@ impl Client {
                     BLOCK,
                     Xml::new().text("backingDiskUrlPath", url),
                     id.as_ref(),
-                    policy_id.as_deref(),
                 )
             }
         };
@@ -122,7 +117,7 @@ impl Client {
                 metadata::write(cluster, &about.user, &registration.entities, &[]),
             )
             .typed("backingObjectDetails", details_type, details)
-            .storage_policy(policy_id);
+            .storage_policy(registration.policy_id.as_deref());
         let created = self.write_volume(
             "CnsCreateVolume",
             Xml::new().nest("createSpecs", spec),
