@@ -182,7 +182,9 @@ async fn reset(sandbox: &Sandbox) -> Result {
         condition(sandbox, &endpoint.host, "Configured", "Valid").await?;
         condition(sandbox, &endpoint.host, "Connected", "Connected").await?;
     }
-    sessions_become(sandbox, [1, 1]).await
+    sessions_become(sandbox, [1, 1]).await?;
+    // An open session may still be that of a client which is being replaced.
+    sandbox.plugin("sync").run().await.map(drop)
 }
 
 /// Makes this file the Secret's only key.

@@ -169,6 +169,10 @@ fn doubt(
         Some(format!(
             "the quotes around {key} are part of its value; only straight double quotes are removed"
         ))
+    } else if value.trim() != value.trim_ascii() {
+        Some(format!(
+            "{key} begins or ends with an invisible character, such as a no-break space, which is part of its value; retype the line"
+        ))
     } else {
         None
     }

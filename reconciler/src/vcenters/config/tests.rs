@@ -165,6 +165,7 @@ fn what_is_legal_but_probably_not_meant_gives_a_warning() {
             "hunter2",
             "line 6 of the vCenter configuration: this key is not read",
         ),
+        ("password =\u{a0}hunter2", "an invisible character"),
         ("user = svc", "has no domain"),
         ("insecure-flag", "is not checked"),
     ];
