@@ -1,11 +1,13 @@
 //! The end-to-end tests: real binaries, installed by Helm, in sandboxes.
 
 mod admission;
+mod bench;
 mod certificates;
 mod groups;
 mod operations;
 mod sandbox;
 mod stand_ins;
+mod sync;
 mod vcenters;
 
 use std::process::ExitCode;
@@ -15,10 +17,12 @@ use volwarden_sandbox::{Result, run_suites};
 fn main() -> Result<ExitCode> {
     let suites = [
         admission::suites(),
+        bench::suites(),
         certificates::suites(),
         groups::suites(),
         operations::suites(), sandbox::suites(),
         stand_ins::suites(),
+        sync::suites(),
         vcenters::suites(),
     ];
     run_suites(suites.into_iter().flatten())

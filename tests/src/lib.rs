@@ -4,6 +4,7 @@
 //! Volwarden, which arrives by Helm. End-to-end tests are grouped into a [`Suite`] for each sandbox that they need.
 
 mod access;
+pub mod bench;
 mod command;
 mod component;
 mod control_plane;

@@ -3,7 +3,11 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand};
-use volwarden_sandbox::{Error, Options, Programs, Result, Sandbox, StandIn, demo, install_tools};
+use volwarden_sandbox::{
+    Error, Options, Programs, Result, Sandbox, StandIn,
+    bench::{Benchmark, Effort},
+    demo, install_tools,
+};
 use volwarden_shared::shutdown;
 
 /// Runs all of Volwarden on this machine, with no Docker and no vCenter.
@@ -20,8 +24,23 @@ enum Command {
     Demo(Shape),
     /// Run until interrupted. When ready, write DIR/env for your shell to source.
     Up(Shape),
+    /// Measure the real binaries against a baseline.
+    Bench(Bench),
     /// Install the pinned etcd, Kubernetes, Helm and Go, and print their folder.
     Tools,
+}
+
+#[derive(Args)]
+struct Bench {
+    name: Benchmark,
+    /// Print one flat JSON object.
+    #[arg(long)]
+    json: bool,
+    /// Use the unoptimised binaries, to try a benchmark without a release build.
+    #[arg(long)]
+    dev: bool,
+    #[command(flatten)]
+    effort: Effort,
 }
 
 #[derive(Args)]
@@ -95,6 +114,7 @@ async fn run(command: Command) -> Result {
             )
             .await
         }
+        Command::Bench(bench) => measure(bench).await,
         Command::Up(shape) => with_sandbox(shape.options(), serve, Ok(())).await,
     }
 }
@@ -105,9 +125,18 @@ async fn with_sandbox(
     work: impl AsyncFnOnce(&Sandbox) -> Result,
     if_interrupted: Result,
 ) -> Result {
+    with_programs(Programs::prepare(), options, work, if_interrupted).await
+}
+
+async fn with_programs(
+    programs: impl Future<Output = Result<Programs>>,
+    options: Options,
+    work: impl AsyncFnOnce(&Sandbox) -> Result,
+    if_interrupted: Result,
+) -> Result {
     let mut interrupted = Box::pin(shutdown::requested()?);
     let starting = async {
-        let programs = Programs::prepare().await?;
+        let programs = programs.await?;
         eprintln!("Starting Kubernetes, vCenter and Volwarden");
         Sandbox::start(&programs, options).await
     };
@@ -125,6 +154,27 @@ async fn with_sandbox(
         Err(_) => sandbox.stop_keeping_logs().await,
     }
     outcome
+}
+
+async fn measure(bench: Bench) -> Result {
+    let programs = async {
+        if bench.dev {
+            Programs::prepare().await
+        } else {
+            Programs::prepare_release().await
+        }
+    };
+    let work = async |sandbox: &Sandbox| {
+        let figures = bench.name.measure(sandbox, bench.effort).await?;
+        if bench.json {
+            println!("{}", figures.to_json());
+        } else {
+            print!("{figures}");
+        }
+        Ok(())
+    };
+    let interrupted = Err(Error::failed("interrupted"));
+    with_programs(programs, bench.name.options(), work, interrupted).await
 }
 
 async fn serve(sandbox: &Sandbox) -> Result {

@@ -38,6 +38,13 @@ struct Memory {
     missed: HashSet<Target>,
 }
 
+#[derive(Default)]
+struct Census {
+    orphans: Orphans,
+    /// A possible orphan could not be looked at, so the signs of a shared cluster id may be hidden.
+    incomplete: bool,
+}
+
 type Work = BTreeMap<Target, Ticket>;
 
 impl Site {
@@ -104,8 +111,8 @@ impl Site {
         *self.written.lock() = Some(HashSet::new());
         match self.survey(&mut pass, memory).await {
             Ok(work) => {
-                let orphans = self.work_through(work, &mut pass).await;
-                self.sweep(orphans, &mut pass, memory).await;
+                let census = self.work_through(work, &mut pass).await;
+                self.sweep(census, &mut pass, memory).await;
                 let Pass {
                     volumes,
                     registered,
@@ -232,58 +239,66 @@ impl Site {
     }
 
     /// Keeps only a few keys in the queue at a time, so that an event never waits behind a long pass.
-    async fn work_through(&self, work: Work, pass: &mut Pass) -> Orphans {
+    async fn work_through(&self, work: Work, pass: &mut Pass) -> Census {
         let mut progress = PassProgress {
             read: pass.volumes,
             remaining: work.len(),
         };
-        let mut outcomes =
-            stream::iter(work)
-                .map(|(target, ticket)| async move {
-                    (target.clone(), self.submit(target, ticket).await)
-                })
-                .buffer_unordered(self.job.settings.concurrency.get().saturating_mul(2));
-        let mut orphans = Orphans::new();
+        let submit = |(target, ticket): (Target, Ticket)| async move {
+            let listed = ticket.listed.is_some();
+            (target.clone(), listed, self.submit(target, ticket).await)
+        };
+        let in_queue = self.job.settings.concurrency.get().saturating_mul(2);
+        let mut outcomes = stream::iter(work).map(submit).buffer_unordered(in_queue);
+        let mut census = Census::default();
         self.report.progress(progress);
-        while let Some((target, outcome)) = outcomes.next().await {
+        while let Some((target, listed, outcome)) = outcomes.next().await {
             outcome.count_in(pass);
-            if let (Target::Volume(id), Some(status)) = (target, outcome.orphan) {
-                orphans.insert(id, status);
+            if let (Target::Volume(id), Some(status)) = (&target, outcome.orphan) {
+                census.orphans.insert(id.clone(), status);
+            } else if listed && outcome.failure.is_some() {
+                census.incomplete |= self.job.cluster.is_unclaimed(&target);
             }
             progress.remaining -= 1;
             self.report.progress(progress);
         }
-        orphans
+        census
     }
 
-    async fn sweep(&self, orphans: Orphans, pass: &mut Pass, memory: &mut Memory) {
+    async fn sweep(&self, census: Census, pass: &mut Pass, memory: &mut Memory) {
         let (settings, now) = (&self.job.settings, Timestamp::now());
-        let due = sweep::due(settings, pass.volumes, &orphans, &memory.orphans, now);
+        let due = sweep::due(
+            settings,
+            pass.volumes,
+            &census.orphans,
+            &memory.orphans,
+            now,
+        );
+        pass.orphans = census.orphans.len();
+        memory.orphans = census.orphans;
+        if census.incomplete && due.is_ok() {
+            return;
+        }
         self.job.metrics.suspect(&self.host, due.is_err());
         self.report.suspect(due.clone().err());
-        // One that was asked for has had its turn in this pass already.
-        let is_requested = |id: &VolumeId| {
+
+        let mut work = Work::new();
+        for id in due.unwrap_or_default() {
+            // One that was asked for has had its turn in this pass already.
             let records = self.job.orphans.cache.find(id.as_str());
-            records.iter().any(|record| record.spec.unregister)
-        };
-        let unregistered_before = pass.unregistered;
-        let swept = || Ticket {
-            swept: true,
-            ..ticket(Occasion::Pass, None)
-        };
-        let due = due
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|id| !is_requested(id));
-        let work = due.map(|id| (Target::Volume(id), swept())).collect();
+            if !records.iter().any(|record| record.spec.unregister) {
+                let swept = Ticket {
+                    swept: true,
+                    ..ticket(Occasion::Pass, None)
+                };
+                work.insert(Target::Volume(id), swept);
+            }
+        }
+        let before = pass.unregistered;
         self.work_through(work, pass).await;
-        let removed = if pass.dry_run {
-            0
-        } else {
-            pass.unregistered - unregistered_before
-        };
-        pass.orphans = orphans.len() - removed;
-        memory.orphans = orphans;
+        if !pass.dry_run {
+            pass.orphans -= pass.unregistered - before;
+        }
     }
 }
 

@@ -155,7 +155,10 @@ impl Site {
         if let (Standing::Unclaimed, Target::Volume(id)) = (&standing, target) {
             return visit.tend_orphan(id).await;
         }
-        self.deleted.lock().remove(target);
+        // A CsiVolumeInfo can outlast its PV for a while, and the volume is an orphan only after that.
+        if standing == Standing::Unclaimed || !self.job.cluster.volumes_of(target).is_empty() {
+            self.deleted.lock().remove(target);
+        }
         visit.withdraw_orphan().await?;
         if matches!(standing, Standing::Wanted(_)) {
             visit.repair().await?;

@@ -3,6 +3,7 @@
 mod groups;
 mod install;
 mod story;
+mod sync;
 
 use futures::{FutureExt, future::LocalBoxFuture};
 pub use story::Story;
@@ -20,6 +21,9 @@ const CHAPTERS: &[Chapter] = &[
     }),
     ("A group snapshot", |story| {
         groups::tell(story).boxed_local()
+    }),
+    ("Drift, and an orphan", |story| {
+        sync::tell(story).boxed_local()
     }),
 ];
 
