@@ -11,7 +11,7 @@ use volwarden_vsphere::{Error, Fault, FaultKind, Snapshot};
 
 use super::{
     Job,
-    plan::{Publication, format_skew},
+    plan::{Publication, Step, format_skew},
     problem::Problem,
     record::{Record, handle},
     world::{Cut, Member, World},
@@ -183,6 +183,23 @@ impl Job {
                 .normal(group, "GroupSnapshotPublished", &note);
         }
         Ok(())
+    }
+
+    /// For a step that succeeded and is needed again, as a deletion is on an inaccessible datastore.
+    pub(super) async fn report_no_effect(
+        &self,
+        world: &World,
+        step: &Step,
+    ) -> Result<(), ObjectError> {
+        let Step::Delete(doomed) = step else {
+            warn!(?step, "a write to the content had no effect");
+            return Ok(());
+        };
+        let problem = Problem::NotDeleted {
+            handle: doomed.first().map(handle).unwrap_or_default(),
+            reason: "it is still listed; check that its datastore is accessible".to_owned(),
+        };
+        self.report(world, &problem).await
     }
 
     /// Writes the problem on the content, unless it is there already.

@@ -164,6 +164,7 @@ impl Job {
             }
             let step = plan(&world);
             if last_step.replace(step.clone()).as_ref() == Some(&step) {
+                self.report_no_effect(&world, &step).await?;
                 return Ok(Next::Backoff);
             }
             match &step {
