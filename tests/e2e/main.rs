@@ -3,8 +3,10 @@
 mod admission;
 mod bench;
 mod certificates;
+mod crash_sweep;
 mod groups;
 mod operations;
+mod ownership;
 mod sandbox;
 mod stand_ins;
 mod sync;
@@ -19,8 +21,10 @@ fn main() -> Result<ExitCode> {
         admission::suites(),
         bench::suites(),
         certificates::suites(),
+        crash_sweep::suites(),
         groups::suites(),
         operations::suites(), sandbox::suites(),
+        ownership::suites(),
         stand_ins::suites(),
         sync::suites(),
         vcenters::suites(),

@@ -21,6 +21,8 @@ mod sandbox;
 mod simulator;
 pub mod stand_ins;
 mod suite;
+pub mod tenant;
+pub mod torture;
 pub mod vcenter;
 mod wait;
 

@@ -7,6 +7,7 @@ use volwarden_sandbox::{
     Error, Options, Programs, Result, Sandbox, StandIn,
     bench::{Benchmark, Effort},
     demo, install_tools,
+    torture::Torture,
 };
 use volwarden_shared::shutdown;
 
@@ -26,6 +27,14 @@ enum Command {
     Up(Shape),
     /// Measure the real binaries against a baseline.
     Bench(Bench),
+    /// Set random users and random faults on it, and check that it settles with nothing lost.
+    Torture {
+        #[command(flatten)]
+        torture: Torture,
+        /// The vCenter release to simulate.
+        #[arg(long, value_name = "VERSION", default_value = "9.2", value_parser = ["9.2", "9.1"])]
+        vcenter: String,
+    },
     /// Install the pinned etcd, Kubernetes, Helm and Go, and print their folder.
     Tools,
 }
@@ -115,6 +124,11 @@ async fn run(command: Command) -> Result {
             .await
         }
         Command::Bench(bench) => measure(bench).await,
+        Command::Torture { torture, vcenter } => {
+            let options = Torture::options().vcenter(&vcenter);
+            let work = async |sandbox: &Sandbox| torture.run(sandbox).await.map(drop);
+            with_sandbox(options, work, Err(Error::failed("interrupted"))).await
+        }
         Command::Up(shape) => with_sandbox(shape.options(), serve, Ok(())).await,
     }
 }

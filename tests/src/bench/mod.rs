@@ -7,7 +7,7 @@ mod figures;
 mod population;
 mod repair;
 mod sync;
-mod usage;
+pub(crate) mod usage;
 
 use std::num::NonZeroUsize;
 

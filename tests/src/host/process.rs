@@ -92,6 +92,11 @@ impl Daemon {
         }
     }
 
+    /// Sends SIGKILL, and waits for the exit.
+    pub async fn kill(&mut self) -> Result {
+        Ok(self.child.kill().await?)
+    }
+
     /// Waits for `ready`, but gives up at once if the server exits.
     pub async fn until<T>(&mut self, ready: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {

@@ -41,6 +41,8 @@ struct Parts {
     proxy: Proxy,
     background: Background,
     daemons: tokio::sync::Mutex<Vec<Daemon>>,
+    /// Asks [`Sandbox::failure`] to let go of `daemons` for a moment.
+    daemons_wanted: tokio::sync::Notify,
     processes: Arc<ProcessGroup>,
     network: Network,
     folder: Arc<Folder>,
@@ -164,10 +166,14 @@ impl Sandbox {
 
     /// Resolves if etcd, a Kubernetes server or a simulator exits.
     pub async fn failure(&self) -> Error {
-        let mut daemons = self.0.daemons.lock().await;
-        select_all(daemons.iter_mut().map(|daemon| Box::pin(daemon.failure())))
-            .await
-            .0
+        loop {
+            let mut daemons = self.0.daemons.lock().await;
+            let failures = daemons.iter_mut().map(|daemon| Box::pin(daemon.failure()));
+            tokio::select! {
+                (failure, ..) = select_all(failures) => return failure,
+                () = self.0.daemons_wanted.notified() => {}
+            }
+        }
     }
 
     /// Adds the ends of the logs that are likely to explain an error.

@@ -89,6 +89,7 @@ impl Sandbox {
             programs: programs.clone(),
             kinds: Kinds::default(),
             daemons: daemons.into(),
+            daemons_wanted: tokio::sync::Notify::new(),
             options,
             access,
             client,
@@ -110,26 +111,34 @@ impl Sandbox {
             self.helm_install(&[]).run().await?;
         }
         // Only now, since the garbage collector looks for new kinds just twice a minute.
-        let Parts {
-            programs,
-            folder,
-            network,
-            processes,
-            daemons,
-            ..
-        } = &*self.0;
-        let manager = ControlPlane {
-            programs,
-            folder,
-            network,
-            processes,
-        }
-        .start_controller_manager()?;
-        daemons.lock().await.push(manager);
+        let manager = self.control_plane().start_controller_manager()?;
+        self.0.daemons.lock().await.push(manager);
         self.start_stand_ins().await?;
         tokio::select! {
             ready = self.rolled_out() => ready,
             failure = self.failure() => Err(failure),
+        }
+    }
+
+    /// Kills the API server, and waits until a new one is ready.
+    pub async fn restart_api_server(&self) -> Result {
+        const AFTER_ETCD: usize = 1;
+        let ask = async { self.0.daemons_wanted.notify_one() };
+        let (mut daemons, ()) = tokio::join!(self.0.daemons.lock(), ask);
+        daemons[AFTER_ETCD].kill().await?;
+        daemons[AFTER_ETCD] = self
+            .control_plane()
+            .start_api_server(&self.client())
+            .await?;
+        Ok(())
+    }
+
+    fn control_plane(&self) -> ControlPlane<'_> {
+        ControlPlane {
+            programs: &self.0.programs,
+            folder: &self.0.folder,
+            network: &self.0.network,
+            processes: &self.0.processes,
         }
     }
 

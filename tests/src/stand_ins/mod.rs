@@ -4,7 +4,7 @@
 
 mod control;
 pub mod crds;
-mod json;
+pub(crate) mod json;
 mod kinds;
 mod objects;
 pub mod provisioner;

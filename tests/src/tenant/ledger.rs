@@ -1,0 +1,167 @@
+//! What each claim must hold, from the guest's writes and the user's reverts alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Error, Result, vcenter::Contents};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    claims: BTreeMap<String, Entry>,
+    /// The token of each claim in each VM snapshot.
+    snapshots: BTreeMap<String, BTreeMap<String, String>>,
+    writes: u64,
+    losses: Vec<String>,
+}
+
+#[derive(Default)]
+struct Entry {
+    volume: String,
+    token: String,
+    /// The tokens that a VM snapshot has ever frozen.
+    frozen: BTreeSet<String>,
+    /// The user has deleted the claim, or its loss is already counted.
+    closed: bool,
+}
+
+impl Ledger {
+    pub fn open(&mut self, claim: &str, volume: &str) {
+        let entry = Entry {
+            volume: volume.to_owned(),
+            ..Entry::default()
+        };
+        self.claims.insert(claim.to_owned(), entry);
+    }
+
+    pub fn close(&mut self, claim: &str) {
+        if let Some(entry) = self.claims.get_mut(claim) {
+            entry.closed = true;
+        }
+    }
+
+    pub fn volume_of(&self, claim: &str) -> Result<&str> {
+        let entry = self.claims.get(claim);
+        let entry = entry.ok_or_else(|| Error::Failed(format!("no claim {claim} was made")))?;
+        Ok(&entry.volume)
+    }
+
+    /// Every claim that was ever made, with its volume.
+    pub fn claims(&self) -> impl Iterator<Item = (&str, &str)> {
+        let claims = self.claims.iter();
+        claims.map(|(claim, entry)| (claim.as_str(), entry.volume.as_str()))
+    }
+
+    pub fn living_claims(&self) -> Vec<(String, String)> {
+        let living = self.claims.iter().filter(|(_, entry)| !entry.closed);
+        living
+            .map(|(claim, entry)| (claim.clone(), entry.volume.clone()))
+            .collect()
+    }
+
+    pub fn losses(&self) -> &[String] {
+        &self.losses
+    }
+
+    pub fn next_token(&mut self) -> String {
+        self.writes += 1;
+        format!("write-{}", self.writes)
+    }
+
+    pub fn wrote(&mut self, claim: &str, token: &str) {
+        if let Some(entry) = self.claims.get_mut(claim) {
+            token.clone_into(&mut entry.token);
+        }
+    }
+
+    /// A VM snapshot has frozen these volumes.
+    pub fn froze(&mut self, snapshot: &str, volumes: &[&str]) {
+        let tokens = self.snapshots.entry(snapshot.to_owned()).or_default();
+        for (claim, entry) in &mut self.claims {
+            if volumes.contains(&entry.volume.as_str()) {
+                entry.frozen.insert(entry.token.clone());
+                tokens.insert(claim.clone(), entry.token.clone());
+            }
+        }
+    }
+
+    /// A claim shows `contents` just after its VM was reverted to `snapshot`.
+    ///
+    /// If the snapshot lacks the disk, vSphere drops what was written since another snapshot froze it. Which one
+    /// that is depends on the snapshot tree, so any frozen token is accepted.
+    pub fn reverted(&mut self, snapshot: &str, claim: &str, contents: &Contents) {
+        let restored = self.snapshots.get(snapshot).and_then(|all| all.get(claim));
+        if let Some(entry) = self.claims.get_mut(claim) {
+            match restored {
+                Some(token) => entry.token.clone_from(token),
+                None if entry.frozen.contains(&contents.token) => {
+                    entry.token.clone_from(&contents.token);
+                }
+                None => {}
+            }
+        }
+        self.saw(claim, contents);
+    }
+
+    /// Counts a loss, once, if the contents are not the claim's.
+    pub fn saw(&mut self, claim: &str, contents: &Contents) {
+        let Some(entry) = self.claims.get_mut(claim).filter(|entry| !entry.closed) else {
+            return;
+        };
+        if contents.lost || contents.token != entry.token {
+            self.losses.push(format!(
+                "{claim} ({}) must hold {:?}, and has {contents:?}",
+                entry.volume, entry.token
+            ));
+            entry.token.clone_from(&contents.token);
+            entry.closed = contents.lost;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(token: &str) -> Contents {
+        Contents {
+            token: token.to_owned(),
+            path: String::new(),
+            lost: token.is_empty(),
+        }
+    }
+
+    /// A claim that held "old" in the snapshot "with", and now holds "new".
+    fn ledger() -> Ledger {
+        let mut ledger = Ledger::default();
+        ledger.open("data", "v1");
+        ledger.froze("without", &[]);
+        ledger.wrote("data", "old");
+        ledger.froze("with", &["v1"]);
+        ledger.wrote("data", "new");
+        ledger
+    }
+
+    #[test]
+    fn an_old_token_or_a_lost_disk_is_one_loss() {
+        for (found, losses) in [("new", 0), ("old", 1), ("", 1)] {
+            let mut ledger = ledger();
+            ledger.saw("data", &holding(found));
+            ledger.saw("data", &holding(found));
+            assert_eq!(ledger.losses().len(), losses, "{found:?}");
+        }
+    }
+
+    #[test]
+    fn a_revert_may_go_back_only_to_what_a_snapshot_froze() {
+        for (snapshot, found, losses) in [
+            ("with", "old", 0),
+            ("with", "new", 1),
+            ("without", "old", 0),
+            ("without", "new", 0),
+            ("without", "other", 1),
+        ] {
+            let mut ledger = ledger();
+            ledger.reverted(snapshot, "data", &holding(found));
+            assert_eq!(ledger.losses().len(), losses, "{snapshot} {found}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Who did what, and when.
+
+use std::fmt::{self, Display};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub(super) struct History(Mutex<Record>);
+
+#[derive(Default)]
+struct Record {
+    lines: Vec<String>,
+    operations: usize,
+    faults: usize,
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The time is the wall clock's, so that a line can be found in the logs.
+    pub fn note(&self, who: &str, what: impl Display) {
+        let time = Timestamp::now().strftime("%T%.3f");
+        self.0.lock().lines.push(format!("{time} {who}: {what}"));
+    }
+
+    pub fn operation(&self, user: &str, what: impl Display) {
+        self.note(user, what);
+        self.0.lock().operations += 1;
+    }
+
+    pub fn fault(&self, what: impl Display) {
+        self.note("fault", what);
+        self.0.lock().faults += 1;
+    }
+
+    pub fn operations(&self) -> usize {
+        self.0.lock().operations
+    }
+
+    pub fn faults(&self) -> usize {
+        self.0.lock().faults
+    }
+}
+
+impl Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.lock().lines.join("\n"))
+    }
+}

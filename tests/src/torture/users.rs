@@ -1,0 +1,125 @@
+//! Users who act at random, and seldom wait for the last thing to finish.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use volwarden_shared::markers;
+
+use super::history::History;
+use crate::{
+    Result,
+    stand_ins::json::Json,
+    tenant::{Action, Outcome, Picture, Tenant},
+};
+
+/// The names come round again, so that a new VM can meet what an old one left.
+const VMS: [&str; 2] = ["web", "db"];
+const APPS: [&str; 2] = ["a", "b"];
+const MOST_CLAIMS: usize = 3;
+const MOST_SNAPSHOTS: usize = 3;
+const LONGEST_PAUSE_MS: u64 = 2000;
+
+pub(super) async fn live(
+    tenant: &mut Tenant,
+    mut random: Rng,
+    end: Instant,
+    history: &History,
+) -> Result {
+    let user = tenant.namespace().name().to_owned();
+    for turn in (1..).take_while(|_| Instant::now() < end) {
+        let choices = choices(&tenant.picture().await?, turn, &mut random);
+        let weighted = choices
+            .iter()
+            .flat_map(|(weight, action)| vec![action; *weight]);
+        if let Some(action) = random.choice(weighted.collect::<Vec<_>>()) {
+            match tenant.act(action).await? {
+                Outcome::Done => history.operation(&user, format!("{action:?}")),
+                Outcome::Refused(why) => {
+                    history.note(&user, format!("{action:?} is refused: {why:.120}"));
+                }
+            }
+        }
+        sleep(Duration::from_millis(random.u64(..LONGEST_PAUSE_MS))).await;
+    }
+    Ok(())
+}
+
+/// What the user could do now, each with its weight. Some of it admission should refuse.
+fn choices(picture: &Picture, turn: u64, random: &mut Rng) -> Vec<(usize, Action)> {
+    let mut choices = Vec::new();
+    let app = APPS[random.usize(..APPS.len())].to_owned();
+    let claims = Picture::living(&picture.claims);
+    if claims.len() < MOST_CLAIMS {
+        choices.push((16, Action::CreateClaim(format!("data-{turn}"))));
+    }
+    for claim in claims.iter().map(|claim| claim.name().to_owned()) {
+        choices.push((1, Action::DeleteClaim(claim.clone())));
+        let app = app.clone();
+        choices.push((2, Action::Relabel { claim, app }));
+    }
+    for name in VMS {
+        let vm = picture.vms.items().iter().find(|vm| vm.name() == name);
+        match vm {
+            Some(vm) if vm.is_terminating() => {}
+            Some(vm) => choices.extend(vm_choices(picture, vm, turn)),
+            None => {
+                let (vm, owned) = (name.to_owned(), random.usize(..5) > 0);
+                choices.push((16, Action::CreateVm { vm, owned }));
+            }
+        }
+    }
+    if let Some(group) = picture.groups.items().first() {
+        choices.push((12, Action::DeleteGroup(group.name().to_owned())));
+    } else {
+        let group = format!("group-{turn}");
+        choices.push((4, Action::Group { group, app }));
+    }
+    choices
+}
+
+fn vm_choices(picture: &Picture, object: &Value, turn: u64) -> Vec<(usize, Action)> {
+    let vm = || object.name().to_owned();
+    let mut choices = vec![(2, Action::DeleteVm(vm()))];
+    let listed = Picture::claims_of(object);
+    for claim in listed.iter().map(|&claim| claim.to_owned()) {
+        choices.push((
+            5,
+            Action::Detach {
+                vm: vm(),
+                claim: claim.clone(),
+            },
+        ));
+        choices.push((10, Action::Write { vm: vm(), claim }));
+    }
+    for claim in Picture::living(&picture.claims).into_iter().map(Json::name) {
+        let mut vms = picture.vms.items().iter();
+        let contested = vms.any(|other| Picture::claims_of(other).contains(&claim));
+        if !listed.contains(&claim) {
+            let attach = Action::Attach {
+                vm: vm(),
+                claim: claim.to_owned(),
+            };
+            choices.push((if contested { 1 } else { 8 }, attach));
+        }
+    }
+    // A snapshot of a VM that has FCDs only blocks their detach, and a group snapshot would make a revert fail.
+    if object.annotation(markers::vm::OWNED_VOLUMES) != Some("true") {
+        return choices;
+    }
+    let mut snapshots = Picture::living(&picture.snapshots);
+    snapshots.retain(|snapshot| snapshot.meta()["ownerReferences"][0]["uid"] == object.uid());
+    if snapshots.len() < MOST_SNAPSHOTS {
+        let snapshot = format!("snapshot-{turn}");
+        choices.push((6, Action::Snapshot { vm: vm(), snapshot }));
+    }
+    for object in snapshots {
+        let snapshot = object.name().to_owned();
+        choices.push((4, Action::DeleteSnapshot(snapshot.clone())));
+        if Picture::is_ready(object) {
+            choices.push((5, Action::Revert { vm: vm(), snapshot }));
+        }
+    }
+    choices
+}
