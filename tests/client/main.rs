@@ -2,6 +2,7 @@
 
 mod faults;
 mod sessions;
+mod storage;
 mod tls;
 mod vms;
 mod volumes;

@@ -117,7 +117,7 @@ async fn a_refused_password_is_tried_once_and_a_new_one_at_once() -> Result {
 }
 
 #[tokio::test]
-async fn a_password_that_changes_ahead_of_vcenter_costs_no_session() -> Result {
+async fn a_password_that_changes_ahead_of_vcenter_is_reported_and_costs_no_session() -> Result {
     let world = World::start().await?;
     let (id, _) = world.volume().await?;
     world.client.about().await?;
@@ -125,8 +125,29 @@ async fn a_password_that_changes_ahead_of_vcenter_costs_no_session() -> Result {
         .client
         .set_credentials(credentials(&world.simulator.endpoint.user, "not yet"))
         .await;
-    assert!(world.client.volume(&id).await?.is_some());
-    assert_eq!(world.vcenter.sessions().await?.failed_logins, 0);
+    for _ in 0..3 {
+        assert!(world.client.volume(&id).await?.is_some());
+    }
+    let health = world.client.health();
+    assert_eq!(health.error, None);
+    assert!(
+        matches!(
+            health.problem(),
+            Some(Error::NotSent(NotSent::LoginRefused { .. }))
+        ),
+        "{health:?}"
+    );
+    let sessions = world.vcenter.sessions().await?;
+    assert_eq!((sessions.failed_logins, sessions.open), (1, 1));
+
+    let served = &world.simulator.endpoint;
+    world
+        .client
+        .set_credentials(credentials(&served.user, &served.password))
+        .await;
+    world.client.ping().await?;
+    assert_eq!(world.client.health().problem(), None);
+    assert_eq!(world.vcenter.sessions().await?.open, 1);
     Ok(())
 }
 

@@ -176,7 +176,7 @@ fn configured(problem: Option<ConfigError>) -> Condition {
 }
 
 fn connected(health: &Health) -> Option<Condition> {
-    let Some(error) = &health.error else {
+    let Some(error) = health.problem() else {
         let message = format!("logged in as {}", health.about.as_ref()?.user);
         return Some(Condition::new(
             FullSync::CONNECTED,

@@ -69,14 +69,14 @@ impl Collector for Gauges {
             .encode_descriptor("vcenter_config_valid", help, None, MetricType::Gauge)?
             .encode_gauge(&i64::from(self.0.problem().is_none()))?;
 
-        let help = "Whether the latest call reached this vCenter and had a session. Absent before the first";
+        let help = "Whether this vCenter answers and accepts the credentials. Absent before the first call";
         let mut up = encoder.encode_descriptor("vcenter_up", help, None, MetricType::Gauge)?;
         let vcenters = self.0.current().unwrap_or_default();
         for vcenter in vcenters.iter() {
             let health = vcenter.client.health();
             if health.about.is_some() || health.error.is_some() {
                 up.encode_family(&[("vcenter", vcenter.host.as_str())])?
-                    .encode_gauge(&i64::from(health.error.is_none()))?;
+                    .encode_gauge(&i64::from(health.problem().is_none()))?;
             }
         }
         Ok(())

@@ -34,6 +34,7 @@ use self::{
     routing::Route,
 };
 
+const PING_INTERVAL: Duration = Duration::from_mins(1);
 /// Past this, the jobs start anyway and report that the Secret cannot be read.
 const PATIENCE_FOR_SECRET: Duration = Duration::from_secs(30);
 
@@ -108,6 +109,7 @@ impl Vcenters {
             })),
             ..Options::default()
         };
+        tokio::spawn(vcenters.clone().keep_in_touch());
         metrics.collect(Gauges(vcenters.clone()));
         let ca_bundle = settings.vcenter_ca_bundle.clone();
         tokio::spawn(
@@ -120,6 +122,17 @@ impl Vcenters {
             .run(),
         );
         vcenters
+    }
+
+    /// Keeps each health true while the jobs have nothing to do. On a standby the gate stops it.
+    async fn keep_in_touch(self) {
+        loop {
+            tokio::time::sleep(PING_INTERVAL).await;
+            for vcenter in self.current().unwrap_or_default().iter() {
+                let client = vcenter.client.clone();
+                tokio::spawn(async move { client.ping().await });
+            }
+        }
     }
 
     /// Waits for the first reading of the Secret, good or bad.

@@ -44,7 +44,17 @@ impl Client {
         self.connection.health()
     }
 
-    /// Uses these from the next login on. If they differ from refused ones, that login need not wait.
+    /// One small request, which brings [`Self::health`] up to date and keeps an idle session alive.
+    pub async fn ping(&self) -> Result<()> {
+        let root = self.session().await?.managers.root_folder.clone();
+        self.connection
+            .retrieve(&[root], &[("Folder", &["name"])], &[])
+            .await
+            .map(drop)
+    }
+
+    /// If these differ, the next call logs in with them, however recently others were refused. Until they work,
+    /// an open session stays in use.
     pub async fn set_credentials(&self, credentials: Credentials) {
         self.connection.set_credentials(credentials).await;
     }
