@@ -41,6 +41,14 @@ pub mod vm_snapshot {
 pub mod attachment {
     /// Finalizer, with the stock controller's name so that either can release it.
     pub const FINALIZER: &str = "cns.vmware.com";
+    /// The conditions of each volume in the status.
+    pub const VOLUME_ATTACHED: &str = "VolumeAttached";
+    pub const VOLUME_DETACHED: &str = "VolumeDetached";
+    pub const ATTACH_METHOD: &str = "AttachMethod";
+    /// The reason of [`ATTACH_METHOD`] for a disk that stays in CNS.
+    pub const CNS_ATTACH: &str = "CnsAttach";
+    /// The reason of the event that tells of a second controller.
+    pub const RIVAL_EVENT: &str = "AnotherController";
 }
 
 pub mod claim {
@@ -106,6 +114,8 @@ pub mod group {
 pub mod probe {
     /// The ConfigMap of results, and the scratch claim, both in the reconciler's namespace.
     pub const NAME: &str = "volwarden-probe";
+    /// The stored result for a vCenter that keeps ids. Any other text says what went wrong.
+    pub const ID_KEPT: &str = "id kept";
 }
 
 /// Whether any part of Volwarden reads this annotation. Views drop the others, which can be large.

@@ -109,6 +109,19 @@ impl Namespace {
         )
     }
 
+    /// Waits for a claim to be bound, and gives its CNS volume id.
+    pub async fn volume_id(&self, claim: &str) -> Result<String> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        eventually(&format!("claim {claim} is bound"), || async {
+            let claim = self.get("PersistentVolumeClaim", claim).await?;
+            crate::ensure_eq!(claim["status"]["phase"], "Bound");
+            let name = text(&claim["spec"]["volumeName"]);
+            let volume = self.get("PersistentVolume", &name).await?;
+            Ok(text(&volume["spec"]["csi"]["volumeHandle"]))
+        })
+        .await
+    }
+
     /// Asks for the deletion, without waiting for finalizers.
     pub async fn delete(&self, kind: &str, name: &str) -> Result {
         self.objects(kind)

@@ -130,7 +130,7 @@ impl Job {
             snapshots: Watched::start(client),
             node_attachments: Cache::watch(&Objects::new(client.clone()), Scope::default()),
             capabilities: Cache::watch(&Objects::new(client.clone()), Scope::default()),
-            rival: Rival::watch(&attachments.cache),
+            rival: Rival::watch(&attachments.cache, context.events.clone()),
             memories: Mutex::default(),
             attachments,
             probe,

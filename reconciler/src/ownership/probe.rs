@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use volwarden_shared::{
     Cache, Key, Mode, Objects, Scope,
     api::CsiVolumeInfo,
-    markers::{self, claim::PROBE_LEFT_CNS},
+    markers::{self, claim::PROBE_LEFT_CNS, probe::ID_KEPT},
     views::{Claim, ConfigMap},
 };
 use volwarden_vsphere::{self as vsphere, UnregisterSupport};
@@ -31,9 +31,6 @@ use crate::{
     queue::{Next, Queue, Workers},
     vcenters::Vcenter,
 };
-
-/// The stored result for a vCenter that keeps ids. Any other text says what went wrong.
-const KEPT: &str = "id kept";
 
 pub(super) struct Probe {
     /// Names both the ConfigMap of results and the scratch claim.
@@ -85,7 +82,7 @@ fn next_move(trial: &Trial<'_>) -> Move {
     }
     match (trial.answered, trial.left_cns) {
         (false, None) => Move::TakeOut,
-        (false, Some(build)) if build == trial.build => Move::Store(KEPT.to_owned()),
+        (false, Some(build)) if build == trial.build => Move::Store(ID_KEPT.to_owned()),
         (true, None) if trial.wanted => {
             Move::Wait("its claim is on another vCenter; set ownership.probe.storageClass, and delete the claim".to_owned())
         }
@@ -144,7 +141,7 @@ impl Probe {
             .and_then(|results| results.data.get(&build).cloned())
         {
             self.asked.lock().remove(&build);
-            return Ok(if result == KEPT {
+            return Ok(if result == ID_KEPT {
                 WayBack::Proven
             } else {
                 WayBack::Missing(result)
@@ -365,7 +362,7 @@ mod tests {
         };
         assert_eq!(after(None), Move::TakeOut);
         assert_eq!(after(Some("old")), Move::DeleteClaim);
-        assert_eq!(after(Some("new")), Move::Store(KEPT.to_owned()));
+        assert_eq!(after(Some("new")), Move::Store(ID_KEPT.to_owned()));
     }
 
     #[test]

@@ -8,6 +8,9 @@ use tokio::time::Instant;
 use tracing::error;
 use volwarden_shared::{Cache, views::Attachment};
 
+use super::cause::Cause;
+use crate::events::Events;
+
 /// The stock controller retries at least every five minutes, so this much silence means that it has gone.
 const MEMORY: Duration = Duration::from_mins(10);
 
@@ -15,17 +18,19 @@ const MEMORY: Duration = Duration::from_mins(10);
 pub struct Rival(Arc<Mutex<Option<(String, Instant)>>>);
 
 impl Rival {
-    pub fn watch(attachments: &Cache<Attachment>) -> Self {
+    pub fn watch(attachments: &Cache<Attachment>, events: Events) -> Self {
         let (rival, started) = (Self::default(), Timestamp::now());
         let noticed = rival.clone();
         attachments.on_change(move |old, new| {
-            let Some((attachment, writer @ (manager, time))) = new.and_then(|new| Some((new, new.other_writer.as_ref()?))) else {
+            let Some((attachment, writer)) = new.zip(new.and_then(|new| new.other_writer.as_ref())) else {
                 return;
             };
             // What the stock controller wrote before we took over is no conflict.
-            let is_news = old.map_or(*time > started, |old| old.other_writer.as_ref() != Some(writer) && time.as_second() >= started.as_second());
-            if is_news {
-                error!(manager, attachment = %attachment.metadata.key(), "another controller wrote an attachment's status");
+            let (manager, time) = writer;
+            if old.map_or(*time > started, |old| old.other_writer.as_ref() != Some(writer)) {
+                let cause = Cause::AnotherController(manager.clone());
+                error!(attachment = %attachment.metadata.key(), "{cause}");
+                events.warning(attachment, cause.reason(), &cause.to_string());
                 *noticed.0.lock() = Some((manager.clone(), Instant::now()));
             }
         });

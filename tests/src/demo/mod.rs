@@ -2,6 +2,7 @@
 
 mod groups;
 mod install;
+mod ownership;
 mod story;
 mod sync;
 
@@ -18,6 +19,12 @@ type Chapter = (
 const CHAPTERS: &[Chapter] = &[
     ("Volwarden, installed by Helm", |story| {
         install::tell(story).boxed_local()
+    }),
+    ("A claim goes to a VM and comes back", |story| {
+        ownership::round_trip(story).boxed_local()
+    }),
+    ("Snapshots, reverts and a deleted VM", |story| {
+        ownership::lifecycle(story).boxed_local()
     }),
     ("A group snapshot", |story| {
         groups::tell(story).boxed_local()

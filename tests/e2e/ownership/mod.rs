@@ -1,0 +1,101 @@
+//! VM-owned volumes, from the first attach to the deletion of the namespace.
+
+mod attach;
+mod crashes;
+mod guest;
+mod stories;
+mod stuck;
+mod through_cns;
+mod vcenters;
+
+use volwarden_sandbox::{Options, Suite, vcenter::Switch};
+
+/// Each behaviour of vCenter that nobody has seen, set against its likelier default.
+const UNKNOWNS: [(&str, Switch, bool); 11] = [
+    ("volumes_show_late", Switch::LateVisibility, true),
+    ("unregisters_repeat", Switch::RepeatUnregister, true),
+    (
+        "unregisters_report_uuids",
+        Switch::UnregisterReportsUuid,
+        true,
+    ),
+    ("running_vms_keep_their_disks", Switch::HotRemove, false),
+    ("held_disks_can_be_removed", Switch::RemoveHeldDisk, true),
+    ("removed_deltas_merge", Switch::MergeRemovedDelta, true),
+    (
+        "reverts_keep_later_disks",
+        Switch::RevertKeepsLaterDisk,
+        true,
+    ),
+    ("reverts_leave_deltas", Switch::RevertLeavesDelta, true),
+    ("deltas_are_sparse", Switch::SeSparseDeltas, true),
+    ("moves_change_uuids", Switch::MoveChangesUuid, true),
+    (
+        "change_versions_are_ignored",
+        Switch::IgnoreChangeVersion,
+        true,
+    ),
+];
+
+pub fn suites() -> Vec<Suite> {
+    let brisk = || {
+        Options::default()
+            .set("ownership.pollInterval=500ms")
+            .set("ownership.settleTime=2s")
+    };
+    let main = Suite::new("ownership", brisk())
+        .test(attach::a_claim_goes_to_a_vm_and_comes_back)
+        .test(attach::unusable_claims_hold_up_no_other_and_recover)
+        .test(attach::each_obstacle_is_named_and_clears_by_itself)
+        .test(attach::a_refused_disk_holds_up_no_other_change)
+        .test(attach::an_attachment_cannot_reach_another_namespace)
+        .test(attach::an_emptied_attachment_detaches_nothing_that_the_vm_lists)
+        .test(attach::a_claim_deleted_while_attached_waits_for_its_return)
+        .test(attach::a_retained_volume_serves_a_new_claim)
+        .test(attach::a_paused_vm_is_left_alone)
+        .test(attach::cancelling_mid_attach_returns_the_disk)
+        .test(attach::a_row_of_ours_is_recovered_and_a_strangers_is_left)
+        .test(stories::snapshot_write_detach_and_snapshot_deletion)
+        .test(stories::reverts_backwards_and_forwards_across_an_attach)
+        .test(stories::deleting_a_vm_that_has_snapshots)
+        .test(stories::deleting_the_namespace)
+        .test(stories::snapshots_and_moves_made_in_vcenter)
+        .test(stories::nothing_changes_at_any_step_of_a_revert)
+        .test(stories::a_vm_that_outlives_its_object_keeps_its_snapshots)
+        .test(stuck::a_vm_destroyed_in_vcenter_gives_disk_lost)
+        .test(stuck::a_stray_delta_is_left_to_a_person)
+        .test(stuck::a_delta_that_will_not_merge_is_never_returned)
+        .test(through_cns::disks_that_cannot_be_owned_say_why)
+        .test(through_cns::a_stock_attachment_is_adopted_with_no_write)
+        .test(through_cns::a_replaced_vm_frees_its_volume)
+        .test(through_cns::a_drain_keeps_the_slot_and_the_contents)
+        .exclusive(crashes::an_attach_survives_a_kill_around_each_write)
+        .exclusive(crashes::an_outage_is_named_and_is_never_taken_for_a_detach)
+        .exclusive(crashes::two_vms_racing_leave_the_claim_on_one)
+        .exclusive(crashes::nothing_leaves_cns_without_the_hold)
+        .exclusive(crashes::a_second_controller_stops_new_attaches)
+        .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests)
+        .exclusive(stuck::another_id_is_stored_and_keeps_every_finalizer);
+    let main = UNKNOWNS
+        .into_iter()
+        .fold(main, |suite, (name, switch, on)| {
+            suite.exclusive_named(format!("nothing_is_lost_if_{name}"), move |sandbox| {
+                stories::all_with(sandbox, switch, on)
+            })
+        });
+    vec![
+        main,
+        Suite::new("ownership_on_upstream_crds", brisk())
+            .upstream_crds(&["vm-operator", "cns", "snapshot/v1"])
+            .test(attach::a_claim_goes_to_a_vm_and_comes_back)
+            .test(stories::reverts_backwards_and_forwards_across_an_attach)
+            .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests),
+        Suite::new("ownership_on_9_1", brisk().vcenter("9.1"))
+            .test(attach::a_claim_goes_to_a_vm_and_comes_back)
+            .test(stories::deleting_a_vm_that_has_snapshots)
+            .exclusive(vcenters::no_users_volume_leaves_a_vcenter_that_changes_ids)
+            .exclusive(vcenters::attaches_go_through_cns_when_the_probe_is_late),
+        Suite::new("ownership_on_8_0", brisk().vcenter("8.0"))
+            .test(vcenters::an_old_vcenter_attaches_through_cns),
+    ]
+}

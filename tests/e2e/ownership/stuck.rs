@@ -1,0 +1,102 @@
+//! The states that wait for a person, and that person's answers.
+
+use volwarden_sandbox::{
+    Result, Sandbox, ensure, eventually,
+    vcenter::{Rule, Switch},
+};
+
+use super::guest::{CLAIM_FINALIZER, Disk, VM, attached, condition, has_finalizer, text};
+
+async fn is_stuck(disk: &Disk, reason: &str) -> Result {
+    let status = disk.reaches(&[reason]).await?;
+    assert_eq!(condition(&status, reason)["status"], "True");
+    assert!(has_finalizer(&disk.metadata().await?, CLAIM_FINALIZER));
+    assert!(has_finalizer(
+        &disk.record().await?["metadata"],
+        "csi.vsphere.vmware.com/cvi-protection"
+    ));
+    Ok(())
+}
+
+pub async fn a_vm_destroyed_in_vcenter_gives_disk_lost(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "destroyed").await?;
+    let calls = disk.changes().await?;
+    guest.vcenter().destroy_vm(&guest.uuid).await?;
+    is_stuck(&disk, "DiskLost").await?;
+    assert_eq!(
+        disk.changes().await?,
+        calls,
+        "no empty disk takes its place"
+    );
+
+    disk.answer("abandon").await?;
+    disk.reaches(&["Abandoned"]).await?;
+    guest.ns.delete(VM, "db").await?;
+    guest.ns.gone(VM, "db").await
+}
+
+pub async fn a_stray_delta_is_left_to_a_person(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "ambiguous").await?;
+    let base = guest.vcenter().disk(&disk.id).await?.path;
+    let files = guest.vcenter().add_stray_delta(&disk.id).await?.files;
+    let delta = files
+        .into_iter()
+        .find(|file| file.parent == base)
+        .expect("the stray delta")
+        .path;
+    guest.list(&[]).await?;
+    is_stuck(&disk, "DiskAmbiguous").await?;
+
+    disk.answer(&base).await?;
+    eventually("the parent of a delta is refused", || async {
+        let message = text(&condition(&disk.record().await?["status"], "DiskAmbiguous")["message"]);
+        ensure!(
+            message.contains("cannot be used, because it is the parent of"),
+            "{message}"
+        );
+        Ok(())
+    })
+    .await?;
+    disk.answer(&delta).await?;
+    disk.is_back_with("first").await
+}
+
+pub async fn a_delta_that_will_not_merge_is_never_returned(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "unmerged").await?;
+    let vcenter = guest.vcenter();
+    vcenter.snapshot_vm(&guest.uuid, "gone").await?;
+    guest.write(&disk, "in the delta").await?;
+    vcenter
+        .remove_vm_snapshot_unconsolidated(&guest.uuid, "gone")
+        .await?;
+    let refusal = vcenter
+        .inject(
+            Rule::task_error("ConsolidateVMDisks_Task", "FileLocked")
+                .vm(&guest.uuid)
+                .forever(),
+        )
+        .await?;
+    guest.list(&[]).await?;
+    is_stuck(&disk, "NeedsConsolidation").await?;
+    refusal.release().await?;
+    disk.is_back_with("in the delta").await
+}
+
+pub async fn another_id_is_stored_and_keeps_every_finalizer(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "new-id").await?;
+    guest.vcenter().switch(Switch::KeepId, false).await?;
+    guest.list(&[]).await?;
+    let stuck = is_stuck(&disk, "VolumeIdChanged").await;
+    guest.vcenter().switch(Switch::KeepId, true).await?;
+    stuck?;
+    let now = guest.vcenter().disk(&disk.id).await?;
+    assert_eq!(
+        disk.record().await?["status"]["returnedVolumeID"],
+        now.fcd_id
+    );
+    assert!(
+        now.in_cns && now.fcd_id != disk.id && now.token == "first",
+        "{now:?}"
+    );
+    Ok(())
+}

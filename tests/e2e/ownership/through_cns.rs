@@ -1,0 +1,196 @@
+//! Volumes that stay in CNS while they are attached.
+
+use serde_json::{Value, json};
+use volwarden_sandbox::{
+    Result, Sandbox, ensure, ensure_eq, eventually,
+    fixtures::{self, Manifest},
+    vcenter::Placement,
+};
+
+use super::guest::{Disk, Guest, OWNS, VM, attached, has_finalizer, text};
+
+const CNS_FINALIZER: &str = "cns.vmware.com/pvc-protection";
+
+/// Waits for an attach through CNS, checks its markers, and gives the reason for it.
+pub async fn attached_through_cns(guest: &Guest, disk: &Disk) -> Result<String> {
+    let method = guest.attached(&disk.claim).await?;
+    assert_eq!(method["reason"], "CnsAttach");
+    assert_eq!(
+        guest
+            .machine()
+            .await?
+            .disk(&disk.id)
+            .map(|device| &device.fcd_id),
+        Some(&disk.id)
+    );
+    eventually("the claim has the stock markers", || async {
+        let claim = disk.metadata().await?;
+        ensure_eq!(
+            claim["annotations"][format!("cns.vmware.com/usedby-vm-{}", guest.uuid)],
+            ""
+        );
+        ensure!(has_finalizer(&claim, CNS_FINALIZER), "no finalizer");
+        Ok(text(&method["message"]))
+    })
+    .await
+}
+
+pub async fn detached(disk: &Disk) -> Result {
+    eventually("the claim is free", || async {
+        ensure!(
+            !has_finalizer(&disk.metadata().await?, CNS_FINALIZER),
+            "it has its finalizer"
+        );
+        Ok(())
+    })
+    .await?;
+    assert_eq!(
+        disk.ns
+            .sandbox()
+            .vcenter()
+            .disk(&disk.id)
+            .await?
+            .attached_to,
+        [""; 0]
+    );
+    Ok(())
+}
+
+pub async fn disks_that_cannot_be_owned_say_why(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("through-cns").await?;
+    let guest = Guest::create(&ns, "db").await?;
+    let encrypted = json!({"metadata": {"annotations": {"csi.vsphere.encryption-class": "gold"}}});
+    let cases = [
+        (
+            "independent",
+            json!({}),
+            json!({"diskMode": "IndependentPersistent"}),
+            "not persistent",
+        ),
+        (
+            "shared",
+            json!({}),
+            json!({"sharingMode": "MultiWriter"}),
+            "multi-writer",
+        ),
+        ("encrypted", encrypted, json!({}), "encrypted"),
+    ];
+    let mut disks = Vec::new();
+    for (name, claim, ..) in &cases {
+        disks.push(Disk::from(&ns, &fixtures::claim(ns.name(), name).with(claim.clone())).await?);
+    }
+    let volumes: Value = cases
+        .iter()
+        .map(|(name, _, volume, _)| fixtures::volume(name).with(volume.clone()))
+        .collect();
+    guest.patch(json!({"spec": {"volumes": volumes}})).await?;
+    for (disk, (.., why)) in disks.iter().zip(&cases) {
+        let message = attached_through_cns(&guest, disk).await?;
+        assert!(message.contains(why), "{message}");
+    }
+    assert!(!guest.is_held().await?);
+    assert_eq!(
+        guest
+            .machine()
+            .await?
+            .disk(&disks[0].id)
+            .map(|disk| disk.disk_mode.as_str()),
+        Some("independent_persistent")
+    );
+
+    guest.list(&[]).await?;
+    for disk in &disks {
+        detached(disk).await?;
+        assert_eq!(
+            disk.changes().await?,
+            ["CnsAttachVolume", "CnsDetachVolume"]
+        );
+    }
+    Ok(())
+}
+
+pub async fn a_stock_attachment_is_adopted_with_no_write(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("adopt").await?;
+    let (guest, listed, unlisted) = tokio::try_join!(
+        Guest::create(&ns, "db"),
+        Disk::create(&ns, "data"),
+        Disk::create(&ns, "theirs")
+    )?;
+    guest
+        .vcenter()
+        .attach(&guest.uuid, &listed.id, Placement::at(1000, 1))
+        .await?;
+    guest
+        .vcenter()
+        .attach(&guest.uuid, &unlisted.id, Placement::at(1001, 5))
+        .await?;
+    guest.list(&["data"]).await?;
+    assert!(
+        attached_through_cns(&guest, &listed)
+            .await?
+            .contains("already attached")
+    );
+    assert_eq!(listed.changes().await?, [""; 0]);
+
+    guest.list(&[]).await?;
+    detached(&listed).await?;
+    assert!(guest.machine().await?.disk(&unlisted.id).is_some());
+    Ok(())
+}
+
+pub async fn a_replaced_vm_frees_its_volume(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("replaced").await?;
+    let (old, disk) = tokio::try_join!(Guest::opted_out(&ns, "db"), Disk::create(&ns, "data"))?;
+    old.list(&["data"]).await?;
+    assert!(
+        attached_through_cns(&old, &disk)
+            .await?
+            .contains("does not own")
+    );
+    old.write(&disk, "survives").await?;
+    old.vcenter().destroy_vm(&old.uuid).await?;
+    ns.delete(VM, "db").await?;
+    ns.gone(VM, "db").await?;
+
+    let new = Guest::create(&ns, "db").await?;
+    new.list(&["data"]).await?;
+    disk.reaches(&["Attached"]).await?;
+    assert_eq!(new.read(&disk).await?, "survives");
+    Ok(())
+}
+
+pub async fn a_drain_keeps_the_slot_and_the_contents(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "drain").await?;
+    let slot = || async {
+        Result::<_>::Ok(
+            guest
+                .machine()
+                .await?
+                .disk(&disk.id)
+                .map(|disk| (disk.controller_key, disk.unit_number)),
+        )
+    };
+    let before = slot().await?;
+    guest.vcenter().snapshot_vm(&guest.uuid, "old").await?;
+    guest.write(&disk, "second").await?;
+    guest.annotate(OWNS, Some("false")).await?;
+    disk.reaches(&["DrainNeedsNoSnapshots"]).await?;
+    guest
+        .vcenter()
+        .remove_vm_snapshot(&guest.uuid, "old")
+        .await?;
+    disk.reaches(&["DrainNeedsPowerOff"]).await?;
+    guest.power_off().await?;
+    disk.reaches(&["InCns"]).await?;
+    eventually("it is attached through CNS", || async {
+        ensure_eq!(guest.attached("data").await?["reason"], "CnsAttach");
+        ensure!(!guest.is_held().await?, "the VM is held");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(
+        (slot().await?, guest.read(&disk).await?),
+        (before, "second".to_owned())
+    );
+    Ok(())
+}
