@@ -23,6 +23,7 @@ const USERS: usize = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
+#[group(skip)]
 pub struct Torture {
     /// Decides what the users do, which faults strike, and how vCenter behaves where that is unknown.
     #[arg(long, value_name = "N", default_value_t = 1)]
