@@ -168,7 +168,7 @@ fn the_other_objects_serve_as_the_cluster() {
         let (code, output) = check(arguments, &files);
         assert!(code == 1 && output.contains("vm-claim-held: "), "{output}");
         assert!(
-            output.ends_with("1 object checked: 1 denied, 0 with warnings\n"),
+            output.contains("1 object checked: 1 denied, 0 with warnings"),
             "{output}"
         );
     }
@@ -246,6 +246,21 @@ fn unreadable_input_names_the_place_and_exits_with_2() {
             "put it in quotes",
         ),
         (second(&"[".repeat(100_000)), "a.yaml:11: ", ""),
+        (
+            second(&VM.replace("VirtualMachine", "virtualmachine")),
+            "a.yaml:11: ",
+            "as VirtualMachine",
+        ),
+        (
+            second(&VM.replace("vmoperator", "VMOperator")),
+            "a.yaml:11: ",
+            "check their spelling",
+        ),
+        (
+            second(&VM.replace("  name: web", "  labels: {}")),
+            "a.yaml:11: ",
+            "needs metadata.name",
+        ),
         ("# nothing\n".to_owned(), "", "holds no objects"),
     ];
     for (text, place, cause) in inputs {

@@ -27,7 +27,7 @@ pub fn suites() -> Vec<Suite> {
             .test(cert_manager_is_asked_for_what_the_webhook_mounts)
             .exclusive(a_deleted_authority_is_replaced_with_no_failed_write)
             .exclusive(a_rolling_upgrade_changes_rules_with_no_failed_write),
-        Suite::new("certificates_own", bare().without_chart())
+        Suite::new("certificates_own", bare().set("webhook.replicas=1"))
             .test(a_users_secret_is_reloaded_unless_it_is_bad),
     ]
 }
@@ -143,8 +143,8 @@ async fn a_crd_that_comes_late_is_watched_with_no_restart(sandbox: Sandbox) -> R
     let patch = json!({"spec": {"volumes": fixtures::volumes(&["data"])}});
     eventually("the webhook knows of the snapshot", || async {
         let refusal = namespace
-            .kubectl("patch vm db --dry-run=server --type merge -p")
-            .arg(&patch)
+            .kubectl("patch vm db --dry-run=server --type merge")
+            .arg(format!("--patch={patch}"))
             .refused()
             .await?;
         ensure!(
@@ -235,18 +235,19 @@ fn own_secret(authority: &CertifiedIssuer<KeyPair>, host: &str, year: i32) -> Re
 async fn a_users_secret_is_reloaded_unless_it_is_bad(sandbox: Sandbox) -> Result {
     let (namespace, authority) = (sandbox.in_namespace(RELEASE_NAMESPACE), own_authority()?);
     let (first, first_expiry) = own_secret(&authority, HOST, 2200)?;
-    namespace
-        .apply(&[fixtures::namespace(RELEASE_NAMESPACE), first])
-        .await?;
+    namespace.apply(&[first]).await?;
     let trusted = format!("certificates.secret.caBundle={}", authority.pem());
+    let values = [
+        "certificates.mode=secret",
+        "certificates.secret.name=own",
+        &trusted,
+    ];
     sandbox
-        .install(&[
-            "certificates.mode=secret",
-            "certificates.secret.name=own",
-            "webhook.replicas=1",
-            &trusted,
-        ])
+        .helm_upgrade(&values)
+        .arg("--force-conflicts")
+        .run()
         .await?;
+    sandbox.rolled_out().await?;
     let replica = &sandbox.webhook().pods().await?[0];
     let serves = async |expiry: i64| {
         ensure_eq!(

@@ -8,20 +8,18 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use serde_saphyr::Spanned;
+use volwarden_policy::Policy;
 use volwarden_shared::{Key, Kind};
 use walkdir::WalkDir;
 
 use super::Error;
 
-/// The namespaced kinds that the policy reads, which `-n` applies to.
-const NAMESPACED: [&str; 7] = [
-    "CnsNodeVMBatchAttachment",
-    "CsiVolumeInfo",
-    "PersistentVolumeClaim",
-    "VirtualMachine",
-    "VirtualMachineSnapshot",
-    "VolumeGroupSnapshot",
-    "VolumeSnapshot",
+/// The kinds of [`Policy::KINDS`] that `-n` does not apply to.
+const CLUSTER_SCOPED: [&str; 4] = [
+    "PersistentVolume",
+    "VolumeGroupSnapshotClass",
+    "VolumeGroupSnapshotContent",
+    "VolumeSnapshotContent",
 ];
 
 #[derive(Clone, Debug)]
@@ -74,6 +72,38 @@ impl Id {
     pub fn is(&self, kind: &Kind) -> bool {
         self.group == kind.group && self.kind == kind.name
     }
+
+    pub fn has_rules(&self) -> bool {
+        Policy::KINDS.iter().any(|kind| self.is(kind))
+    }
+
+    /// A misspelt kind would otherwise pass as one that has no rules.
+    fn check_spelling(&self, version: &str) -> Result<(), String> {
+        let Self { group, kind, .. } = self;
+        let is_word = |text: &str| {
+            text.chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
+        };
+        let is_label =
+            |text: &str| !text.is_empty() && is_word(text) && *text == text.to_lowercase();
+        if !is_word(kind)
+            || !is_label(version)
+            || !(group.is_empty() || group.split('.').all(is_label))
+        {
+            return Err(
+                "no Kubernetes kind has this apiVersion and kind; check their spelling".to_owned(),
+            );
+        }
+        let meant = Policy::KINDS
+            .into_iter()
+            .find(|known| known.group == group && known.name.eq_ignore_ascii_case(kind));
+        match meant {
+            Some(meant) if meant.name != kind => {
+                Err(format!("write kind {kind} as {}", meant.name))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -103,20 +133,25 @@ impl Manifest {
             );
         }
         let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-        let mut key = Key::new(text("/metadata/namespace")?, text("/metadata/name")?);
-        if key.namespace.is_empty() && NAMESPACED.contains(&kind.as_str()) {
-            namespace.clone_into(&mut key.namespace);
-            let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
-            let metadata = metadata.ok_or_else(|| {
-                place.error(format_args!("this {kind} needs metadata with a name"))
-            })?;
-            metadata.insert("namespace".to_owned(), json!(namespace));
-        }
-        let id = Id {
+        let key = Key::new(text("/metadata/namespace")?, text("/metadata/name")?);
+        let mut id = Id {
             group: group.to_owned(),
             kind,
             key,
         };
+        id.check_spelling(version)
+            .map_err(|cause| place.error(cause))?;
+        if id.has_rules() {
+            if id.key.name.is_empty() && text("/metadata/generateName")?.is_empty() {
+                return Err(place.error(format_args!("this {} needs metadata.name", id.kind)));
+            }
+            if CLUSTER_SCOPED.contains(&id.kind.as_str()) {
+                id.key.namespace.clear();
+            } else if id.key.namespace.is_empty() {
+                namespace.clone_into(&mut id.key.namespace);
+            }
+            object["metadata"]["namespace"] = json!(id.key.namespace);
+        }
         Ok(Self {
             place,
             id,

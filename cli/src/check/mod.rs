@@ -118,14 +118,13 @@ pub(crate) fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Error> {
             && manifest.object["status"].is_object()
             && old(manifest).is_none()
     };
-    let only_records = given.iter().all(is_record);
-    let judged = given
-        .iter()
-        .filter(|manifest| only_records || !is_record(manifest));
+    let covered = given.iter().filter(|manifest| manifest.id.has_rules());
+    let only_records = covered.clone().all(is_record);
+    let judged = covered.filter(|manifest| only_records || !is_record(manifest));
     let judgements = judged
         .map(|manifest| args.judge(manifest, old(manifest), &cluster))
         .collect::<Result<Vec<_>, _>>()?;
-    report::print(&judgements, args.output)?;
+    report::print(&judgements, given.len() - judgements.len(), args.output)?;
     Ok(ExitCode::from(u8::from(
         judgements.iter().any(Judgement::is_denied),
     )))

@@ -8,7 +8,8 @@ use volwarden_policy::Verdict;
 use super::Judgement;
 use crate::output::{self, Format};
 
-pub(super) fn print(judgements: &[Judgement], format: Format) -> io::Result<()> {
+/// `skipped` counts the objects that were not judged.
+pub(super) fn print(judgements: &[Judgement], skipped: usize, format: Format) -> io::Result<()> {
     let count = |verdict| {
         judgements
             .iter()
@@ -23,11 +24,17 @@ pub(super) fn print(judgements: &[Judgement], format: Format) -> io::Result<()> 
     if format == Format::Json {
         let objects: Value = judgements.iter().map(Judgement::json).collect();
         return output::print_json(
-            &json!({"checked": checked, "denied": denied, "warned": warned, "objects": objects}),
+            &json!({"checked": checked, "denied": denied, "warned": warned, "skipped": skipped, "objects": objects}),
         );
     }
     let objects = if checked == 1 { "object" } else { "objects" };
-    let summary = format!("{checked} {objects} checked: {denied} denied, {warned} with warnings");
+    let others = if skipped == 0 {
+        String::new()
+    } else {
+        format!("; {skipped} more only served as the cluster")
+    };
+    let summary =
+        format!("{checked} {objects} checked: {denied} denied, {warned} with warnings{others}");
     let lines: Vec<_> = judgements
         .iter()
         .flat_map(Judgement::lines)

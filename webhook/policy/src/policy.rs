@@ -3,12 +3,12 @@
 use std::fmt;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
-use volwarden_shared::Mode;
 use volwarden_shared::api::CsiVolumeInfo;
 use volwarden_shared::views::group::{
     GroupClass, GroupContent, GroupSnapshot, VolumeSnapshot, VolumeSnapshotContent,
 };
 use volwarden_shared::views::{Attachment, Claim, PersistentVolume, Vm, VmSnapshot};
+use volwarden_shared::{Kind, Mode, View};
 
 use crate::caller::{Accounts, Caller};
 use crate::kinds::{
@@ -74,6 +74,21 @@ impl fmt::Display for Finding {
 }
 
 impl Policy {
+    /// The kinds that have a rule or a mutation.
+    pub const KINDS: [Kind; 11] = [
+        Vm::KIND,
+        VmSnapshot::KIND,
+        Attachment::KIND,
+        CsiVolumeInfo::KIND,
+        Claim::KIND,
+        PersistentVolume::KIND,
+        VolumeSnapshot::KIND,
+        VolumeSnapshotContent::KIND,
+        GroupSnapshot::KIND,
+        GroupClass::KIND,
+        GroupContent::KIND,
+    ];
+
     /// Whether the edits of [`mutate`](Self::mutate) are only to be reported.
     pub fn only_observes(&self) -> bool {
         self.mode == Mode::Observe

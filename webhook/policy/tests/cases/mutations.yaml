@@ -14,7 +14,7 @@ mutation:
       annotations: {vmoperator.vmware.com/vm-owned-volumes: "true", note: kept}
       finalizers: [example.com/other, volwarden.io/vm-protection]
   - name: a new VM at the oldest version owns its volumes
-    create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha1}
+    create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha1, spec: {className: small, imageName: linux}}
     results: *owned
   - name: a new VM opts out
     create: {<<: *vm, metadata: {name: new, namespace: shop, annotations: &out {vmoperator.vmware.com/vm-owned-volumes: "false"}}}

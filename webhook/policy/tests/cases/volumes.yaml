@@ -26,7 +26,7 @@ vm-claim-held:
   - {name: so does one at v1alpha4, create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha4}, denied: *first}
   - {name: so does one at v1alpha3, create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha3}, denied: *first}
   - {name: so does one at v1alpha2, create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha2}, denied: *first}
-  - {name: so does one at v1alpha1, create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha1}, denied: *first}
+  - {name: so does one at v1alpha1, create: {<<: *vm, apiVersion: vmoperator.vmware.com/v1alpha1, spec: {<<: *with-data, className: small, imageName: linux}}, denied: *first}
   - name: an entry's claim changes to a retained one, and a detaching one is added
     as: admin
     target: VirtualMachine/legacy
