@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use volwarden_shared::Key;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
     /// The namespace to work in, in place of the context's
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, value_parser = crate::names::name)]
     pub(crate) namespace: Option<String>,
 
     /// Work in every namespace
@@ -23,6 +24,10 @@ pub struct Globals {
     /// The kubeconfig file to use
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// Do not ask before making a change
+    #[arg(short, long, global = true)]
+    pub(crate) yes: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +37,18 @@ pub struct ConnectError(crate::Failure);
 impl Globals {
     /// A client whose default namespace is that of `-n`, or else the context's.
     pub async fn connect(&self) -> Result<Client, ConnectError> {
+        self.connect_as(None).await
+    }
+
+    /// The same, impersonating `user` if there is one.
+    pub(crate) async fn connect_as(&self, user: Option<String>) -> Result<Client, ConnectError> {
         let mut config = self.config().await.map_err(ConnectError)?;
+        if user.is_some() {
+            (
+                config.auth_info.impersonate,
+                config.auth_info.impersonate_groups,
+            ) = (user, None);
+        }
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
@@ -46,6 +62,14 @@ impl Globals {
         } else {
             client.default_namespace()
         }
+    }
+
+    /// Where the object of this name is.
+    pub(crate) fn key(&self, client: &Client, name: &str) -> Result<Key, &'static str> {
+        if self.all_namespaces {
+            return Err("a name cannot go with -A; give its namespace with -n");
+        }
+        Ok(Key::new(client.default_namespace(), name))
     }
 
     async fn config(&self) -> Result<Config, crate::Failure> {

@@ -1,10 +1,23 @@
 //! `kubectl volwarden`. It talks to Kubernetes only, and has a module for each subcommand.
 
 mod check;
+mod completions;
+mod consent;
+mod doctor;
+mod drain;
+mod events;
+mod explain;
 mod globals;
+mod names;
 mod orphans;
 mod output;
+mod page;
+mod pause;
+mod progress;
+mod resolve;
+mod status;
 mod sync;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -23,6 +36,13 @@ pub struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// List every volume, who holds it and what it waits for
+    Status(status::Args),
+    /// Tell one volume's story, and what to do next
+    Explain(explain::Args),
+    /// Check the install, the components around it and vCenter, with a remedy for each failure
+    #[command(after_help = doctor::HELP)]
+    Doctor(doctor::Args),
     /// Run the admission policy on manifests, with no cluster
     #[command(after_help = check::HELP)]
     Check(Box<check::Args>),
@@ -31,6 +51,19 @@ enum Command {
     Sync(sync::Args),
     /// List the volumes that no PersistentVolume names
     Orphans(orphans::Args),
+    /// Have VMs give their disks back to CNS, and wait until they have
+    #[command(after_help = drain::HELP)]
+    Drain(drain::Args),
+    /// Choose a stuck volume's file, or give its disk up
+    #[command(after_help = resolve::HELP)]
+    Resolve(resolve::Args),
+    /// Stop Volwarden's work on one VM
+    Pause(pause::Args),
+    /// Restart Volwarden's work on one VM
+    Resume(pause::Args),
+    /// Print a script that completes commands and flags
+    #[command(after_help = completions::HELP)]
+    Completions(completions::Args),
 }
 
 /// Why a command could not do its work. It is printed, and the exit code is 2.
@@ -49,6 +82,14 @@ impl Cli {
 impl Command {
     async fn run(self, globals: &Globals) -> Result<ExitCode, Failure> {
         Ok(match self {
+            Self::Status(args) => status::run(&args, globals).await?,
+            Self::Explain(args) => explain::run(&args, globals).await?,
+            Self::Doctor(args) => doctor::run(&args, globals).await?,
+            Self::Drain(args) => drain::run(&args, globals).await?,
+            Self::Resolve(args) => resolve::run(&args, globals).await?,
+            Self::Pause(args) => pause::run(&args, globals, true).await?,
+            Self::Resume(args) => pause::run(&args, globals, false).await?,
+            Self::Completions(args) => completions::run(&args)?,
             Self::Check(args) => check::run(&args, globals)?,
             Self::Sync(args) => sync::run(&args, globals).await?,
             Self::Orphans(args) => orphans::run(&args, globals).await?,

@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use futures::future::try_join_all;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use volwarden_shared::{
     ObjectError, Objects,
     api::{FullSync, FullSyncStatus, Pass},
@@ -14,10 +14,10 @@ use volwarden_shared::{
 use crate::{
     Failure, Globals,
     output::{self, Format},
+    progress::Progress,
 };
 
 const POLL: Duration = Duration::from_millis(200);
-const BETWEEN_PROGRESS_LINES: Duration = Duration::from_secs(3);
 /// A reconciler that has just started needs a moment to make its objects.
 const PATIENCE_FOR_OBJECTS: Duration = Duration::from_secs(30);
 
@@ -173,30 +173,6 @@ async fn again(objects: &Objects<FullSync>, object: &FullSync) -> Result<FullSyn
     let found = objects.get(&object.metadata.key()).await?;
     let same = found.filter(|found| found.metadata.uid == object.metadata.uid);
     same.ok_or_else(|| Error::Deleted(object.metadata.name.clone()))
-}
-
-/// Says nothing during a short wait, and never the same thing twice.
-struct Progress {
-    started: Instant,
-    told_at: Instant,
-    told: String,
-}
-
-impl Progress {
-    fn start() -> Self {
-        Self {
-            started: Instant::now(),
-            told_at: Instant::now(),
-            told: String::new(),
-        }
-    }
-
-    fn tell(&mut self, line: &str) {
-        if self.told != line && self.told_at.elapsed() >= BETWEEN_PROGRESS_LINES {
-            eprintln!("{}", output::printable(line));
-            (self.told_at, self.told) = (Instant::now(), line.to_owned());
-        }
-    }
 }
 
 fn report(status: &FullSyncStatus) -> String {

@@ -1,0 +1,280 @@
+//! What the doctor reads. The chart's test Pod has exactly the rights that this needs.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    apps::v1::Deployment,
+    coordination::v1::Lease,
+};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use volwarden_shared::{
+    Key, ObjectError, Objects, View,
+    api::{CsiVolumeInfo, FullSync, OrphanVolume},
+    markers::{attachment::RIVAL_EVENT, probe},
+    views::{
+        Attachment, Claim, ConfigMap, Vm,
+        group::{GroupContent, GroupContentCrd},
+    },
+};
+
+use super::trials::{self, Trial};
+use crate::{
+    Failure, Globals,
+    events::{self, Event},
+    volumes::Inventory,
+};
+
+const OURS: &str = "app.kubernetes.io/name=volwarden";
+const LEASE: &str = "volwarden-reconciler";
+
+#[derive(Debug, Default)]
+pub(super) struct Facts {
+    pub now: Timestamp,
+    pub reconciler: Component,
+    pub webhook: Option<Component>,
+    /// The namespaces of any further reconcilers.
+    pub other_releases: Vec<String>,
+    /// The kinds that Volwarden can use and the cluster does not serve.
+    pub unserved: Vec<&'static str>,
+    pub missing_configurations: Vec<&'static str>,
+    pub webhook_trial: Trial,
+    pub leader: Option<Leader>,
+    pub full_syncs: Vec<FullSync>,
+    pub inventory: Inventory,
+    pub hold_trial: Trial,
+    pub rival_events: Vec<Event>,
+    pub probe_results: Option<ConfigMap>,
+    pub probe_claim: Option<Claim>,
+    pub group_crd: Option<GroupContentCrd>,
+    pub group_contents: Vec<GroupContent>,
+}
+
+/// One of the release's Deployments. Its arguments are the only record of the chart's values that
+/// needs no access to Helm's Secrets.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Component {
+    pub key: Key,
+    pub version: String,
+    pub wanted: i32,
+    pub ready: i32,
+    pub account: String,
+    pub arguments: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Leader {
+    pub name: String,
+    pub since: Timestamp,
+    pub renewed: Timestamp,
+    /// Whether the Lease is recent by our clock, or was seen to be renewed, which needs no clock.
+    pub alive: bool,
+}
+
+impl Facts {
+    /// `None` if Volwarden is not installed. `earlier` is a former look of the same run.
+    pub async fn gather(
+        globals: &Globals,
+        client: &Client,
+        earlier: Option<&Self>,
+    ) -> Result<Option<Self>, Failure> {
+        let ours = ListParams::default().labels(OURS);
+        let deployments = Api::<Deployment>::all(client.clone())
+            .list(&ours)
+            .await
+            .map_err(unreadable)?
+            .items;
+        let mut reconcilers = components(&deployments, "reconciler");
+        let Some(reconciler) = reconcilers.next() else {
+            return Ok(None);
+        };
+        let namespace = reconciler.key.namespace.clone();
+        let validating = Api::<ValidatingWebhookConfiguration>::all(client.clone())
+            .list_metadata(&ours)
+            .await
+            .map_err(unreadable)?;
+        let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone())
+            .list_metadata(&ours)
+            .await
+            .map_err(unreadable)?;
+        let configurations = [
+            validating
+                .items
+                .is_empty()
+                .then_some("ValidatingWebhookConfiguration"),
+            mutating
+                .items
+                .is_empty()
+                .then_some("MutatingWebhookConfiguration"),
+        ];
+        let lease = Api::<Lease>::namespaced(client.clone(), &namespace)
+            .get_opt(LEASE)
+            .await
+            .map_err(unreadable)?;
+        let now = Timestamp::now();
+        let mut facts = Self {
+            now,
+            webhook: components(&deployments, "webhook").find(|it| it.key.namespace == namespace),
+            other_releases: reconcilers.map(|other| other.key.namespace).collect(),
+            unserved: unserved(client).await?,
+            missing_configurations: configurations.into_iter().flatten().collect(),
+            webhook_trial: trials::webhook(client, &namespace).await,
+            leader: lease.and_then(|lease| {
+                Leader::of(lease, now, earlier.and_then(|it| it.leader.as_ref()))
+            }),
+            full_syncs: Objects::new(client.clone()).list("").await?,
+            reconciler,
+            ..Self::default()
+        };
+        if facts.reconciler.is_on("ownership") && facts.serves::<CsiVolumeInfo>() {
+            facts.gather_ownership(globals, client).await?;
+        }
+        if facts.reconciler.is_on("groups") {
+            facts.group_contents = Objects::new(client.clone()).list("").await?;
+        }
+        facts.group_crd = Objects::new(client.clone())
+            .get(&GroupContentCrd::key())
+            .await?;
+        Ok(Some(facts))
+    }
+
+    async fn gather_ownership(
+        &mut self,
+        globals: &Globals,
+        client: &Client,
+    ) -> Result<(), Failure> {
+        let probe = Key::new(&self.reconciler.key.namespace, probe::NAME);
+        self.inventory = Inventory::of_vms(client, "").await?;
+        self.rival_events = events::list(client, "", &format!("reason={RIVAL_EVENT}"))
+            .await
+            .map_err(unreadable)?;
+        self.probe_results = Objects::new(client.clone()).get(&probe).await?;
+        self.probe_claim = Objects::new(client.clone()).get(&probe).await?;
+        let reconciler = globals.connect_as(Some(self.reconciler.user())).await?;
+        self.hold_trial = trials::hold(&reconciler, &self.inventory.vms).await;
+        Ok(())
+    }
+
+    pub fn serves<V: View>(&self) -> bool {
+        !self.unserved.contains(&V::KIND.name)
+    }
+
+    /// Whether what the reconciler has written still tells of the present.
+    pub fn is_reconciling(&self) -> bool {
+        self.reconciler.ready > 0 && self.leader.as_ref().is_some_and(|leader| leader.alive)
+    }
+}
+
+impl Component {
+    /// The values given to `--flag=`.
+    pub fn values<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
+        let arguments = self.arguments.iter();
+        arguments.filter_map(move |argument| {
+            argument
+                .strip_prefix("--")?
+                .strip_prefix(flag)?
+                .strip_prefix('=')
+        })
+    }
+
+    pub fn is_on(&self, job: &str) -> bool {
+        self.values(job).any(|value| value == "true")
+    }
+
+    pub fn observes(&self) -> bool {
+        self.values("mode").any(|mode| mode == "observe")
+    }
+
+    pub fn user(&self) -> String {
+        format!(
+            "system:serviceaccount:{}:{}",
+            self.key.namespace, self.account
+        )
+    }
+
+    pub fn logs_command(&self) -> String {
+        format!(
+            "kubectl logs -n {} deployment/{} --all-pods",
+            self.key.namespace, self.key.name
+        )
+    }
+
+    fn of(deployment: &Deployment) -> Self {
+        let spec = deployment.spec.clone().unwrap_or_default();
+        let pod = spec.template.spec.unwrap_or_default();
+        Self {
+            key: Key::new(
+                deployment.namespace().unwrap_or_default(),
+                deployment.name_any(),
+            ),
+            version: deployment
+                .labels()
+                .get("app.kubernetes.io/version")
+                .cloned()
+                .unwrap_or_default(),
+            wanted: spec.replicas.unwrap_or(1),
+            ready: deployment
+                .status
+                .as_ref()
+                .and_then(|status| status.ready_replicas)
+                .unwrap_or(0),
+            account: pod.service_account_name.unwrap_or_default(),
+            arguments: pod
+                .containers
+                .into_iter()
+                .flat_map(|container| container.args.unwrap_or_default())
+                .collect(),
+        }
+    }
+}
+
+impl Leader {
+    fn of(lease: Lease, now: Timestamp, earlier: Option<&Self>) -> Option<Self> {
+        let spec = lease.spec?;
+        let renewed = spec.renew_time?.0;
+        let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+        Some(Self {
+            name: spec.holder_identity.filter(|name| !name.is_empty())?,
+            since: spec.acquire_time?.0,
+            renewed,
+            alive: now.duration_since(renewed).abs() <= duration
+                || earlier.is_some_and(|earlier| earlier.renewed != renewed),
+        })
+    }
+}
+
+fn components<'a>(
+    deployments: &'a [Deployment],
+    name: &'a str,
+) -> impl Iterator<Item = Component> + 'a {
+    let is_it = move |deployment: &&Deployment| {
+        deployment
+            .labels()
+            .get("app.kubernetes.io/component")
+            .is_some_and(|label| label == name)
+    };
+    deployments.iter().filter(is_it).map(Component::of)
+}
+
+async fn unserved(client: &Client) -> Result<Vec<&'static str>, ObjectError> {
+    async fn missing<V: View>(client: &Client) -> Result<Option<&'static str>, ObjectError> {
+        let version = Objects::<V>::new(client.clone()).version().await?;
+        Ok(version.is_none().then_some(V::KIND.name))
+    }
+    let kinds = [
+        missing::<CsiVolumeInfo>(client).await?,
+        missing::<FullSync>(client).await?,
+        missing::<OrphanVolume>(client).await?,
+        missing::<Attachment>(client).await?,
+        missing::<Vm>(client).await?,
+    ];
+    Ok(kinds.into_iter().flatten().collect())
+}
+
+fn unreadable(error: kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => format!("cannot examine the cluster: {}", status.message),
+        error => format!(
+            "cannot reach the cluster: {error}; check --kubeconfig, KUBECONFIG and --context"
+        ),
+    }
+}

@@ -1,0 +1,226 @@
+//! Each case spoils a healthy cluster in one way.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+use volwarden_shared::{
+    Key,
+    api::{FullSync, Pass},
+    conditions::Condition,
+    views::{Attachment, Claim},
+};
+
+use super::{
+    Verdict::{self, Early, Failed, Ok, Skipped, Warning},
+    checks::diagnose,
+    facts::{Component, Facts, Leader},
+    report,
+    trials::Trial,
+};
+use crate::{
+    events::Event,
+    volumes::tests::{attachment, inventory, parse, record},
+};
+
+/// What is spoiled, the one check that then speaks up, its verdict, and words of its cause or remedy.
+type Case = (fn(&mut Facts), &'static str, Verdict, &'static str);
+
+fn minute(minute: i64) -> Timestamp {
+    Timestamp::from_second(minute * 60).unwrap()
+}
+
+fn healthy() -> Facts {
+    let component = |name: &str, arguments: &str| Component {
+        key: Key::new("ns", name),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        wanted: 2,
+        ready: 2,
+        account: name.to_owned(),
+        arguments: arguments.split(' ').map(str::to_owned).collect(),
+    };
+    let mut full_sync = FullSync::default();
+    full_sync.status.last_pass = Some(Pass::default());
+    full_sync.status.conditions = ["Configured", "Connected", "Synced"]
+        .map(|kind| Condition::new(kind, true, kind, ""))
+        .into();
+    Facts {
+        now: minute(60),
+        reconciler: component(
+            "reconciler",
+            "--ownership=true --sync=true --groups=true --vcenter-secret=csi/conf",
+        ),
+        webhook: Some(component("webhook", "--mode=enforce")),
+        leader: Some(Leader {
+            since: minute(30),
+            alive: true,
+            ..Leader::default()
+        }),
+        full_syncs: vec![full_sync],
+        ..Facts::default()
+    }
+}
+
+fn say(facts: &mut Facts, kind: &str, holds: bool, reason: &str) {
+    let conditions = &mut facts.full_syncs[0].status.conditions;
+    conditions.retain(|condition| condition.kind != kind);
+    conditions.push(Condition::new(kind, holds, reason, reason));
+}
+
+fn webhook(facts: &mut Facts) -> &mut Component {
+    facts.webhook.as_mut().unwrap()
+}
+
+fn rival_wrote(facts: &mut Facts, at: Timestamp) {
+    let other_writer = Some(("syncer".to_owned(), at));
+    facts.inventory.attachments.push(Arc::new(Attachment {
+        other_writer,
+        ..Attachment::default()
+    }));
+}
+
+fn hold_refused(facts: &mut Facts) {
+    let said = [("VolumeAttached", false, "AttachFailed", "HoldRefused: no")];
+    facts.inventory = inventory(None, &[attachment("db", true, Some(&said))]);
+}
+
+fn group_crd(facts: &mut Facts, lists: &[&str]) {
+    let versions = lists.iter().enumerate().map(|(index, list)| {
+        let schema = json!({"openAPIV3Schema": {"properties": {"status": {"properties": {*list: {}}}}}});
+        json!({"name": format!("v{index}"), "served": true, "storage": index == 0, "schema": schema})
+    });
+    facts.group_crd = Arc::into_inner(parse(
+        json!({"spec": {"versions": Vec::from_iter(versions)}}),
+    ));
+}
+
+fn lossy(facts: &mut Facts) {
+    group_crd(
+        facts,
+        &["volumeSnapshotInfoList", "volumeSnapshotHandlePairList"],
+    );
+}
+
+fn check(cases: &[Case]) {
+    for (spoil, check, verdict, words) in cases {
+        let mut facts = healthy();
+        spoil(&mut facts);
+        let findings = diagnose(Some(&facts));
+        let text = report(&findings).plain();
+        let mut troubles = findings
+            .iter()
+            .filter(|finding| !matches!(finding.verdict, Ok | Skipped));
+        assert!(
+            troubles.clone().all(|finding| !finding.remedy.is_empty()),
+            "{text}"
+        );
+        assert!(
+            troubles.all(|finding| finding.check == *check && finding.verdict == *verdict),
+            "{words}:\n{text}"
+        );
+        let mut expected = findings
+            .iter()
+            .filter(|finding| finding.check == *check && finding.verdict == *verdict);
+        assert!(
+            expected.any(|it| format!("{} {}", it.message, it.remedy).contains(words)),
+            "{words}:\n{text}"
+        );
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn faults_of_the_install_are_named() {
+    check(&[
+        (|_| {}, "install", Ok, "enforce mode"),
+        (|f| f.reconciler.version = "0.0.1".into(), "install", Warning, "install version 0.0.1"),
+        (|f| f.other_releases.push("old".into()), "install", Failed, "namespace old"),
+        (|f| f.unserved.push("FullSync"), "install", Failed, "no CRD for FullSync"),
+        (|f| f.webhook = None, "webhook", Failed, "helm upgrade"),
+        (|f| f.missing_configurations.push("Mutating"), "webhook", Failed, "no Mutating"),
+        (|f| f.webhook_trial = Trial::Failed("timeout".into()), "webhook", Failed, "network policies"),
+        (|f| f.webhook_trial = Trial::Failed("x509: expired".into()), "webhook", Failed, "caBundle"),
+        (|f| f.webhook_trial = Trial::Impossible("forbidden".into()), "webhook", Skipped, "forbidden"),
+        (|f| webhook(f).ready = 0, "webhook", Failed, "describe pods"),
+        (|f| webhook(f).ready = 1, "webhook", Warning, "1 of 2"),
+        (|f| (f.reconciler.ready, f.reconciler.wanted) = (0, 0), "reconciler", Failed, "kubectl scale"),
+        (|f| f.leader = None, "reconciler", Early, "none leads"),
+        (|f| f.leader = Some(Leader::default()), "reconciler", Early, "silent for 60m"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn faults_of_vcenter_are_named_once() {
+    check(&[
+        (|f| f.full_syncs.clear(), "vcenter", Early, "has not reported"),
+        (|f| f.full_syncs[0].status.conditions.clear(), "vcenter", Early, "has not answered"),
+        (|f| say(f, "Configured", false, "Invalid"), "vcenter", Failed, "correct Secret csi/conf"),
+        (|f| say(f, "Connected", false, "Untrusted"), "vcenter", Failed, "thumbprint"),
+        (|f| say(f, "Connected", false, "Unreachable"), "vcenter", Failed, "vCenter is up"),
+        (|f| { say(f, "Connected", false, "LoginRefused"); say(f, "Synced", false, "PassFailed") }, "vcenter", Failed, "password in Secret csi/conf"),
+        (|f| { say(f, "Connected", false, "Unreachable"); f.reconciler.arguments.clear() }, "vcenter", Skipped, "it is off"),
+        (|f| say(f, "Synced", false, "PassFailed"), "sync", Early, "missing privilege"),
+        (|f| say(f, "Synced", false, "VolumesFailed"), "sync", Warning, "lists each"),
+        (|f| say(f, "Synced", false, "Drifted"), "sync", Ok, "Drifted"),
+        (|f| say(f, "ClusterIdSuspect", true, "ManyOrphans"), "sync", Warning, "ManyOrphans"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn faults_of_ownership_are_named() {
+    check(&[
+        (|f| f.unserved.push("VirtualMachine"), "vm-operator", Failed, "install VM Operator"),
+        (|f| f.hold_trial = Trial::Failed("no".into()), "vm-operator", Failed, "add system:serviceaccount:ns:reconciler to"),
+        (|f| f.hold_trial = Trial::Impossible("no VM".into()), "vm-operator", Skipped, "no VM"),
+        (hold_refused, "volumes", Warning, "1 blocked, such as shop/data"),
+        (|f| rival_wrote(f, minute(55)), "attachments", Failed, "syncer wrote"),
+        (|f| rival_wrote(f, minute(45)), "attachments", Ok, "no other"),
+        (|f| { rival_wrote(f, minute(55)); f.leader.as_mut().unwrap().since = minute(56) }, "attachments", Ok, "no other"),
+        (|f| f.rival_events.push(Event { at: minute(59), reason: String::new(), message: "syncer".into() }), "attachments", Failed, "syncer"),
+        (|f| f.probe_results = Arc::into_inner(parse(json!({"data": {"b": "id kept"}}))), "probe", Ok, "build b gives"),
+        (|f| f.probe_results = Arc::into_inner(parse(json!({"data": {"b": "id lost"}}))), "probe", Warning, "id lost"),
+        (|f| f.probe_claim = Some(Claim::default()), "probe", Warning, "ownership.probe.storageClass"),
+        (|f| f.inventory = inventory(Some(record("TRANSFERRING_TO_CSI", "db", "DiskLost")), &[]), "volumes", Failed, "explain data -n shop"),
+        (|f| f.inventory = inventory(Some(record("TRANSFERRING_TO_VM", "db", "Attaching")), &[]), "volumes", Ok, "1 out of CNS"),
+    ]);
+}
+
+#[test]
+fn a_refused_hold_shows_the_missing_privilege_to_someone_who_cannot_try_it() {
+    let mut facts = Facts {
+        hold_trial: Trial::Impossible(String::new()),
+        ..healthy()
+    };
+    hold_refused(&mut facts);
+    let findings = diagnose(Some(&facts));
+    assert!(
+        findings
+            .iter()
+            .any(|it| it.fails() && it.remedy.contains("PRIVILEGED_USERS"))
+    );
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_lossy_group_crd_fails_only_where_its_rule_was_relaxed() {
+    check(&[
+        (|f| group_crd(f, &["volumeSnapshotInfoList"]), "groups", Ok, "served as v0"),
+        (|f| group_crd(f, &["other"]), "groups", Warning, "v8.2 or later"),
+        (lossy, "groups", Warning, "stop serving v1"),
+        (|f| { lossy(f); f.reconciler.arguments.push("--mode=observe".into()) }, "groups", Warning, "in enforce mode"),
+        (|f| { lossy(f); webhook(f).arguments.push("--rule=group-class=off".into()) }, "groups", Warning, "denies such writes"),
+        (|f| { lossy(f); webhook(f).arguments.push("--rule=group-lossy-version=warn".into()) }, "groups", Failed, "not enforced"),
+    ]);
+}
+
+#[test]
+fn a_cluster_without_volwarden_is_not_healthy() {
+    let expected = "\
+FAIL  install  no Deployment of Volwarden's reconciler is in this cluster
+               Remedy: install the chart, or check --context
+
+Not healthy: 1 failed, 0 warned.";
+    assert_eq!(report(&diagnose(None)).plain(), expected);
+}

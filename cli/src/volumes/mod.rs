@@ -1,0 +1,82 @@
+//! One account of each volume, put together from the objects that each know a part of it.
+
+mod inventory;
+mod survey;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use anstyle::Style;
+use jiff::Timestamp;
+use serde::Serialize;
+use volwarden_shared::{Key, api::OwnershipState};
+
+pub(crate) use self::inventory::{Inventory, NotInstalled, Watch};
+use crate::page;
+
+/// The reason of a volume whose disk a person has given up.
+pub(crate) const ABANDONED: &str = "Abandoned";
+
+/// Its fields are the output of `-o json`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "they are Kubernetes' terms")]
+pub(crate) struct Volume {
+    /// Empty, like `claim`, for a PersistentVolume that no claim is bound to.
+    pub namespace: String,
+    pub claim: String,
+    pub persistent_volume: String,
+    #[serde(rename = "volumeID")]
+    pub volume_id: String,
+    /// `None` when a VM asks for a claim that has no volume.
+    pub state: Option<OwnershipState>,
+    /// When the state last changed, if it ever did.
+    pub since: Option<Timestamp>,
+    /// The VMs that have or retain the disk. Only a multi-writer disk has several.
+    pub holders: Vec<String>,
+    /// With `message`: the first wait, or else how the volume rests.
+    pub reason: String,
+    pub message: String,
+    pub waits: Vec<Wait>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Wait {
+    /// The VM that waits, if any.
+    pub vm: String,
+    pub reason: String,
+    pub message: String,
+    /// Whether something is in the way, as opposed to work being under way.
+    pub blocked: bool,
+}
+
+impl Volume {
+    pub fn key(&self) -> Key {
+        match self.claim.as_str() {
+            "" => Key::cluster(format!("pv/{}", self.persistent_volume)),
+            claim => Key::new(&self.namespace, claim),
+        }
+    }
+
+    pub fn is_out_of_cns(&self) -> bool {
+        self.state
+            .is_some_and(|state| state != OwnershipState::CsiManaged)
+    }
+
+    pub fn style(&self) -> Style {
+        match self.waits.as_slice() {
+            [] => page::PLAIN,
+            waits if waits.iter().any(|wait| wait.blocked) => page::BAD,
+            _ => page::WAITING,
+        }
+    }
+
+    /// A wait's message, with its VM unless that is the volume's only holder.
+    pub fn describe(&self, wait: &Wait) -> String {
+        if wait.vm.is_empty() || self.holders == [wait.vm.as_str()] {
+            wait.message.clone()
+        } else {
+            format!("VM {}: {}", wait.vm, wait.message)
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The join, and the objects that the commands' tests are made of. All are in namespace `shop`.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use volwarden_shared::{
+    api::CsiVolumeInfo,
+    markers,
+    views::{Attachment, PersistentVolume, Vm},
+};
+
+use super::Inventory;
+
+/// Type, whether it holds, reason and message.
+pub(crate) type Said<'a> = (&'a str, bool, &'a str, &'a str);
+
+pub(crate) const ATTACHED: Said = ("VolumeAttached", true, "True", "");
+pub(crate) const OWNED: Said = ("AttachMethod", true, "Reconfig", "");
+pub(crate) const THROUGH_CNS: Said = ("AttachMethod", true, "CnsAttach", "it is encrypted");
+
+pub(crate) fn parse<T: DeserializeOwned>(object: Value) -> Arc<T> {
+    serde_json::from_value(object).unwrap()
+}
+
+pub(crate) fn conditions(said: &[Said]) -> Value {
+    let condition = |(kind, holds, reason, message): &Said| {
+        let status = if *holds { "True" } else { "False" };
+        json!({"type": kind, "status": status, "reason": reason, "message": message})
+    };
+    said.iter().map(condition).collect()
+}
+
+pub(crate) fn pv(claim: &str, phase: &str) -> Arc<PersistentVolume> {
+    parse(json!({
+        "metadata": {"name": format!("pv-{claim}")},
+        "spec": {
+            "claimRef": {"namespace": "shop", "name": claim},
+            "csi": {"driver": markers::DRIVER, "volumeHandle": format!("id-{claim}")},
+        },
+        "status": {"phase": phase},
+    }))
+}
+
+/// The record of claim `data`, with the conditions that the reconciler gives to this reason.
+pub(crate) fn record(state: &str, vm: &str, reason: &str) -> Arc<CsiVolumeInfo> {
+    let message = format!("about {reason}");
+    let rests = ["InCns", "Attached", "Retained"].contains(&reason);
+    let mut said = vec![("Ready", rests, reason, message.as_str())];
+    if CsiVolumeInfo::STUCK.contains(&reason) {
+        said.push((reason, true, reason, &message));
+    }
+    let retained = reason == "Retained";
+    let retained_by = json!({"vmName": vm, "vmInstanceUUID": "u", "snapshots": ["monday"]});
+    parse(json!({
+        "metadata": {"namespace": "shop", "name": "csi-volume-info-id-data"},
+        "spec": {"volumeID": "id-data", "pvcName": "data", "pvName": "pv-data"},
+        "status": {
+            "ownershipState": state,
+            "vmName": if retained { "" } else { vm },
+            "retainedBy": retained.then_some(retained_by),
+            "diskUUID": "6000",
+            "diskPath": "[ds] fcd/data.vmdk",
+            "since": "1970-01-01T00:00:00Z",
+            "conditions": conditions(&said),
+        },
+    }))
+}
+
+/// Whether the VM asks for claim `data`, and what the status says of it, if anything.
+pub(crate) fn attachment(vm: &str, wanted: bool, said: Option<&[Said]>) -> Arc<Attachment> {
+    let asked = wanted.then(|| json!({"persistentVolumeClaim": {"claimName": "data"}}));
+    let answered = said.map(|said| {
+        let claim =
+            json!({"claimName": "data", "cnsVolumeId": "id-data", "conditions": conditions(said)});
+        json!({"persistentVolumeClaim": claim})
+    });
+    parse(json!({
+        "metadata": {"namespace": "shop", "name": vm},
+        "spec": {"volumes": Vec::from_iter(asked)},
+        "status": {"volumes": Vec::from_iter(answered)},
+    }))
+}
+
+pub(crate) fn vm(name: &str, annotation: &str, value: &str) -> Arc<Vm> {
+    parse(
+        json!({"metadata": {"namespace": "shop", "name": name, "annotations": {annotation: value}}}),
+    )
+}
+
+/// A cluster whose one PersistentVolume is bound to claim `data`.
+pub(crate) fn inventory(
+    record: Option<Arc<CsiVolumeInfo>>,
+    attachments: &[Arc<Attachment>],
+) -> Inventory {
+    Inventory {
+        records: Vec::from_iter(record),
+        attachments: attachments.to_vec(),
+        persistent_volumes: Some(vec![pv("data", "Bound")]),
+        ..Inventory::default()
+    }
+}
+
+/// Each volume as `claim holders reason`, and then each wait as `vm:reason`, with `!` if blocked.
+fn outline(inventory: &Inventory) -> String {
+    let volumes = inventory.volumes().into_iter().map(|volume| {
+        let holders = volume.holders.join(",");
+        let mut words = vec![format!("{} [{holders}] {}", volume.key(), volume.reason)];
+        words.extend(volume.waits.iter().map(|wait| {
+            format!(
+                "{}:{}{}",
+                wait.vm,
+                wait.reason,
+                if wait.blocked { "!" } else { "" }
+            )
+        }));
+        words.join(" ")
+    });
+    volumes.collect::<Vec<_>>().join("; ")
+}
+
+#[test]
+fn a_volume_in_cns_is_told_by_its_attachments() {
+    let db = |wanted, said: &[Said]| attachment("db", wanted, Some(said));
+    let refused = |reason, message| db(true, &[("VolumeAttached", false, reason, message)]);
+    let web = attachment("web", true, Some(&[THROUGH_CNS, ATTACHED]));
+    let cases = [
+        (vec![], "[] InCns"),
+        (vec![attachment("db", true, None)], "[] Pending db:Pending"),
+        (vec![db(true, &[THROUGH_CNS])], "[] Attaching db:Attaching"),
+        (
+            vec![db(true, &[THROUGH_CNS, ATTACHED])],
+            "[db] AttachedThroughCns",
+        ),
+        (
+            vec![db(true, &[ATTACHED]), web],
+            "[db,web] AttachedThroughCns",
+        ),
+        (
+            vec![db(false, &[THROUGH_CNS, ATTACHED])],
+            "[db] Detaching db:Detaching",
+        ),
+        (
+            vec![db(false, &[("VolumeDetached", true, "True", "")])],
+            "[] InCns",
+        ),
+        (
+            vec![refused("InProgress", "Probing: soon")],
+            "[] Probing db:Probing",
+        ),
+        (
+            vec![refused("AttachFailed", "LinkedClone: no")],
+            "[] LinkedClone db:LinkedClone!",
+        ),
+        (
+            vec![refused("AttachFailed", "failed to: no")],
+            "[] AttachFailed db:AttachFailed!",
+        ),
+    ];
+    for (attachments, expected) in cases {
+        assert_eq!(
+            outline(&inventory(None, &attachments)),
+            format!("shop/data {expected}")
+        );
+    }
+}
+
+#[test]
+fn a_record_and_its_attachments_make_one_volume() {
+    let owned = attachment("db", true, Some(&[OWNED, ATTACHED]));
+    let refused = |vm, wanted, kind, message| {
+        attachment(vm, wanted, Some(&[(kind, false, "Failed", message)]))
+    };
+    let rival = refused("web", true, "VolumeAttached", "HeldByAnotherVm: db");
+    let lost = refused("db", false, "VolumeDetached", "DiskLost: gone");
+    let cases = [
+        (
+            ("VM_MANAGED", "db", "Attached"),
+            vec![owned.clone()],
+            "[db] Attached",
+        ),
+        (("VM_MANAGED", "db", "Retained"), vec![], "[db] Retained"),
+        (
+            ("VM_MANAGED", "db", "Attached"),
+            vec![owned.clone(), rival],
+            "[db] HeldByAnotherVm web:HeldByAnotherVm!",
+        ),
+        (
+            ("TRANSFERRING_TO_VM", "db", "Attaching"),
+            vec![attachment("db", true, Some(&[OWNED]))],
+            "[db] Attaching db:Attaching",
+        ),
+        (
+            ("TRANSFERRING_TO_CSI", "db", "DiskLost"),
+            vec![lost],
+            "[db] DiskLost db:DiskLost!",
+        ),
+        (
+            ("TRANSFERRING_TO_CSI", "", "DiskLost"),
+            vec![],
+            "[] DiskLost :DiskLost!",
+        ),
+        (("CSI_MANAGED", "", "Abandoned"), vec![], "[] Abandoned"),
+        // The disk is back in CNS, so the attachment's word on it is out of date.
+        (
+            ("CSI_MANAGED", "", "InCns"),
+            vec![owned],
+            "[] Attaching db:Attaching",
+        ),
+    ];
+    for ((state, vm, reason), attachments, expected) in cases {
+        let inventory = inventory(Some(record(state, vm, reason)), &attachments);
+        assert_eq!(outline(&inventory), format!("shop/data {expected}"));
+    }
+}
+
+#[test]
+fn a_released_volume_has_no_namespace_unless_its_disk_is_out() {
+    let released = |namespace: &str, record| {
+        outline(&Inventory {
+            namespace: namespace.to_owned(),
+            persistent_volumes: Some(vec![pv("data", "Released")]),
+            ..inventory(Some(record), &[])
+        })
+    };
+    let back = || record("CSI_MANAGED", "", "InCns");
+    assert_eq!(released("", back()), "pv/pv-data [] Unclaimed");
+    assert_eq!(released("shop", back()), "");
+    assert_eq!(
+        released("", record("VM_MANAGED", "db", "Retained")),
+        "shop/data [db] Retained"
+    );
+}
+
+#[test]
+fn a_pause_and_a_failed_sync_show_as_waits() {
+    let mut paused = inventory(Some(record("VM_MANAGED", "db", "Attached")), &[]);
+    paused.vms.push(vm("db", markers::vm::PAUSED, "true"));
+    assert_eq!(outline(&paused), "shop/data [db] Paused db:Paused");
+
+    let mut full_sync = volwarden_shared::api::FullSync::default();
+    let failure = json!({"volume": "id-data", "reason": "DiskNotFound", "message": "gone"});
+    let pass = full_sync
+        .status
+        .last_pass
+        .insert(volwarden_shared::api::Pass::default());
+    pass.failures.push(serde_json::from_value(failure).unwrap());
+    let mut failed = inventory(None, &[]);
+    failed.full_syncs = Some(vec![Arc::new(full_sync)]);
+    assert_eq!(outline(&failed), "shop/data [] DiskNotFound :DiskNotFound!");
+}
