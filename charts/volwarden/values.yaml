@@ -160,6 +160,22 @@ monitoring:
     interval: 30s
     # Labels that your Prometheus selects on.
     labels: {}
+  # The alerts of docs/runbook.md. Needs the Prometheus Operator's CRDs, and something that scrapes both components.
+  prometheusRule:
+    enabled: false
+    # Labels that your Prometheus selects on.
+    labels: {}
+    # Where your people can read docs/runbook.md. Each alert links to its entry there.
+    runbookUrl: docs/runbook.md
+    # The names of alerts to leave out.
+    disabled: []
+  # A ConfigMap with a Grafana dashboard.
+  dashboard:
+    enabled: false
+    # Empty means the release's namespace.
+    namespace: ""
+    # Labels that Grafana's sidecar selects on.
+    labels: {grafana_dashboard: "1"}
 
 # Admits only admission requests and metrics scrapes. Egress stays open: the API server's and vCenter's
 # addresses are yours to know.

@@ -1,0 +1,152 @@
+# A plain Prometheus rule file. The chart adds each alert's link to docs/runbook.md.
+#
+# Only the leader exports most of these metrics, so the replica's labels are dropped: a failover then neither doubles an
+# alert nor restarts its wait. `critical` means that data is at risk or that all work has stopped.
+groups:
+  - name: volwarden.volumes
+    rules:
+      - alert: VolwardenDiskLost
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="DiskLost"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A volume's disk cannot be found.
+          description: "No file can be found for {{ $value }} volume(s). `kubectl volwarden status -A` names them."
+      - alert: VolwardenDiskAmbiguous
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="DiskAmbiguous"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Several files could be a volume's disk.
+          description: "A person must choose the file of {{ $value }} volume(s). `kubectl volwarden status -A` names them."
+      - alert: VolwardenVolumeIdChanged
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="VolumeIdChanged"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: CNS took a disk back under another id.
+          description: "The data of {{ $value }} volume(s) is intact, but needs a new PersistentVolume. `kubectl volwarden status -A` names them."
+      - alert: VolwardenNeedsConsolidation
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="NeedsConsolidation"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A disk cannot return to CNS until its delta is merged.
+          description: "The newest writes of {{ $value }} volume(s) are in a delta. `kubectl volwarden status -A` names them."
+      - alert: VolwardenDetachBlocked
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="DetachBlocked"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A VM snapshot keeps a disk from being detached.
+          description: "VM snapshots block the detach of {{ $value }} volume(s). `kubectl volwarden status -A` names them."
+      - alert: VolwardenTransferStalled
+        expr: max without (instance, pod) (volwarden_oldest_transfer_age_seconds) > 15 * 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A disk has been between CNS and a VM for too long.
+          description: "The oldest transfer began {{ $value | humanizeDuration }} ago. `kubectl volwarden status -A` says what it waits for."
+      - alert: VolwardenAttachmentsFailing
+        expr: max without (instance, pod) (volwarden_failing_attachments) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A VM does not have the volumes that it asks for.
+          description: "{{ $value }} VM(s) have a volume that cannot be attached or detached. `kubectl volwarden status -A` says why."
+      - alert: VolwardenOtherAttachmentController
+        expr: max without (instance, pod) (volwarden_other_attachment_controller) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A second controller is serving BatchAttachments.
+          description: "Volwarden starts no attach while it does. `kubectl volwarden doctor` names it."
+
+  - name: volwarden.sync
+    rules:
+      - alert: VolwardenSyncFailing
+        # A failed pass is tried again within half a minute. Before the first success there is no timestamp.
+        expr: |
+          sum without (instance, pod, result) (increase(volwarden_sync_passes_total{result="failure"}[10m])) > 0
+          unless
+          time() - max without (instance, pod) (volwarden_sync_last_success_timestamp_seconds) < 10 * 60
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: FullSync cannot read CNS.
+          description: "Every recent pass on vCenter {{ $labels.vcenter }} has failed. `kubectl volwarden doctor` says why."
+      - alert: VolwardenSyncVolumesFailing
+        expr: max without (instance, pod) (volwarden_sync_failing_volumes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: CNS and Kubernetes disagree about a volume, and FullSync cannot mend it.
+          description: "{{ $value }} volume(s) on vCenter {{ $labels.vcenter }} cannot be put right. `kubectl volwarden sync` lists them."
+      - alert: VolwardenClusterIdSuspect
+        expr: max without (instance, pod) (volwarden_sync_cluster_id_suspect) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Another cluster may be using this one's cluster id.
+          description: "No orphan on vCenter {{ $labels.vcenter }} is removed unasked meanwhile. `kubectl volwarden doctor` gives the signs."
+
+  - name: volwarden.groups
+    rules:
+      - alert: VolwardenGroupSnapshotsFailing
+        expr: max without (instance, pod) (volwarden_group_snapshots{state="failing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A group snapshot has not been taken.
+          description: "{{ $value }} group snapshot(s) have an error, which is in their status."
+      - alert: VolwardenGroupSnapshotUnrecorded
+        # The series is born at 1, which is no increase.
+        expr: |
+          max without (instance, pod) (
+            increase(volwarden_group_snapshot_errors_total{cause="unrecorded"}[1h]) > 0
+            or
+            volwarden_group_snapshot_errors_total{cause="unrecorded"} unless volwarden_group_snapshot_errors_total offset 1h
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: CNS took a snapshot but failed to record it.
+          description: "No group is taken on that volume until a person removes the snapshot. The group's status names it."
+
+  - name: volwarden.health
+    rules:
+      - alert: VolwardenVCenterDown
+        expr: max without (instance, pod) (volwarden_vcenter_up) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Volwarden cannot use a vCenter.
+          description: "vCenter {{ $labels.vcenter }} does not answer, is not trusted, or refuses the login. `kubectl volwarden doctor` says which."
+      - alert: VolwardenConfigInvalid
+        expr: min without (instance, pod) (volwarden_vcenter_config_valid) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The vCenter Secret cannot be used.
+          description: "The last good settings, if any, serve only until the reconciler restarts. `kubectl volwarden doctor` names the mistake."
+      - alert: VolwardenNoLeader
+        expr: absent(volwarden_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No reconciler is working, or none is scraped.
+          description: "No volume is attached, detached, snapshotted or synced. Run `kubectl volwarden doctor`."
+      - alert: VolwardenWebhookDown
+        # A replica has this metric at zero until it has a certificate to serve.
+        expr: absent(volwarden_webhook_certificate_expiry_timestamp_seconds > 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhook replica is serving, or none is scraped.
+          description: "Most writes pass unjudged, and a revert that drops a VM's hold waits. Run `kubectl volwarden doctor`."
+      - alert: VolwardenCertificateExpiring
+        expr: min without (instance, pod) (volwarden_webhook_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate is not being renewed.
+          description: "It has {{ $value | humanizeDuration }} left."

@@ -1,0 +1,74 @@
+{{- /*
+`helm test` runs `kubectl volwarden doctor`, with rights that last only as long as the test. They leave out
+impersonating the reconciler, so a missing privilege on VM Operator shows here only once a hold has been refused.
+*/}}
+{{- $c := dict "root" $ "component" "doctor" }}
+{{- $reconciler := dict "root" $ "component" "reconciler" }}
+{{- $name := include "volwarden.componentName" $c }}
+{{- $annotations := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "volwarden.metadata" $c | nindent 2 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "volwarden.labels" $c | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+rules:
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  - {apiGroups: [volwarden.io], resources: [fullsyncs], verbs: [list]}
+  {{- if .Values.ownership.enabled }}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos, cnsnodevmbatchattachments], verbs: [list]}
+  - {apiGroups: [vmoperator.vmware.com], resources: [virtualmachines], verbs: [list]}
+  {{- end }}
+  {{- if .Values.groups.enabled }}
+  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [list]}
+  {{- end }}
+---
+{{ include "volwarden.binding" (merge (dict "kind" "ClusterRole" "annotations" $annotations) $c) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "volwarden.metadata" $c | nindent 2 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], resourceNames: [volwarden-probe], verbs: [get]}
+  # For a dry run, whose denial shows that the API server reaches the webhook. A real create would be denied too.
+  - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos], verbs: [create]}
+---
+{{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace "annotations" $annotations) $c) }}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (include "volwarden.labels" $c | fromYaml) .Values.reconciler.podLabels | toYaml | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+    helm.sh/hook-weight: "1"
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+spec:
+  restartPolicy: Never
+  serviceAccountName: {{ $name }}
+  {{- include "volwarden.podPlacement" $reconciler | nindent 2 }}
+  containers:
+    - name: doctor
+      command: [kubectl-volwarden, doctor]
+      {{- include "volwarden.baseContainer" $reconciler | nindent 6 }}
