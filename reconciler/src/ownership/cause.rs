@@ -94,7 +94,7 @@ pub enum Cause {
     ChangedBlockTracking,
     #[error("the disk is a linked clone; copy it to a volume of its own")]
     LinkedClone,
-    #[error("the disk is in use by {0}; detach it there first")]
+    #[error("the disk is in use by {0}; free it there first")]
     InUse(String),
 
     #[error("vSphere will not remove a disk that a VM snapshot holds; delete {0}")]

@@ -18,6 +18,7 @@ pub mod world;
 
 use std::{collections::HashMap, num::NonZeroUsize, time::Duration};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::{Instrument, debug, info, info_span, warn};
 use volwarden_shared::{
@@ -100,6 +101,7 @@ struct Job {
     capabilities: Cache<Capabilities>,
     probe: Probe,
     rival: Rival,
+    started: Timestamp,
     /// By instance UUID within each piece of work, because a name can pass from one VM to another.
     memories: Mutex<HashMap<Work, HashMap<String, Memory>>>,
 }
@@ -131,6 +133,7 @@ impl Job {
             node_attachments: Cache::watch(&Objects::new(client.clone()), Scope::default()),
             capabilities: Cache::watch(&Objects::new(client.clone()), Scope::default()),
             rival: Rival::watch(&attachments.cache, context.events.clone()),
+            started: Timestamp::now(),
             memories: Mutex::default(),
             attachments,
             probe,

@@ -26,6 +26,7 @@ pub struct Refusal {
     pub failure: Failure,
     /// Failures in a row. It is 0 after a failed batch, for which another disk may be to blame.
     pub count: u32,
+    pub at: Timestamp,
     pub retry_at: Timestamp,
 }
 
@@ -62,6 +63,7 @@ impl Refusals {
                 Refusal {
                     failure,
                     count,
+                    at: now,
                     retry_at,
                 },
             );
@@ -78,6 +80,7 @@ impl Refusals {
                     let refusal = Refusal {
                         failure: failure.clone(),
                         count: 0,
+                        at: now,
                         retry_at: now,
                     };
                     self.entries.insert((Some(volume), action), refusal);

@@ -22,12 +22,15 @@ impl Rival {
         let (rival, started) = (Self::default(), Timestamp::now());
         let noticed = rival.clone();
         attachments.on_change(move |old, new| {
-            let Some((attachment, writer)) = new.zip(new.and_then(|new| new.other_writer.as_ref())) else {
+            let Some((attachment, writer)) = new.zip(new.and_then(|new| new.other_writer.as_ref()))
+            else {
                 return;
             };
             // What the stock controller wrote before we took over is no conflict.
             let (manager, time) = writer;
-            if old.map_or(*time > started, |old| old.other_writer.as_ref() != Some(writer)) {
+            if old.map_or(*time > started, |old| {
+                old.other_writer.as_ref() != Some(writer)
+            }) {
                 let cause = Cause::AnotherController(manager.clone());
                 error!(attachment = %attachment.metadata.key(), "{cause}");
                 events.warning(attachment, cause.reason(), &cause.to_string());

@@ -58,6 +58,8 @@ pub struct World {
     pub all_disks_are_claims: bool,
     /// How long a request can be on its way to vCenter.
     pub settle_time: Duration,
+    /// When this process took over. No other can have called vCenter since.
+    pub leading_since: Timestamp,
     /// Whether CNS is running a task that this process is not waiting for.
     pub calls_running: Seen<bool>,
     pub way_back: Seen<WayBack>,
@@ -132,6 +134,7 @@ impl World {
             rival: None,
             all_disks_are_claims: false,
             settle_time: Duration::ZERO,
+            leading_since: Timestamp::UNIX_EPOCH,
             calls_running: None,
             way_back: None,
             named_by_any_record: None,

@@ -136,6 +136,7 @@ fn empty_world(job: &Job, work: &Work, instance_uuid: &str) -> World {
             .iter()
             .any(|switches| switches.all_disks_are_claims()),
         settle_time: job.settings.settle_time,
+        leading_since: job.started,
         ..World::new(key, instance_uuid)
     }
 }

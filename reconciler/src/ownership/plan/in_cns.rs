@@ -13,7 +13,7 @@ use super::{
     marks::{claim_markers, missing_hold, record_markers, used_by_markers},
     report::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED},
     sighting::Sighting,
-    verdict::{Decision, Halt, Next, Route, Verdict, await_calls, need},
+    verdict::{Decision, Halt, Next, Route, Verdict, await_outcome, need},
 };
 use crate::ownership::{
     cause::Cause,
@@ -51,9 +51,7 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
         (Demand::Wanted(entry), false) => attach(world, verdict, entry),
         (Demand::Unwanted, true) => detach(world, verdict, &sighting),
         (Demand::Unwanted, false) => {
-            if may_be_attaching(world, volume) {
-                await_calls(world)?;
-            }
+            await_announced_attach(world, volume)?;
             Ok(mark_used(world, volume, false))
         }
         (Demand::Undecided(_), true) => Ok(Next::Rest),
@@ -118,9 +116,7 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
         return Err(Cause::NotInCns.into());
     }
     stand_aside_for_rival(world)?;
-    if may_be_attaching(world, volume) {
-        await_calls(world)?;
-    }
+    await_announced_attach(world, volume)?;
     let route = match obstacle(world, vm, volume, entry, (claim, persistent_volume)) {
         Some(why) => Route::ThroughCns(why.to_owned()),
         None => match need(&world.way_back, Look::WayBack)? {
@@ -212,6 +208,15 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
     if let Some(node) = &volume.node {
         return Err(Cause::InUse(format!("node {node}")).into());
     }
+    // A VM snapshot that has the disk leaves no trace on the FCD, so the VMs themselves are asked.
+    let mut others = need(&volume.other_vms, Look::OtherVms)?.iter();
+    if let Some((name, _)) = others.find(|(_, files)| files.contains(&fcd.path)) {
+        return Err(Cause::InUse(format!("VM {name:?} or its snapshots")).into());
+    }
+    let own = Sighting::of_file(world.machine(), &fcd.path);
+    if own.is_in_snapshots() {
+        return Err(Cause::InUse(format!("VM snapshot {}", own.snapshot_names())).into());
+    }
     let marked = volume
         .claim
         .iter()
@@ -221,13 +226,7 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
         .chain(fcd.consumers.iter().map(String::as_str))
         .next()
     {
-        let named = need(&volume.other_vms, Look::OtherVms)?
-            .iter()
-            .find(|(_, files)| files.contains(&fcd.path));
-        return Err(Cause::InUse(
-            named.map_or_else(|| format!("VM {user}"), |(name, _)| format!("VM {name:?}")),
-        )
-        .into());
+        return Err(Cause::InUse(format!("VM {user}")).into());
     }
     if details.snapshots > 0 {
         return Err(Cause::HasSnapshots(details.snapshots).into());
@@ -314,7 +313,7 @@ fn detach(world: &World, verdict: &mut Verdict<'_>, sighting: &Sighting<'_>) -> 
         .get(Some(&volume.id), Action::DetachThroughCns)
     {
         if !refusal.failure.definite {
-            await_calls(world)?;
+            await_outcome(world, volume, Action::DetachThroughCns, None)?;
         } else if sighting.is_in_snapshots() {
             super::out_of_cns::blocked_by_snapshots(verdict, refusal, sighting)?;
         }
@@ -322,13 +321,17 @@ fn detach(world: &World, verdict: &mut Verdict<'_>, sighting: &Sighting<'_>) -> 
     Ok(Next::Do(Step::DetachThroughCns))
 }
 
-/// Whether an attach through CNS was announced, and has not been seen to succeed.
-fn may_be_attaching(world: &World, volume: &Volume) -> bool {
-    stored_entry(world, volume).is_some_and(|(_, entry)| {
+/// Waits out an attach through CNS that was announced, and has not been seen to succeed.
+fn await_announced_attach(world: &World, volume: &Volume) -> Result<(), Halt> {
+    let announced = stored_entry(world, volume).is_some_and(|(_, entry)| {
         let method = conditions::find(&entry.conditions, ATTACH_METHOD);
         method.is_some_and(|method| method.reason == CNS_ATTACH)
             && !conditions::holds(&entry.conditions, VOLUME_ATTACHED)
-    })
+    });
+    if announced {
+        await_outcome(world, volume, Action::AttachThroughCns, None)?;
+    }
+    Ok(())
 }
 
 fn stand_aside_for_rival(world: &World) -> Result<(), Cause> {

@@ -16,6 +16,8 @@ mod out_of_cns;
 mod report;
 mod resolve;
 mod sighting;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use in_cns::leaving_cns;

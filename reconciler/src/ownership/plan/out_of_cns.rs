@@ -132,7 +132,7 @@ impl Held<'_> {
             .is_some_and(|disk| disk.fcd_id.is_none());
         if volume.in_cns.is_some() && !plain_on_vm {
             if let Some(sent) = self.pending(CnsCall::Unregister) {
-                await_outcome(world, volume, Action::Unregister, sent.at)?;
+                await_outcome(world, volume, Action::Unregister, Some(sent))?;
             }
             // CNS can go on listing a volume whose disk it no longer has.
             if let Some(details) = need(&volume.fcd, Look::Fcd)? {
@@ -150,7 +150,7 @@ impl Held<'_> {
             return Err(Cause::VolumeIdChanged(id.clone()).into());
         }
         if let Some(sent) = self.pending(CnsCall::Register) {
-            await_outcome(world, volume, Action::Register, sent.at)?;
+            await_outcome(world, volume, Action::Register, Some(sent))?;
         }
         Ok(None)
     }

@@ -36,6 +36,10 @@ impl<'a> Sighting<'a> {
         Self::of(machine, |disk| disk.fcd_id.as_ref() == Some(id))
     }
 
+    pub fn of_file(machine: Option<&'a vsphere::Vm>, file: &DatastorePath) -> Self {
+        Self::of(machine, |disk| disk.chain.contains(file))
+    }
+
     fn of(machine: Option<&'a vsphere::Vm>, matches: impl Fn(&Disk) -> bool) -> Self {
         let Some(machine) = machine else {
             return Self::default();

@@ -1,7 +1,10 @@
 //! What one volume needs next, and why it waits if it does.
 
 use jiff::Timestamp;
-use volwarden_shared::{api::CsiVolumeInfoStatus, views::Vm};
+use volwarden_shared::{
+    api::{CsiVolumeInfoStatus, PendingCall},
+    views::Vm,
+};
 use volwarden_vsphere::{Disk, NewDisk};
 
 use super::{demand::Demand, in_cns, out_of_cns, resolve};
@@ -183,33 +186,29 @@ impl Next {
     }
 }
 
-/// Waits until a CNS call that was sent at `sent` can no longer take effect (S5).
+/// Waits until no call that was sent for this action can still take effect (S5).
 pub(super) fn await_outcome(
     world: &World,
     volume: &Volume,
     action: Action,
-    sent: Timestamp,
+    announced: Option<PendingCall>,
 ) -> Result<(), Halt> {
-    let answered = world
-        .refusals
-        .get(Some(&volume.id), action)
-        .is_some_and(|refusal| refusal.failure.definite);
-    let arrived = answered
-        || sent
-            .saturating_add(world.settle_time)
-            .is_ok_and(|latest| latest <= world.now);
-    if arrived {
-        await_calls(world)
-    } else {
-        Err(Cause::AwaitingCns.into())
+    let refusal = world.refusals.get(Some(&volume.id), action);
+    let answered = refusal.is_some_and(|refusal| refusal.failure.definite);
+    // An earlier leader sent its last call before we took over, and we sent ours before it failed.
+    let times = [
+        announced.map(|call| call.at),
+        refusal.map(|refusal| refusal.at),
+    ];
+    let sent_by = times
+        .into_iter()
+        .flatten()
+        .fold(world.leading_since, Timestamp::max);
+    let arrived = sent_by
+        .saturating_add(world.settle_time)
+        .is_ok_and(|latest| latest <= world.now);
+    if !(answered || arrived) || *need(&world.calls_running, Look::Calls)? {
+        return Err(Cause::AwaitingCns.into());
     }
-}
-
-/// Waits for the CNS tasks that a lost reply, or an earlier leader, left running.
-pub(super) fn await_calls(world: &World) -> Result<(), Halt> {
-    if *need(&world.calls_running, Look::Calls)? {
-        Err(Cause::AwaitingCns.into())
-    } else {
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,0 +1,212 @@
+//! Each row changes a healthy world a little, and says what must follow.
+
+mod scene;
+
+use volwarden_shared::{
+    api::{
+        CnsCall,
+        OwnershipState::{TransferringToCsi, TransferringToVm},
+        PendingCall,
+    },
+    markers::vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
+};
+use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
+
+use self::scene::{BASE, DELTA, claimed, device, out, owned, path, wanted};
+use super::plan;
+use crate::ownership::{
+    refusals::Failure,
+    step::{Action, Change},
+    world::{WayBack, World},
+};
+
+type Row = (&'static str, fn(&mut World), &'static str);
+
+#[track_caller]
+fn check(start: &World, rows: &[Row]) {
+    let wrong = rows.iter().filter_map(|(case, change, expected)| {
+        let mut world = start.clone();
+        change(&mut world);
+        let outlook = world.outlook();
+        (outlook != *expected).then(|| format!("{case}: expected {expected:?}, got {outlook:?}"))
+    });
+    let wrong: Vec<String> = wrong.collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_volume_in_cns() {
+    check(&wanted(), &[
+        ("healthy", |_| {}, "CSI_MANAGED, Unregister"),
+        ("no hold yet", |w| w.annotate(HOLD, None), "CSI_MANAGED, AwaitingHold, hold"),
+        ("probe running", |w| w.way_back = Some(Ok(WayBack::Probing)), "CSI_MANAGED, Probing, let go"),
+        ("no way back", |w| w.way_back = Some(Ok(WayBack::Missing("old".into()))), "CSI_MANAGED, AttachThroughCns, let go"),
+        ("VM not owned", |w| w.annotate(OWNED_VOLUMES, None), "CSI_MANAGED, AttachThroughCns, let go"),
+        ("two PVs", |w| w.volume().handles = 2, "CSI_MANAGED, AttachThroughCns, let go"),
+        ("all disks are claims", |w| w.all_disks_are_claims = true, "CSI_MANAGED, AttachThroughCns, let go"),
+        ("FCD unread", |w| w.volume().fcd = None, "CSI_MANAGED, look at Fcd"),
+        ("FCD unreadable", |w| w.volume().fcd = Some(Err("down".into())), "CSI_MANAGED, VCenterUnavailable"),
+        ("FCD snapshots", |w| w.fcd().snapshots = 1, "CSI_MANAGED, HasSnapshots"),
+        ("a delta", |w| w.fcd().fcd.parent = Some(path(DELTA)), "CSI_MANAGED, LinkedClone"),
+        ("on a node", |w| w.volume().node = Some("n".into()), "CSI_MANAGED, InUse"),
+        ("in another VM's snapshot", |w| w.volume().other_vms = Some(Ok(vec![("x".into(), vec![path(BASE)])])), "CSI_MANAGED, InUse"),
+        ("in its own snapshot", |w| w.machine_mut().snapshots.push(VmSnapshot { disks: vec![device(&[BASE])], ..Default::default() }), "CSI_MANAGED, InUse"),
+        ("forgotten by CNS", |w| w.volume().in_cns = None, "CSI_MANAGED, NotInCns, let go"),
+        ("another job has it", |w| w.volume().locked = false, "CSI_MANAGED, VolumeBusy, let go"),
+        ("no VM object", |w| w.vm = None, "CSI_MANAGED, VmNotInNamespace"),
+        ("VM terminating", World::delete_vm, "CSI_MANAGED, let go"),
+        ("a record that the cache missed", |w| { w.unlist(); w.named_by_any_record = Some(true); }, "CSI_MANAGED"),
+        ("records not yet listed", |w| { w.unlist(); w.named_by_any_record = None; }, "CSI_MANAGED, look at Records"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_unregister_with_no_known_outcome() {
+    fn row(world: &mut World, file: &str) {
+        world.volume().in_cns = None;
+        world.volume().pending_row = Some(PendingUnregister { volume: "vol-1".into(), path: Some(path(file)) });
+    }
+    check(&claimed(), &[
+        ("just sent", |_| {}, "TRANSFERRING_TO_VM, AwaitingCns"),
+        ("never arrived", |w| w.wait(10), "CSI_MANAGED, Unregister"),
+        ("still running", |w| { w.wait(10); w.calls_running = Some(Ok(true)); }, "TRANSFERRING_TO_VM, AwaitingCns"),
+        ("sent late, by an earlier leader", |w| { w.wait(60); w.leading_since = w.now; }, "TRANSFERRING_TO_VM, AwaitingCns"),
+        ("sent late, reply lost", |w| { w.wait(60); w.fail(Action::Unregister, false, 1); }, "TRANSFERRING_TO_VM, AwaitingCns"),
+        ("refused", |w| w.fail(Action::Unregister, true, 1), "CSI_MANAGED, Failed"),
+        ("done, with a row", |w| row(w, BASE), "TRANSFERRING_TO_VM, Acknowledge"),
+        ("done, with none", |w| w.volume().in_cns = None, "TRANSFERRING_TO_VM, Add [ds] fcd/a.vmdk"),
+    ]);
+
+    let mut moved = claimed();
+    row(&mut moved, "[other] a.vmdk");
+    assert_eq!(moved.outlook(), "TRANSFERRING_TO_VM, Acknowledge");
+    assert_eq!(moved.status_mut().disk_path, "[other] a.vmdk");
+    assert_eq!(moved.attachment.unwrap().status.volumes[0].persistent_volume_claim.disk_path, "[other] a.vmdk");
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_disk_on_its_way_to_the_vm() {
+    check(&out(TransferringToVm), &[
+        ("hold dropped", |w| w.annotate(HOLD, None), "TRANSFERRING_TO_VM, AwaitingHold, hold"),
+        ("landed", |w| w.machine_mut().disks.push(device(&[BASE])), "VM_MANAGED"),
+        ("cancelled", World::unlist, "TRANSFERRING_TO_VM, Fence"),
+        ("cancelled after landing", |w| { w.unlist(); w.machine_mut().disks.push(device(&[BASE])); }, "TRANSFERRING_TO_CSI, Remove"),
+        ("slot taken", |w| w.machine_mut().disks.push(volwarden_vsphere::Disk { uuid: None, ..device(&["[ds] x.vmdk"]) }), "TRANSFERRING_TO_VM, SlotTaken"),
+        ("grew a child while we were away", |w| { w.machine_mut().change_version = "9".into(); w.add_file(DELTA, Some(BASE)); }, "TRANSFERRING_TO_VM, DiskAmbiguous"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_disk_that_the_vm_owns() {
+    check(&owned(), &[
+        ("at rest", |_| {}, "VM_MANAGED"),
+        ("detached", World::unlist, "TRANSFERRING_TO_CSI, Remove"),
+        ("only the attachment dropped it", |w| w.attachment.as_mut().unwrap().spec.volumes.clear(), "VM_MANAGED, AttachmentOutOfDate"),
+        ("reverting", |w| { w.unlist(); w.vm_mut().spec.current_snapshot_name = "s".into(); }, "VM_MANAGED, Reverting"),
+        ("status emptied", |w| { w.unlist(); w.vm_mut().status.instance_uuid.clear(); }, "VM_MANAGED, VmStatusEmpty"),
+        ("paused", |w| { w.unlist(); w.annotate(PAUSED, Some("")); }, "VM_MANAGED, Paused"),
+        ("vCenter down", |w| { w.unlist(); w.site = Err("down".into()); }, "VM_MANAGED, VCenterUnavailable"),
+        ("claim forced away", |w| w.volume().claim = None, "VM_MANAGED"),
+        ("record forced away", |w| { w.volume().record = None; w.delete_vm(); }, "CSI_MANAGED, RecordMissing"),
+        ("a stale CNS record", |w| w.volume().in_cns = Some(volwarden_vsphere::Volume::default()), "VM_MANAGED"),
+        ("removed by hand", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_VM, Add [ds] fcd/a.vmdk"),
+        ("VM gone, file left", |w| w.site.as_mut().unwrap().machine = None, "TRANSFERRING_TO_CSI, Register [ds] fcd/a.vmdk"),
+        ("drain, running", |w| { w.annotate(OWNED_VOLUMES, Some("false")); w.machine_mut().power = PowerState::On; }, "VM_MANAGED, DrainNeedsPowerOff"),
+        ("drain, off", |w| w.annotate(OWNED_VOLUMES, Some("false")), "TRANSFERRING_TO_CSI, Remove"),
+        ("no hot removal", |w| { w.unlist(); w.machine_mut().power = PowerState::On; w.fail(Action::Remove, true, 1); }, "TRANSFERRING_TO_CSI, Failed"),
+        ("the same, VM doomed", |w| { w.delete_vm(); w.machine_mut().power = PowerState::On; w.fail(Action::Remove, true, 1); }, "TRANSFERRING_TO_CSI, PowerOff"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_disk_that_a_snapshot_holds() {
+    let mut world = owned();
+    world.snapshot();
+    assert_eq!(world.status_mut().disk_chain, [DELTA, BASE]);
+    check(&world, &[
+        ("removal refused", |w| { w.unlist(); w.fail(Action::Remove, true, 3); w.wait(600); }, "VM_MANAGED, DetachBlocked"),
+        ("removed", |w| { w.unlist(); w.machine_mut().disks.clear(); }, "VM_MANAGED"),
+        ("wanted again", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_VM, Add [ds] fcd/a-000001.vmdk"),
+        ("wanted, with its delta gone", |w| { w.machine_mut().disks.clear(); w.files().pop(); }, "VM_MANAGED, OnlyInSnapshots"),
+        ("snapshot gone, delta left", |w| { w.unlist(); w.machine_mut().snapshots.clear(); }, "TRANSFERRING_TO_CSI, Consolidate"),
+        ("VM doomed", World::delete_vm, "TRANSFERRING_TO_CSI, RemoveSnapshots"),
+        ("VM to survive", |w| { w.delete_vm(); w.annotate(SKIP_DELETE, Some("")); }, "TRANSFERRING_TO_CSI, Remove"),
+        ("VM held by another", |w| { w.delete_vm(); w.annotate("delete.check.vmoperator.vmware.com/backup", Some("")); }, "TRANSFERRING_TO_CSI, Remove"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn which_file_returns() {
+    fn recorded_delta(world: &mut World) {
+        world.add_file(DELTA, Some(BASE));
+        world.status_mut().disk_chain = vec![DELTA.into(), BASE.into()];
+    }
+    let mut world = out(TransferringToCsi);
+    world.unlist();
+    check(&world, &[
+        ("one base disk", |_| {}, "TRANSFERRING_TO_CSI, Register [ds] fcd/a.vmdk"),
+        ("renamed in its folder", |w| w.files()[0].path = path("[ds] fcd/b.vmdk"), "TRANSFERRING_TO_CSI, Register [ds] fcd/b.vmdk"),
+        ("no file", |w| w.files().clear(), "TRANSFERRING_TO_CSI, DiskLost"),
+        ("another disk under its name", |w| w.files()[0].uuid = "ab".repeat(16).parse().unwrap(), "TRANSFERRING_TO_CSI, DiskLost"),
+        ("search failed", |w| w.volume().files = Some(Err("down".into())), "TRANSFERRING_TO_CSI, VCenterUnavailable"),
+        ("a copy", |w| w.add_file("[ds] fcd/b.vmdk", None), "TRANSFERRING_TO_CSI, DiskAmbiguous"),
+        ("an unrecorded child", |w| w.add_file(DELTA, Some(BASE)), "TRANSFERRING_TO_CSI, DiskAmbiguous"),
+        ("an abandoned child", |w| { w.add_file(DELTA, Some(BASE)); w.status_mut().abandoned_files.push(DELTA.into()); }, "TRANSFERRING_TO_CSI, DiskAmbiguous"),
+        ("a recorded delta", recorded_delta, "TRANSFERRING_TO_CSI, Add [ds] fcd/a-000001.vmdk"),
+        ("the same, with no VM", |w| { recorded_delta(w); w.site.as_mut().unwrap().machine = None; }, "TRANSFERRING_TO_CSI, NeedsConsolidation"),
+        ("the same, with no base", |w| { recorded_delta(w); w.files().remove(0); }, "TRANSFERRING_TO_CSI, DiskLost"),
+        ("another VM has it", |w| w.volume().other_vms = Some(Ok(vec![("x".into(), vec![path(BASE)])])), "TRANSFERRING_TO_CSI, InUse"),
+        ("a task on the VM", |w| w.machine_mut().busy = true, "TRANSFERRING_TO_CSI, VmBusy"),
+        ("reply lost", |w| w.status_mut().pending_call = Some(PendingCall { call: CnsCall::Register, at: w.now }), "TRANSFERRING_TO_CSI, AwaitingCns"),
+        ("back", |w| w.volume().in_cns = Some(volwarden_vsphere::Volume::default()), "CSI_MANAGED, let go"),
+        ("back under another id", |w| w.status_mut().returned_volume_id = Some("vol-2".into()), "TRANSFERRING_TO_CSI, VolumeIdChanged"),
+    ]);
+}
+
+#[test]
+fn disks_share_one_reconfigure_until_it_is_refused() {
+    let mut world = out(TransferringToVm);
+    let mut second = world.volume().clone();
+    (second.id, second.claim_name) = ("vol-2".into(), "logs".into());
+    world.volumes.push(second);
+    let mut listed = world.vm_mut().spec.volumes[0].clone();
+    listed.persistent_volume_claim.as_mut().unwrap().claim_name = "logs".into();
+    world.vm_mut().spec.volumes.push(listed);
+    let entries = &mut world.attachment.as_mut().unwrap().spec.volumes;
+    entries.push(entries[0].clone());
+    entries[1].name = "logs".into();
+    (
+        entries[1].persistent_volume_claim.claim_name,
+        entries[1].persistent_volume_claim.unit_number,
+    ) = ("logs".into(), Some(2));
+
+    let added = |world: &World| match plan(world).change {
+        Some(Change::Reconfigure { adds, .. }) => adds.len(),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(added(&world), 2);
+    let refused = Err(Failure {
+        message: "no".into(),
+        definite: true,
+    });
+    world
+        .refusals
+        .note_change(&plan(&world).change.unwrap(), &refused, world.now);
+    assert_eq!(added(&world), 1);
+}
+
+#[test]
+fn a_pruned_path_is_not_written_again() {
+    let mut world = owned();
+    world.attachment.as_mut().unwrap().status.volumes[0]
+        .persistent_volume_claim
+        .disk_path
+        .clear();
+    assert!(!plan(&world).has_work());
+}
