@@ -23,11 +23,13 @@ pub mod views;
 mod meta;
 mod mode;
 mod objects;
+mod text_map;
 mod view;
 mod watch;
 
 pub use meta::{Key, Meta, MetaPatch, or_default};
 pub use mode::Mode;
 pub use objects::{FIELD_MANAGER, ObjectError, Objects};
+pub use text_map::TextMap;
 pub use view::{Kind, View};
 pub use watch::{Cache, Scope};

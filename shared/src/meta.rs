@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::markers;
+use crate::{TextMap, markers, text_map::exact};
 
 /// Names an object. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,11 +49,11 @@ pub struct Meta {
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "or_default")]
-    pub labels: BTreeMap<String, String>,
+    pub labels: TextMap,
     /// Only those that some part of Volwarden reads.
     #[serde(deserialize_with = "annotations_we_read")]
-    pub annotations: BTreeMap<String, String>,
-    #[serde(deserialize_with = "or_default")]
+    pub annotations: TextMap,
+    #[serde(deserialize_with = "small_list")]
     pub finalizers: Vec<String>,
 }
 
@@ -96,14 +96,17 @@ where
     Option::<T>::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-fn annotations_we_read<'de, D: Deserializer<'de>>(
+/// Like [`or_default`], for a list that every cached object has.
+pub(crate) fn small_list<'de, D: Deserializer<'de>>(
     deserializer: D,
-) -> Result<BTreeMap<String, String>, D::Error> {
-    let all: BTreeMap<String, String> = or_default(deserializer)?;
-    Ok(all
-        .into_iter()
-        .filter(|(name, _)| markers::is_read(name))
-        .collect())
+) -> Result<Vec<String>, D::Error> {
+    or_default(deserializer).map(|list: Vec<String>| exact(list.into_iter()))
+}
+
+fn annotations_we_read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TextMap, D::Error> {
+    let mut all: BTreeMap<String, String> = or_default(deserializer)?;
+    all.retain(|name, _| markers::is_read(name));
+    Ok(all.into())
 }
 
 /// A change to an object's labels, annotations and finalizers.
@@ -159,20 +162,17 @@ impl MetaPatch {
     }
 }
 
-fn set(map: &mut BTreeMap<String, String>, name: &str, value: Option<&str>) {
+fn set(map: &mut TextMap, name: &str, value: Option<&str>) {
     match value {
         Some(value) => map.insert(name.to_owned(), value.to_owned()),
         None => map.remove(name),
     };
 }
 
-fn changes<'a>(
-    from: &'a BTreeMap<String, String>,
-    to: &'a BTreeMap<String, String>,
-) -> BTreeMap<&'a String, Option<&'a String>> {
+fn changes<'a>(from: &'a TextMap, to: &'a TextMap) -> BTreeMap<&'a String, Option<&'a String>> {
     let names = from.keys().chain(to.keys());
     names
-        .filter(|name| from.get(*name) != to.get(*name))
+        .filter(|name| from.get(name) != to.get(name))
         .map(|name| (name, to.get(name)))
         .collect()
 }

@@ -38,14 +38,14 @@ pub(super) fn describe<'a>(
     let volume_id = || identify(EntityKind::PersistentVolume, &volume.metadata);
     let mut entities = vec![Entity {
         id: volume_id(),
-        labels: volume.metadata.labels.clone(),
+        labels: volume.metadata.labels.to_map(),
         refers_to: Vec::new(),
     }];
     if let Some(claim) = claim {
         let claim_id = || identify(EntityKind::Claim, &claim.metadata);
         entities.push(Entity {
             id: claim_id(),
-            labels: claim.metadata.labels.clone(),
+            labels: claim.metadata.labels.to_map(),
             refers_to: vec![volume_id()],
         });
         entities.extend(pods.into_iter().map(|pod| Entity {

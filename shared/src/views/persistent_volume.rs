@@ -23,7 +23,7 @@ view!(
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolumeSpec {
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "crate::meta::small_list")]
     pub access_modes: Vec<String>,
     pub claim_ref: Option<ClaimRef>,
     pub csi: Option<CsiSource>,

@@ -1,13 +1,15 @@
 //! The objects that a watch has seen, with an index and listeners.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
+    ops::Bound::{Included, Unbounded},
     sync::Arc,
 };
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use super::by_key::{ByKey, Named};
 use crate::{Key, View};
 
 /// Views of one kind as last seen. It may lag, so absence here justifies no removal. Cheap to clone.
@@ -23,26 +25,31 @@ struct Shared<V> {
 }
 
 struct Store<V> {
-    objects: BTreeMap<Key, Arc<V>>,
+    objects: BTreeSet<ByKey<V>>,
     index: HashMap<String, Vec<Arc<V>>>,
     version: Option<&'static str>,
 }
 
 impl<V: View> Cache<V> {
     pub fn get(&self, key: &Key) -> Option<Arc<V>> {
-        self.0.store.read().objects.get(key).cloned()
+        let store = self.0.store.read();
+        Some(store.objects.get::<dyn Named>(key)?.0.clone())
     }
 
     pub fn all(&self) -> Vec<Arc<V>> {
-        self.0.store.read().objects.values().cloned().collect()
+        let store = self.0.store.read();
+        store.objects.iter().map(|view| view.0.clone()).collect()
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
         let store = self.0.store.read();
-        let onwards = store.objects.range(Key::new(namespace, "")..);
+        let first: &dyn Named = &Key::new(namespace, "");
+        let onwards = store
+            .objects
+            .range::<dyn Named, _>((Included(first), Unbounded));
         onwards
-            .take_while(|(key, _)| key.namespace == namespace)
-            .map(|(_, view)| view.clone())
+            .take_while(|view| view.0.meta().namespace == namespace)
+            .map(|view| view.0.clone())
             .collect()
     }
 
@@ -84,7 +91,7 @@ impl<V: View> Cache<V> {
 
     pub(super) fn unfilled() -> Self {
         let store = Store {
-            objects: BTreeMap::new(),
+            objects: BTreeSet::new(),
             index: HashMap::new(),
             version: None,
         };
@@ -112,9 +119,9 @@ impl<V: View> Cache<V> {
             store.version = version;
             store
                 .objects
-                .keys()
+                .iter()
+                .map(|view| view.0.meta().key())
                 .filter(|key| !listed.contains(key))
-                .cloned()
                 .collect()
         };
         for key in gone {
@@ -138,7 +145,7 @@ impl<V: View> FromIterator<V> for Cache<V> {
 
 impl<V: View> Store<V> {
     fn replace(&mut self, key: &Key, new: Option<Arc<V>>) -> Option<Arc<V>> {
-        let old = self.objects.remove(key);
+        let old = self.objects.take::<dyn Named>(key).map(|view| view.0);
         if let Some(old) = &old {
             for term in old.index_terms() {
                 let Some(found) = self.index.get_mut(&term) else {
@@ -158,7 +165,7 @@ impl<V: View> Store<V> {
                     .or_insert_with(|| Vec::with_capacity(1))
                     .push(new.clone());
             }
-            self.objects.insert(key.clone(), new);
+            self.objects.insert(ByKey(new));
         }
         old
     }
