@@ -65,7 +65,7 @@ func TestTheTwoPhaseUnregisterLeavesARowUntilItIsAcknowledged(t *testing.T) {
 	v.contains(v.sendCNS("CnsQueryPendingUnregisters", ""), "<id>foreign</id>", volumeOne+"<backingDiskPath>"+path+"</backingDiskPath></returnval>")
 
 	v.contains(v.sendCNS("CnsAcknowledgeUnregister", `<volumeIds><id>v1</id></volumeIds><volumeIds><id>unknown</id></volumeIds>`), "Response")
-	pending := v.state().Pending
+	pending := ask[struct{ Pending []struct{ VolumeID string } }](v, "pending", nil).Pending
 	v.equal([]any{len(pending), pending[0].VolumeID}, []any{1, "foreign"})
 }
 

@@ -12,6 +12,9 @@ var lookingRoutes = []Route{
 	route("breaches", "list the safety rules that SOAP clients have broken", func(s *sim.State, _ nothing) (any, error) {
 		return Breaches{copyOf(s.Journal.Breaches)}, nil
 	}),
+	route("pending", "list the pending-unregister rows", func(s *sim.State, _ nothing) (any, error) {
+		return map[string][]model.PendingRow{"pending": copyOf(s.World.Pending)}, nil
+	}),
 	route("calls", "list SOAP calls", listCalls),
 	route("counts", "count SOAP calls", func(s *sim.State, _ nothing) (any, error) {
 		return s.Journal.Counts(), nil
