@@ -12,7 +12,7 @@ mod probe;
 pub mod refusals;
 mod rival;
 pub mod step;
-mod views;
+pub(crate) mod views;
 mod wake;
 pub mod world;
 

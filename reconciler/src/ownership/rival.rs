@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::error;
-use volwarden_shared::{Cache, views::Attachment};
+use volwarden_shared::{Cache, markers::attachment::RIVAL_EVENT, views::Attachment};
 
 use super::cause::Cause;
 use crate::events::Events;
@@ -33,7 +33,7 @@ impl Rival {
             }) {
                 let cause = Cause::AnotherController(manager.clone());
                 error!(attachment = %attachment.metadata.key(), "{cause}");
-                events.warning(attachment, cause.reason(), &cause.to_string());
+                events.warning(attachment, RIVAL_EVENT, &cause.to_string());
                 *noticed.0.lock() = Some((manager.clone(), Instant::now()));
             }
         });

@@ -66,7 +66,7 @@ fn wake<V: View>(
         old.into_iter()
             .chain(new)
             .flat_map(&concerns)
-            .for_each(|work| queue.add(work))
+            .for_each(|work| queue.add(work));
     });
 }
 

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use volwarden_sandbox::{
-    Result, Sandbox, ensure, ensure_eq, eventually,
+    Error, Result, Sandbox, ensure, ensure_eq, eventually,
     fixtures::{self, Manifest},
     stand_ins::{provisioner::STORAGE_POLICY, vm_operator::PAUSED},
-    vcenter::{DiskFlag, EntityKind, Fault, NewVm, Placement, Rule},
+    vcenter::{CLUSTER_ID, DiskFlag, EntityKind, Fault, NewVm, NewVolume, Placement, Rule},
 };
 
 use super::guest::{
@@ -48,7 +48,9 @@ pub async fn a_claim_goes_to_a_vm_and_comes_back(sandbox: Sandbox) -> Result {
     assert_eq!(claim["labels"][OWNERSHIP], "vm-owned");
     assert!(has_finalizer(&claim, CLAIM_FINALIZER));
     let machine = guest.machine().await?;
-    let device = machine.disk(&disk.id).expect("the VM has the disk");
+    let device = machine
+        .disk(&disk.id)
+        .ok_or_else(|| Error::failed("the VM lacks the disk"))?;
     assert_eq!(
         (device.fcd_id.as_str(), device.storage_policy_id.as_str()),
         ("", STORAGE_POLICY)
@@ -109,10 +111,7 @@ pub async fn unusable_claims_hold_up_no_other_and_recover(sandbox: Sandbox) -> R
     );
 
     ns.create(&fixtures::claim(ns.name(), "missing")).await?;
-    let volume = volwarden_sandbox::vcenter::NewVolume::named(
-        "late",
-        volwarden_sandbox::vcenter::CLUSTER_ID,
-    );
+    let volume = NewVolume::named("late", CLUSTER_ID);
     let volume = sandbox.vcenter().create_volume(volume).await?;
     let bound = json!({"spec": {"storageClassName": "later", "claimRef": {"namespace": ns.name(), "name": "unbound"}}});
     ns.create(&fixtures::pv(ns.name(), &volume.id).with(bound))

@@ -2,7 +2,7 @@
 
 mod attach;
 mod crashes;
-mod guest;
+pub mod guest;
 mod stories;
 mod stuck;
 mod through_cns;

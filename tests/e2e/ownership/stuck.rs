@@ -1,7 +1,7 @@
 //! The states that wait for a person, and that person's answers.
 
 use volwarden_sandbox::{
-    Result, Sandbox, ensure, eventually,
+    Error, Result, Sandbox, ensure, eventually,
     vcenter::{Rule, Switch},
 };
 
@@ -42,7 +42,7 @@ pub async fn a_stray_delta_is_left_to_a_person(sandbox: Sandbox) -> Result {
     let delta = files
         .into_iter()
         .find(|file| file.parent == base)
-        .expect("the stray delta")
+        .ok_or_else(|| Error::failed("no stray delta"))?
         .path;
     guest.list(&[]).await?;
     is_stuck(&disk, "DiskAmbiguous").await?;

@@ -96,7 +96,7 @@ pub(super) async fn plan(
     for mark in &plan.marks {
         match (mark, outcome("change markers", self::mark(job, mark).await)) {
             (Mark::Vm(_), Some(outcome)) => {
-                refusals.note(None, Action::MarkVm, outcome, Timestamp::now())
+                refusals.note(None, Action::MarkVm, outcome, Timestamp::now());
             }
             (_, Some(Err(_))) => flow = ControlFlow::Break(()),
             _ => {}
@@ -144,7 +144,7 @@ async fn report(
         Some(ready) if ready.reason == "Failed" => {
             job.context
                 .events
-                .warning(&stored, "NodeVmBatchAttachFailed", &ready.message)
+                .warning(&stored, "NodeVmBatchAttachFailed", &ready.message);
         }
         _ => {}
     }

@@ -60,7 +60,7 @@ pub async fn step(job: &Job, scene: &Scene, volume: &Volume, step: &Step) -> Res
             match support {
                 UnregisterSupport::TwoPhase => drop(client.begin_unregister(id).await?),
                 UnregisterSupport::OnePhase | UnregisterSupport::None => {
-                    client.unregister(id).await?
+                    client.unregister(id).await?;
                 }
             }
         }
@@ -68,7 +68,7 @@ pub async fn step(job: &Job, scene: &Scene, volume: &Volume, step: &Step) -> Res
             vcenter()?
                 .client
                 .acknowledge_unregister(std::slice::from_ref(id))
-                .await?
+                .await?;
         }
         Step::Register(status, path) => {
             let record = store(job, world, volume, status).await?;

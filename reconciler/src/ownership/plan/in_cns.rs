@@ -3,7 +3,10 @@
 use volwarden_shared::{
     api::{CnsCall, CsiVolumeInfoStatus, OwnershipState, PendingCall},
     conditions,
-    markers::claim as marker,
+    markers::{
+        attachment::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED},
+        claim as marker,
+    },
     views::{Claim, ClaimEntry, PersistentVolume, Vm},
 };
 use volwarden_vsphere::{self as vsphere, DatastorePath, FcdDetails};
@@ -11,7 +14,6 @@ use volwarden_vsphere::{self as vsphere, DatastorePath, FcdDetails};
 use super::{
     demand::{Demand, stored_entry},
     marks::{claim_markers, missing_hold, record_markers, used_by_markers},
-    report::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED},
     sighting::Sighting,
     verdict::{Decision, Halt, Next, Route, Verdict, await_outcome, need},
 };
@@ -125,10 +127,15 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
             WayBack::Missing(why) => Route::ThroughCns(why.clone()),
         },
     };
-    verdict.route = Some(route.clone());
     if route == Route::Transfer {
+        verdict.route = Some(route);
         return transfer(world, vm, machine, volume);
     }
+    // S3: the marker goes first, so that no other VM takes the disk while this attach is on its way.
+    if let step @ Next::Do(_) = mark_used(world, volume, true) {
+        return Ok(step);
+    }
+    verdict.route = Some(route);
     Ok(Next::Do(Step::AttachThroughCns(vsphere::Attachment {
         controller_key: entry.controller_key,
         unit_number: entry.unit_number,

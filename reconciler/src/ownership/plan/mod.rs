@@ -10,6 +10,7 @@ mod batch;
 mod demand;
 mod describe;
 mod files;
+mod held;
 mod in_cns;
 mod marks;
 mod out_of_cns;

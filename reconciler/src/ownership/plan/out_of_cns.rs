@@ -1,10 +1,7 @@
 //! A volume that this VM holds: bring the disk onto the VM, keep track of it, or take it back to CNS.
 
 use volwarden_shared::{
-    api::{
-        CnsCall, CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State, PendingCall,
-        RetainedBy,
-    },
+    api::{CnsCall, CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State, PendingCall},
     views::{ClaimEntry, Vm},
 };
 use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, NewDisk, PowerState};
@@ -12,8 +9,9 @@ use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, NewDisk, PowerStat
 use super::{
     batch::free_slot,
     demand::Demand,
-    files::{Family, running_point},
-    marks::{claim_markers, missing_hold, record_markers},
+    files::running_point,
+    held::{Held, released},
+    marks::missing_hold,
     sighting::Sighting,
     verdict::{Decision, Halt, Next, Request, Verdict, await_outcome, need},
 };
@@ -21,19 +19,11 @@ use crate::ownership::{
     cause::Cause,
     refusals::Refusal,
     step::{Action, Step},
-    world::{Look, Volume, World, disk_uuid, recorded_files},
+    world::{Look, World},
 };
 
 /// vSphere names no fault for "a snapshot holds this disk", so we believe it after this many refusals.
 const TRIES_AGAINST_SNAPSHOTS: u32 = 3;
-
-struct Held<'a> {
-    world: &'a World,
-    volume: &'a Volume,
-    record: &'a CsiVolumeInfo,
-    status: &'a CsiVolumeInfoStatus,
-    sighting: Sighting<'a>,
-}
 
 pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolumeInfo) -> Decision {
     let status = &record.status;
@@ -66,14 +56,16 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolum
         demand => demand,
     };
     match (demand, held.sighting.device) {
-        (Demand::Wanted(_), Some(_)) => held.store(held.on_vm(State::VmManaged)?),
+        (Demand::Wanted(_), Some(_)) => Ok(held.store(held.on_vm(State::VmManaged)?)),
         (Demand::Wanted(entry), None) => held.add(machine, entry),
         (Demand::Unwanted, Some(device)) => held.remove(verdict, machine, device),
         (Demand::Unwanted, None) => held.leave(),
         (Demand::Undecided(cause), device) => {
             verdict.cause = Some(cause);
             match device {
-                Some(_) if !record.is_retained() => held.store(held.on_vm(status.ownership_state)?),
+                Some(_) if !record.is_retained() => {
+                    Ok(held.store(held.on_vm(status.ownership_state)?))
+                }
                 _ => Ok(Next::Rest),
             }
         }
@@ -92,19 +84,6 @@ pub(super) fn blocked_by_snapshots(
     }
     verdict.cause = Some(cause);
     Ok(())
-}
-
-/// The status of a volume that has left our hands. It keeps where the disk was last seen.
-pub(super) fn released(status: &CsiVolumeInfoStatus) -> CsiVolumeInfoStatus {
-    CsiVolumeInfoStatus {
-        ownership_state: State::CsiManaged,
-        vm_name: String::new(),
-        vm_instance_uuid: String::new(),
-        retained_by: None,
-        vm_change_version: String::new(),
-        pending_call: None,
-        ..status.clone()
-    }
 }
 
 impl Held<'_> {
@@ -173,7 +152,7 @@ impl Held<'_> {
             pending_call: status.pending_call,
             ..self.with_state(State::TransferringToVm)
         };
-        if let step @ Next::Do(_) = self.store(arriving)? {
+        if let step @ Next::Do(_) = self.store(arriving) {
             return Ok(step);
         }
         self.put_on_vm(machine, path, entry.controller_key.zip(entry.unit_number))
@@ -221,7 +200,7 @@ impl Held<'_> {
         } else {
             State::TransferringToCsi
         };
-        let next = self.store(self.on_vm(state)?)?;
+        let next = self.store(self.on_vm(state)?);
         if let Some(refusal) = blocked {
             let tries = blocked_by_snapshots(verdict, refusal, &self.sighting);
             if next == Next::Rest {
@@ -263,12 +242,12 @@ impl Held<'_> {
                 .vm
                 .as_ref()
                 .is_some_and(Vm::is_about_to_be_destroyed);
-            return match self.store(self.retained())? {
+            return match self.store(self.retained()) {
                 Next::Rest if doomed => Ok(Next::Ask(Request::RemoveSnapshots)),
                 next => Ok(next),
             };
         }
-        if let step @ Next::Do(_) = self.store(leaving.clone())? {
+        if let step @ Next::Do(_) = self.store(leaving.clone()) {
             return Ok(step);
         }
         let file = running_point(self.volume, self.status, &self.sighting)?;
@@ -323,95 +302,6 @@ impl Held<'_> {
             && elsewhere
             && !self.sighting.is_in_snapshots()
     }
-
-    fn pending(&self, call: CnsCall) -> Option<PendingCall> {
-        self.status
-            .pending_call
-            .filter(|pending| pending.call == call)
-    }
-
-    /// Stores the status if it is news, and repairs the markers that go with it.
-    #[expect(clippy::unnecessary_wraps, reason = "it ends a decision")]
-    fn store(&self, status: CsiVolumeInfoStatus) -> Decision {
-        let unmarked = self
-            .volume
-            .claim
-            .as_ref()
-            .is_some_and(|claim| claim_markers(claim, &status).is_some())
-            || record_markers(self.record, &status).is_some();
-        Ok(if unmarked || status != *self.status {
-            Next::Do(Step::Record(status))
-        } else {
-            Next::Rest
-        })
-    }
-
-    fn with_state(&self, ownership_state: State) -> CsiVolumeInfoStatus {
-        CsiVolumeInfoStatus {
-            ownership_state,
-            vm_name: self.world.key.name.clone(),
-            vm_instance_uuid: self.world.instance_uuid.clone(),
-            pending_call: None,
-            ..self.status.clone()
-        }
-    }
-
-    /// The status of a disk that is on the VM, which shows all of its files.
-    fn on_vm(&self, state: State) -> Result<CsiVolumeInfoStatus, Halt> {
-        let mut status = self.with_state(state);
-        let disk_chain = distinct(self.sighting.files());
-        let out_of_sight = |file: &&DatastorePath| !disk_chain.contains(&file.to_string());
-        // A file that has dropped out of sight was merged, moved or deleted, or else left behind by a revert.
-        let recorded = recorded_files(self.status);
-        if recorded.iter().any(|file| out_of_sight(&file)) {
-            match need(&self.volume.files, Look::Files) {
-                Ok(files) => {
-                    let family = Family::of(files, disk_uuid(self.status).as_ref());
-                    let was_known = |file: &&DatastorePath| {
-                        recorded.contains(file)
-                            || self.status.abandoned_files.contains(&file.to_string())
-                    };
-                    status.abandoned_files =
-                        distinct(family.paths().filter(out_of_sight).filter(was_known));
-                }
-                Err(look @ Halt::Look(_)) => return Err(look),
-                // The new chain matters more. An unlisted leftover is still found, and refused, at the return.
-                Err(Halt::Wait(_)) => {}
-            }
-        }
-        status
-            .abandoned_files
-            .retain(|file| !disk_chain.contains(file));
-        if let Some(top) = disk_chain.first() {
-            status.disk_path.clone_from(top);
-        }
-        status.disk_chain = disk_chain;
-        if state == State::VmManaged {
-            status.retained_by = None;
-        }
-        Ok(status)
-    }
-
-    fn retained(&self) -> CsiVolumeInfoStatus {
-        // No snapshot shows the delta that the disk last ran on, so what was recorded is kept.
-        let recorded = recorded_files(self.status);
-        CsiVolumeInfoStatus {
-            vm_name: String::new(),
-            vm_instance_uuid: String::new(),
-            disk_chain: distinct(recorded.iter().chain(self.sighting.files())),
-            retained_by: Some(RetainedBy {
-                vm_name: self.world.key.name.clone(),
-                vm_instance_uuid: self.world.instance_uuid.clone(),
-                snapshots: self
-                    .sighting
-                    .snapshots
-                    .iter()
-                    .map(|(name, _)| (*name).to_owned())
-                    .collect(),
-            }),
-            ..self.with_state(State::VmManaged)
-        }
-    }
 }
 
 /// A running snapshot or consolidation is about to change the files that we see.
@@ -421,10 +311,4 @@ fn wait_until_idle(machine: &vsphere::Vm) -> Result<(), Cause> {
     } else {
         Ok(())
     }
-}
-
-pub(super) fn distinct<'a>(files: impl Iterator<Item = &'a DatastorePath>) -> Vec<String> {
-    itertools::Itertools::unique(files)
-        .map(ToString::to_string)
-        .collect()
 }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use volwarden_shared::{
     api::OwnershipState as State,
     conditions::{self, Condition},
+    markers::attachment::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED, VOLUME_DETACHED},
     views::{Attachment, AttachmentStatus, ClaimStatus, VolumeStatus},
 };
 use volwarden_vsphere::Disk;
@@ -18,10 +19,6 @@ use crate::ownership::{
     world::{World, spell},
 };
 
-pub(super) const VOLUME_ATTACHED: &str = "VolumeAttached";
-pub(super) const ATTACH_METHOD: &str = "AttachMethod";
-pub(super) const CNS_ATTACH: &str = "CnsAttach";
-const VOLUME_DETACHED: &str = "VolumeDetached";
 const DETACHING: &str = ":detaching";
 
 /// The status to store, unless it is already there.

@@ -5,7 +5,7 @@ use volwarden_vsphere::DatastorePath;
 
 use super::{
     files::Family,
-    out_of_cns::{distinct, released},
+    held::{distinct, released},
     sighting::Sighting,
     verdict::{Decision, Next, need},
 };

@@ -16,7 +16,7 @@ use volwarden_vsphere::{
 };
 
 use crate::ownership::{
-    plan::{claim_markers, plan, record_markers},
+    plan::{claim_markers, marks::used_by_markers, plan, record_markers},
     refusals::Failure,
     step::{Action, Change, Mark, Plan, Step},
     world::{DiskFile, Site, Volume, WayBack, World, spell},
@@ -178,6 +178,14 @@ impl World {
         *meta = meta.patch().annotation(name, value).result().clone();
     }
 
+    pub(super) fn mark_used_by(&mut self, instance_uuid: &str) {
+        let claim = self.volume().claim.as_mut().unwrap();
+        claim.metadata = used_by_markers(claim, instance_uuid, true)
+            .unwrap()
+            .result()
+            .clone();
+    }
+
     pub(super) fn unlist(&mut self) {
         self.vm_mut().spec.volumes.clear();
         self.attachment.as_mut().unwrap().spec.volumes.clear();
@@ -248,7 +256,7 @@ impl World {
             let plan = plan(self);
             match (plan.steps.first(), plan.report.clone()) {
                 (Some((_, Step::Record(status) | Step::Resolve(status))), _) => {
-                    self.store(status.clone())
+                    self.store(status.clone());
                 }
                 (_, Some(report)) => self.attachment.as_mut().unwrap().status = report,
                 _ => return plan,
@@ -267,12 +275,13 @@ impl World {
                 .map(|(_, look)| format!("look at {look:?}")),
         );
         words.extend(plan.steps.iter().map(|(_, step)| match step {
+            Step::MarkClaim(_) => "mark the claim".to_owned(),
             Step::Register(_, file) => format!("Register {file}"),
             step => format!("{:?}", step.action()),
         }));
         match &plan.change {
             Some(Change::Reconfigure { adds, .. }) if !adds.is_empty() => {
-                words.push(format!("Add {}", adds[0].1.path))
+                words.push(format!("Add {}", adds[0].1.path));
             }
             change => words.extend(
                 change

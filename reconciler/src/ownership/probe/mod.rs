@@ -3,6 +3,8 @@
 //! The probe only takes the scratch disk out. The job then returns it like any disk that no VM holds,
 //! so what is tested is the very code that users' disks depend on.
 
+mod plan;
+
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
@@ -17,6 +19,7 @@ use volwarden_shared::{
 };
 use volwarden_vsphere::{self as vsphere, UnregisterSupport};
 
+use self::plan::{Move, Trial, next_move};
 use super::{
     Job, Memory, Work,
     apply::{self, Error},
@@ -41,53 +44,6 @@ pub(super) struct Probe {
     asked: Mutex<HashMap<String, Instant>>,
     obstacle: Mutex<String>,
     queue: Queue<()>,
-}
-
-/// What the probe sees of its scratch claim.
-#[derive(Debug, Default)]
-struct Trial<'a> {
-    /// The vCenter build that has the claim's volume.
-    build: &'a str,
-    answered: bool,
-    /// Whether an attach waits for some build that has no answer.
-    wanted: bool,
-    /// The build on which the volume has been out of CNS.
-    left_cns: Option<&'a str>,
-    record: Option<&'a CsiVolumeInfo>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Move {
-    TakeOut,
-    Store(String),
-    Abandon,
-    DeleteClaim,
-    Wait(String),
-}
-
-fn next_move(trial: &Trial<'_>) -> Move {
-    if let Some(record) = trial.record.filter(|record| record.is_out_of_cns()) {
-        return match &record.status.returned_volume_id {
-            Some(_) if trial.answered => Move::Abandon,
-            Some(id) => Move::Store(format!(
-                "this vCenter does not give a disk its id back (the probe's came back as {id})"
-            )),
-            None => Move::Wait(
-                record
-                    .ready()
-                    .map(|ready| ready.message.clone())
-                    .unwrap_or_default(),
-            ),
-        };
-    }
-    match (trial.answered, trial.left_cns) {
-        (false, None) => Move::TakeOut,
-        (false, Some(build)) if build == trial.build => Move::Store(ID_KEPT.to_owned()),
-        (true, None) if trial.wanted => {
-            Move::Wait("its claim is on another vCenter; set ownership.probe.storageClass, and delete the claim".to_owned())
-        }
-        _ => Move::DeleteClaim,
-    }
 }
 
 impl Probe {
@@ -334,48 +290,4 @@ async fn store(probe: &Probe, exists: bool, build: &str, result: &str) -> Result
     }
     info!(build, result, "probed vCenter");
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use volwarden_shared::api::OwnershipState;
-
-    use super::*;
-
-    fn record(state: OwnershipState, returned_as: Option<&str>) -> CsiVolumeInfo {
-        let mut record = CsiVolumeInfo::default();
-        record.status.ownership_state = state;
-        record.status.returned_volume_id = returned_as.map(str::to_owned);
-        record
-    }
-
-    #[test]
-    fn only_a_disk_that_left_this_build_and_came_back_proves_anything() {
-        let back = record(OwnershipState::CsiManaged, None);
-        let after = |left_cns| {
-            next_move(&Trial {
-                build: "new",
-                left_cns,
-                record: Some(&back),
-                ..Trial::default()
-            })
-        };
-        assert_eq!(after(None), Move::TakeOut);
-        assert_eq!(after(Some("old")), Move::DeleteClaim);
-        assert_eq!(after(Some("new")), Move::Store(ID_KEPT.to_owned()));
-    }
-
-    #[test]
-    fn another_id_is_stored_before_the_disk_is_given_up() {
-        let changed = record(OwnershipState::TransferringToCsi, Some("other"));
-        let when = |answered| {
-            next_move(&Trial {
-                answered,
-                record: Some(&changed),
-                ..Trial::default()
-            })
-        };
-        assert!(matches!(when(false), Move::Store(result) if result.contains("other")));
-        assert_eq!(when(true), Move::Abandon);
-    }
 }
