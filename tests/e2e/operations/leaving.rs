@@ -104,6 +104,11 @@ async fn every_way_out_is_refused(sandbox: &Sandbox, volume: &Volume) -> Result 
         volume,
     )
     .await?;
+    // The way back from a refused rollback, which Helm leaves pending.
+    sandbox
+        .helm("rollback volwarden 2 -n volwarden-system")
+        .run()
+        .await?;
     sandbox.upgrade(&[]).await?;
     is_refused(uninstall(sandbox), volume).await?;
 

@@ -48,15 +48,7 @@ impl Volume {
         namespace
             .create(&fixtures::claim(namespace.name(), "data"))
             .await?;
-        let id = eventually("the claim is bound", || async {
-            let claim = namespace.get("PersistentVolumeClaim", "data").await?;
-            ensure_eq!(claim["status"]["phase"], "Bound");
-            let pv = namespace
-                .get("PersistentVolume", text(&claim["spec"]["volumeName"]))
-                .await?;
-            Ok(text(&pv["spec"]["csi"]["volumeHandle"]).to_owned())
-        })
-        .await?;
+        let id = namespace.volume_id("data").await?;
         sandbox.vcenter().write_token(&id, Self::TOKEN).await?;
         Ok(Self { namespace, id })
     }
