@@ -11,22 +11,23 @@ use std::{env, time::Duration};
 use fastrand::Rng;
 use futures::future::try_join_all;
 use volwarden_sandbox::{
-    Error, Result, Sandbox, Suite, ensure, ensure_eq, eventually, torture::Torture,
+    Error, Result, Sandbox, Suite, ensure, ensure_eq, eventually, tenant::Tenant, torture::Torture,
 };
 
 use self::{
     run::{Point, Run},
-    workflows::Workflow,
+    workflows::{CLAIM, Workflow},
 };
 
 /// How many runs one kill serves. Each parks one of the reconciler's workers.
-const RUNS_AT_ONCE: usize = 8;
+const RUNS_AT_ONCE: usize = 13;
 
 pub fn suites() -> Vec<Suite> {
     vec![
         Suite::new("crash_sweep", Torture::options())
             .exclusive(a_kill_at_any_write_ends_as_no_kill_does)
-            .exclusive(a_short_torture_loses_nothing),
+            .exclusive(a_short_torture_loses_nothing)
+            .exclusive(a_tenant_notices_a_lost_write_and_a_volume_that_is_not_where_it_should_be),
     ]
 }
 
@@ -52,12 +53,12 @@ async fn a_kill_at_any_write_ends_as_no_kill_does(sandbox: Sandbox) -> Result {
     let mut kills = 0;
     for batch in trials.chunks(RUNS_AT_ONCE) {
         kills += kill_at(&sandbox, batch).await?;
+        eprintln!(
+            "The crash sweep has killed at {kills} of {} points",
+            trials.len()
+        );
     }
     // The number of status writes varies a little with timing, so a run may end before its last point.
-    eprintln!(
-        "The crash sweep killed at {kills} of {} points",
-        trials.len()
-    );
     ensure!(kills * 4 >= trials.len() * 3, "too few points were reached");
     Ok(())
 }
@@ -116,5 +117,30 @@ async fn a_short_torture_loses_nothing(sandbox: Sandbox) -> Result {
     };
     let report = torture.run(&sandbox).await?;
     ensure_eq!((report.operations > 0, report.faults > 0), (true, true));
+    Ok(())
+}
+
+/// The sweep and the torture prove nothing unless their checks can fail.
+async fn a_tenant_notices_a_lost_write_and_a_volume_that_is_not_where_it_should_be(
+    sandbox: Sandbox,
+) -> Result {
+    let mut tenant = Tenant::new(&sandbox, "checks").await?;
+    let (steps, detach) = Workflow::Detach.script();
+    for step in &steps {
+        tenant.must(step).await?;
+        tenant.settle().await?;
+    }
+    sandbox.reconciler().kill().await?;
+    tenant.must(&detach).await?;
+    let problems = tenant.unsettled().await?;
+    ensure!(
+        matches!(&problems[..], [only] if only.contains("it is still on web")),
+        "{problems:?}"
+    );
+
+    let volume = tenant.volume_of(CLAIM)?;
+    sandbox.vcenter().write_token(volume, "another's").await?;
+    tenant.audit().await?;
+    ensure_eq!(tenant.lost_writes().len(), 1);
     Ok(())
 }

@@ -76,7 +76,7 @@ impl Tenant {
             picture: Picture::of(&self.ns).await?,
             records: self.ns.list("CsiVolumeInfo").await?.into(),
             attachments: self.ns.list("CnsNodeVMBatchAttachment").await?.into(),
-            pending: self.vcenter().state().await?.pending,
+            pending: self.vcenter().pending().await?,
         })
     }
 

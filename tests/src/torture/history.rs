@@ -16,10 +16,6 @@ struct Record {
 }
 
 impl History {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The time is the wall clock's, so that a line can be found in the logs.
     pub fn note(&self, who: &str, what: impl Display) {
         let time = Timestamp::now().strftime("%T%.3f");

@@ -69,7 +69,7 @@ impl Torture {
 
     /// Prints the figures. If a check fails, it prints the seed and the history too, and is an error.
     pub async fn run(self, sandbox: &Sandbox) -> Result<Report> {
-        let history = History::new();
+        let history = History::default();
         let report = self.measure(sandbox, &history).await;
         if !report.as_ref().is_ok_and(Report::is_clean) {
             eprintln!("The history of seed {}:\n{history}", self.seed);

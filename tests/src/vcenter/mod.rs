@@ -131,6 +131,15 @@ impl VCenter {
         Ok(self.call::<Reply>("breaches", json!({})).await?.breaches)
     }
 
+    /// The rows of unregisters that are not yet acknowledged.
+    pub async fn pending(&self) -> Result<Vec<PendingRow>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            pending: Vec<PendingRow>,
+        }
+        Ok(self.call::<Reply>("pending", json!({})).await?.pending)
+    }
+
     pub async fn counts(&self) -> Result<Counts> {
         self.call("counts", json!({})).await
     }
