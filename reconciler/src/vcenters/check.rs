@@ -1,26 +1,32 @@
 //! `check-config`: shows how a `csi-vsphere.conf` is read, with no cluster and no vCenter.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use super::{
     config::{
-        CLUSTER_ID_CONFIG_MAP, Config, ConfigError, FILE_KEYS, SecretData, Server, Verification,
+        CLUSTER_ID_CONFIG_MAP, Config, ConfigError, FILE_KEYS, MAX_FILE_BYTES, SecretData, Server,
+        Verification,
     },
     environment,
 };
 
-/// The most that a Secret can hold.
-const MAX_BYTES: u64 = 1 << 20;
-
 /// The settings and warnings of a file, without its passwords.
 pub fn check_config(path: &Path) -> Result<String, ConfigError> {
-    let file = read(path).map_err(|error| {
-        ConfigError::Invalid(format!("cannot read {}: {error}", path.display()))
-    })?;
+    let mut file = Vec::new();
+    File::open(path)
+        .and_then(|opened| {
+            opened
+                .take(MAX_FILE_BYTES as u64 + 1)
+                .read_to_end(&mut file)
+        })
+        .map_err(|error| {
+            ConfigError::Invalid(format!("cannot read {}: {error}", path.display()))
+        })?;
+    describe_config(file)
+}
+
+/// Like [`check_config`], for a file's contents.
+pub fn describe_config(file: Vec<u8>) -> Result<String, ConfigError> {
     let config = Config::read(
         &SecretData::from([(FILE_KEYS[0].to_owned(), file)]),
         &environment(),
@@ -53,20 +59,6 @@ pub fn check_config(path: &Path) -> Result<String, ConfigError> {
             .map(|warning| format!("warning: {warning}")),
     );
     Ok(lines.join("\n"))
-}
-
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)? as u64
-        > MAX_BYTES
-    {
-        return Err(io::Error::other(
-            "it is larger than the 1 MiB that a Secret can hold",
-        ));
-    }
-    Ok(bytes)
 }
 
 fn describe(

@@ -23,7 +23,7 @@ use volwarden_shared::{Cache, Key, Mode, monitoring::Metrics};
 use volwarden_vsphere::{Client, ContainerCluster, Gate, Options};
 
 pub use self::{
-    check::check_config,
+    check::{check_config, describe_config},
     config::{ConfigError, SnapshotLimits},
     routing::LookupError,
 };

@@ -1,5 +1,7 @@
 //! Disks as a datastore holds them: First Class Disks (FCDs) and VMDK files.
 
+use std::collections::HashSet;
+
 use crate::client::Client;
 use crate::cns::Snapshot;
 use crate::error::{Error, NotSent, Result};
@@ -242,7 +244,7 @@ impl Client {
     }
 }
 
-fn read_fcd(config: Element<'_>) -> Result<Fcd> {
+pub(crate) fn read_fcd(config: Element<'_>) -> Result<Fcd> {
     let backing = config.require("backing")?;
     Ok(Fcd {
         path: backing.required("filePath")?,
@@ -266,12 +268,12 @@ fn read_fcd(config: Element<'_>) -> Result<Fcd> {
 }
 
 /// The order of the chain is not documented, so its top is taken to be the link that is no other's parent.
-fn parent_of_top(chain: Element<'_>) -> Result<Option<DatastorePath>> {
-    let is_parent = |name| {
-        chain
-            .elements()
-            .any(|link| link.text_of("parent") == Some(name))
-    };
+pub(crate) fn parent_of_top(chain: Element<'_>) -> Result<Option<DatastorePath>> {
+    let parents: HashSet<_> = chain
+        .elements()
+        .filter_map(|link| link.text_of("parent"))
+        .collect();
+    let is_parent = |name| parents.contains(name);
     let mut tops = chain.elements().filter(|link| {
         !link
             .child("unit")

@@ -125,7 +125,8 @@ pub(crate) fn one_line(text: &str) -> String {
     const MAX_CHARS: usize = 300;
     let words: Vec<_> = text
         .split(|c: char| c.is_whitespace() || c.is_control())
-        .filter(|w| !w.is_empty())
+        .filter(|word| !word.is_empty())
+        .take(MAX_CHARS)
         .collect();
     let mut line = words.join(" ");
     if let Some((end, _)) = line.char_indices().nth(MAX_CHARS) {

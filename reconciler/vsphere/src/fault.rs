@@ -6,6 +6,9 @@ use crate::error::one_line;
 use crate::ids::{MoRef, SnapshotId, VolumeId};
 use crate::soap::Element;
 
+/// How many of a fault's causes, and of its messages, go into its one line.
+const MAX_SHOWN: usize = 5;
+
 /// The faults that a caller can act on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum FaultKind {
@@ -69,7 +72,7 @@ impl Fault {
     }
 
     pub(crate) fn summary(&self) -> String {
-        let chain: Vec<_> = self.chain().map(Self::describe).collect();
+        let chain: Vec<_> = self.chain().take(MAX_SHOWN).map(Self::describe).collect();
         format!("{} failed with {}", self.method, chain.join(", caused by "))
     }
 
@@ -116,7 +119,9 @@ impl Fault {
             .unwrap_or_default();
         let notes = || fault.children("faultMessage");
         let mut sentences = message.into_iter().collect::<Vec<_>>();
-        let details = notes().filter_map(|note| note.text_of("message"));
+        let details = notes()
+            .filter_map(|note| note.text_of("message"))
+            .take(MAX_SHOWN);
         for detail in fault
             .text_of("reason")
             .into_iter()

@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use url::Url;
 
+const MAX_QUOTED_CHARS: usize = 200;
+const MAX_PATH_BYTES: usize = 4096;
+
 /// Text that is not the kind of name it should be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
@@ -16,7 +19,7 @@ pub struct ParseError {
 impl ParseError {
     pub(crate) fn new(text: &str, expected: &'static str) -> Self {
         Self {
-            text: text.to_owned(),
+            text: text.chars().take(MAX_QUOTED_CHARS).collect(),
             expected,
         }
     }
@@ -150,6 +153,13 @@ impl DatastorePath {
         }
     }
 
+    /// vCenter drops the space before a path, and resolves `..`, so either would give a file a second name.
+    fn has_one_spelling(&self) -> bool {
+        !self.datastore.is_empty()
+            && !self.path.starts_with(char::is_whitespace)
+            && self.path.split('/').all(|segment| segment != "..")
+    }
+
     /// The address by which CNS registers this file.
     pub(crate) fn folder_url(&self, vcenter: &Url, datacenter: &str) -> Url {
         let mut url = vcenter.clone();
@@ -176,15 +186,24 @@ impl FromStr for DatastorePath {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        text.strip_prefix('[')
-            .and_then(|rest| rest.split_once("] ").or_else(|| rest.split_once(']')))
-            .filter(|(datastore, path)| {
-                !datastore.is_empty() && path.split('/').all(|segment| segment != "..")
-            })
+        if text.len() > MAX_PATH_BYTES || text.contains(char::is_control) {
+            return Err(ParseError::new(
+                text,
+                "a path of at most 4096 bytes, with no control characters",
+            ));
+        }
+        let parts = text.strip_prefix('[').and_then(|rest| {
+            let root = || Some((rest.strip_suffix(']')?, ""));
+            rest.split_once("] ")
+                .or_else(root)
+                .or_else(|| rest.split_once(']'))
+        });
+        parts
             .map(|(datastore, path)| Self {
                 datastore: datastore.to_owned(),
                 path: tidy(path.trim_start()),
             })
+            .filter(Self::has_one_spelling)
             .ok_or_else(|| {
                 ParseError::new(text, "a path of the form \"[datastore] folder/file.vmdk\"")
             })
@@ -232,12 +251,16 @@ mod tests {
         ] {
             assert_eq!(path(text).to_string(), "[ds 1] fcd/a.vmdk");
         }
-        assert_eq!(path("[ds[1]] a.vmdk").datastore, "ds[1]");
+        assert_eq!(path("[ds[1]] a.vmdk").folder(), path("[ds[1]]"));
+        assert_eq!(path("[ds[1]]").datastore, "ds[1]");
         for text in [
             "/data/app",
             "[] /vmfs/volumes/a.vmdk",
             "[ds",
             "[ds] a/../b.vmdk",
+            "[ds]  ../b.vmdk",
+            "[ds] / a.vmdk",
+            "[ds] a\n.vmdk",
         ] {
             assert!(text.parse::<DatastorePath>().is_err(), "{text:?}");
         }

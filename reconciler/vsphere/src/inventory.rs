@@ -15,6 +15,8 @@ use crate::soap::Element;
 
 /// Bounds how long a renamed or remounted datastore is looked for in the wrong place.
 const MAX_AGE: Duration = Duration::from_mins(1);
+/// Ends the walk to the root should a reply's parents form a loop.
+const MAX_FOLDER_DEPTH: usize = 256;
 
 /// A datastore as one datacenter has it. Storage that two datacenters mount appears twice, with one URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -187,14 +189,16 @@ fn only(wanted: &str, matches: Vec<Datastore>) -> Result<Datastore> {
 }
 
 /// Leaves out what cannot be read, which then fails only the calls that need it.
-fn read_datastores(objects: &Objects) -> Vec<Datastore> {
+pub(crate) fn read_datastores(objects: &Objects) -> Vec<Datastore> {
     let object = |moref: &MoRef| objects.reached(moref).ok().flatten();
     let read = |datacenter: &MoRef, moref: MoRef| {
         let ancestors = iter::successors(object(datacenter), |child| {
             object(&child.get("parent")?.as_reference()?)
         });
         // The root folder, which alone has no parent, is not part of a path.
-        let below_root = ancestors.filter(|ancestor| ancestor.get("parent").is_some());
+        let below_root = ancestors
+            .take(MAX_FOLDER_DEPTH)
+            .filter(|ancestor| ancestor.get("parent").is_some());
         let mut names: Vec<_> = below_root
             .filter_map(|ancestor| ancestor.text("name"))
             .collect();

@@ -13,6 +13,9 @@ mod connection;
 mod disks;
 mod error;
 mod fault;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod ids;
 mod inventory;
 mod options;

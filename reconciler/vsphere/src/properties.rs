@@ -33,6 +33,14 @@ pub(crate) struct Objects {
 pub(crate) struct Object<'a>(Element<'a>);
 
 impl Objects {
+    /// Takes in one page of a reply.
+    pub fn add(&mut self, page: Element<'_>) {
+        let contents = page.children("objects");
+        self.found.extend(
+            contents.filter_map(|content| Some((content.reference("obj")?, content.to_fragment()))),
+        );
+    }
+
     /// `None` only if vCenter said that the object does not exist.
     pub fn get(&self, object: &MoRef) -> Result<Option<Object<'_>>> {
         match self.reached(object)? {
@@ -142,12 +150,7 @@ impl Connection {
             }
         };
         while let Some(result) = page.element().child("returnval") {
-            let contents = result.children("objects");
-            objects
-                .found
-                .extend(contents.filter_map(|content| {
-                    Some((content.reference("obj")?, content.to_fragment()))
-                }));
+            objects.add(result);
             let Some(token) = result.text_of("token") else {
                 break;
             };
@@ -203,14 +206,9 @@ impl Objects {
     /// The objects of a reply, given as their `objects` elements.
     pub fn parse(xml: &str) -> Self {
         let reply = Fragment::parse(&format!("<returnval>{xml}</returnval>")).unwrap();
-        let found = reply
-            .element()
-            .elements()
-            .map(|content| (content.reference("obj").unwrap(), content.to_fragment()));
-        Self {
-            found: found.collect(),
-            gone: HashSet::new(),
-        }
+        let mut objects = Self::default();
+        objects.add(reply.element());
+        objects
     }
 }
 

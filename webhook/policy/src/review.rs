@@ -8,6 +8,10 @@ use volwarden_shared::{View, or_default};
 
 use crate::caller::{Accounts, Caller, User};
 
+/// Bounds the entries of all lists together. Three bytes of `{},` become a struct of a hundred, so the limit on a
+/// body's size does not bound memory.
+const MAX_COMMAS: usize = 100_000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReviewError {
     /// The API server would never send this.
@@ -132,6 +136,12 @@ impl<'a> Review<'a> {
         &self,
         accounts: &Accounts,
     ) -> Result<Write<V>, ReviewError> {
+        let mut commas = self.body.iter().filter(|byte| **byte == b',');
+        if self.body.len() > MAX_COMMAS && commas.nth(MAX_COMMAS).is_some() {
+            return Err(self.malformed(format_args!(
+                "it has more than {MAX_COMMAS} fields and list entries"
+            )));
+        }
         let Envelope { request } =
             serde_json::from_slice(self.body).map_err(|error| self.blame::<V>(&error))?;
         let change = match (request.operation, request.old_object, request.object) {

@@ -15,13 +15,13 @@ use volwarden_vsphere::{Address, Credentials, SetupError, Thumbprint};
 pub(super) use self::{
     cluster::{CLUSTER_ID_CONFIG_MAP, Identity},
     sources::FILE_KEYS,
+    syntax::MAX_FILE_BYTES,
 };
 use self::{
     sources::{ServerSection, Sources},
     values::{Section, Setting},
 };
 
-const MAX_VCENTERS: usize = 5;
 const DEFAULT_MAX_SNAPSHOTS: usize = 3;
 
 pub(super) type SecretData = BTreeMap<String, Vec<u8>>;
@@ -121,11 +121,6 @@ impl Config {
             return Err(ConfigError::Invalid(format!(
                 "no vCenter is named; give {} a [VirtualCenter \"host\"] section, or give the Secret a key `host`",
                 FILE_KEYS[0]
-            )));
-        }
-        if let Some(extra) = servers.get(MAX_VCENTERS) {
-            return Err(extra.origin.error(format!(
-                "at most {MAX_VCENTERS} vCenters are supported; remove this one"
             )));
         }
         let servers = servers

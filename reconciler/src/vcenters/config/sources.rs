@@ -3,6 +3,10 @@
 use super::syntax::{self, Entry};
 use super::{ConfigError, Environment, Origin, SecretData, Section, Setting};
 
+const MAX_VCENTERS: usize = 5;
+/// A file with more than this is not a configuration that needs each one pointed out.
+const MAX_WARNINGS: usize = 20;
+
 /// The driver's key, then the Supervisor's.
 pub const FILE_KEYS: [&str; 2] = ["csi-vsphere.conf", "vsphere-cloud-provider.conf"];
 
@@ -81,6 +85,7 @@ impl Sources {
             let file = syntax::parse(file)?;
             for (host, origin) in file.hosts {
                 sources.server(&host, &origin);
+                sources.check_count()?;
             }
             file.entries
                 .into_iter()
@@ -103,7 +108,17 @@ impl Sources {
         ) {
             sources.server(&host, &origin);
         }
+        sources.check_count()?;
         Ok(sources)
+    }
+
+    fn check_count(&self) -> Result<(), ConfigError> {
+        match self.servers.get(MAX_VCENTERS) {
+            Some(extra) => Err(extra.origin.error(format!(
+                "at most {MAX_VCENTERS} vCenters are supported; remove this one"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn server(&mut self, host: &str, origin: &Origin) -> &mut Section {
@@ -124,7 +139,7 @@ impl Sources {
 
     fn add(&mut self, entry: Entry) {
         let key = entry.key.as_str();
-        let is_read = match (entry.section.as_str(), &entry.subsection) {
+        let is_read = match (&*entry.section, &entry.subsection) {
             ("global", None) => CONNECTION_KEYS.contains(&key) || CLUSTER_KEYS.contains(&key),
             ("virtualcenter", Some(_)) => CONNECTION_KEYS.contains(&key),
             ("snapshot", None) => {
@@ -132,7 +147,7 @@ impl Sources {
             }
             _ => return,
         };
-        if let Some(doubt) = doubt(&entry, is_read) {
+        if let Some(doubt) = doubt(&entry, is_read).filter(|_| self.warnings.len() < MAX_WARNINGS) {
             self.warnings
                 .push(format!("{}: {doubt}", entry.setting.origin));
         }

@@ -3,16 +3,20 @@
 //! The driver's parser, gcfg, has git's grammar with fewer escapes. What git would read differently is refused here,
 //! so that one file never means two things. No message quotes the file, since any line may hold a password.
 
+use std::rc::Rc;
+
 use gix_config::parse::{EventRef, Events};
 
 use super::{ConfigError, Origin, Setting};
 
+pub const MAX_FILE_BYTES: usize = 256 << 10;
+const MAX_HOST_BYTES: usize = 253;
 const QUOTING: &str = r#"put the value in double quotes, and inside them write \\ for a backslash and \" for a quote"#;
 
 /// One `key = value`, with the section and key in lower case.
 pub(super) struct Entry {
-    pub section: String,
-    pub subsection: Option<String>,
+    pub section: Rc<str>,
+    pub subsection: Option<Rc<str>>,
     pub key: String,
     pub setting: Setting,
     /// A `#` or `;` touches the value, so it may have been meant as part of it.
@@ -27,6 +31,12 @@ pub(super) struct File {
 }
 
 pub(super) fn parse(file: &[u8]) -> Result<File, ConfigError> {
+    if file.len() > MAX_FILE_BYTES {
+        return Err(ConfigError::Invalid(
+            "the vCenter configuration is larger than 256 KiB; check that it is the right file"
+                .to_owned(),
+        ));
+    }
     let file = std::str::from_utf8(file).map_err(|error| {
         let line = file[..error.valid_up_to()]
             .split(|byte| *byte == b'\n')
@@ -45,7 +55,7 @@ pub(super) fn parse(file: &[u8]) -> Result<File, ConfigError> {
 #[derive(Default)]
 struct Reader {
     line: usize,
-    section: Option<(String, Option<String>)>,
+    section: Option<(Rc<str>, Option<Rc<str>>)>,
     key: String,
     /// The value so far, as written. `None` until an `=` is seen.
     raw: Option<String>,
@@ -97,11 +107,11 @@ impl Reader {
         if name == "virtualcenter" {
             let host = subsection
                 .clone()
-                .filter(|host| !host.is_empty())
+                .filter(|host| (1..=MAX_HOST_BYTES).contains(&host.len()))
                 .ok_or_else(|| bad_header(self.line))?;
             self.file.hosts.push((host, Origin::Line(self.line)));
         }
-        self.section = Some((name, subsection));
+        self.section = Some((name.into(), subsection.map(Rc::from)));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! What CNS records about the Kubernetes objects that use a volume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::Client;
 use crate::error::Result;
@@ -165,15 +165,12 @@ fn write_entity(
 }
 
 pub(super) fn read_clusters(metadata: Element<'_>) -> Vec<ContainerCluster> {
-    let mut clusters: Vec<ContainerCluster> = Vec::new();
+    let (mut clusters, mut seen) = (Vec::new(), BTreeSet::new());
     for cluster in metadata
         .children("containerCluster")
         .chain(metadata.children("containerClusterArray"))
     {
-        let Some(id) = cluster
-            .text_of("clusterId")
-            .filter(|id| clusters.iter().all(|seen| seen.id != *id))
-        else {
+        let Some(id) = cluster.text_of("clusterId").filter(|id| seen.insert(*id)) else {
             continue;
         };
         clusters.push(ContainerCluster {

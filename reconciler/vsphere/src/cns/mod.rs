@@ -2,9 +2,9 @@
 
 mod attach;
 mod metadata;
-mod query;
+pub(crate) mod query;
 mod register;
-mod snapshots;
+pub(crate) mod snapshots;
 mod strays;
 mod unregister;
 
@@ -52,7 +52,7 @@ fn cursor(offset: usize, limit: usize) -> Xml {
 }
 
 /// Where the page after this one starts, or `None` after the last. `count` is the number of records on this page.
-fn next_offset(page: Element<'_>, offset: usize, count: usize) -> Result<Option<usize>> {
+pub(crate) fn next_offset(page: Element<'_>, offset: usize, count: usize) -> Result<Option<usize>> {
     let cursor = page.require("cursor")?;
     let next = cursor.required("offset")?;
     match cursor.parsed::<usize>("totalRecords")? {

@@ -120,7 +120,7 @@ impl Client {
 }
 
 /// Needs only the id, so that one odd volume does not cost the page.
-fn read_volume(volume: Element<'_>) -> Result<Volume> {
+pub(crate) fn read_volume(volume: Element<'_>) -> Result<Volume> {
     let metadata = volume.child("metadata");
     let backing = |name| volume.child("backingObjectDetails")?.text_of(name);
     let mebibytes = backing("capacityInMb").and_then(|size| size.parse::<u64>().ok());

@@ -134,7 +134,7 @@ fn read_page(
     next_offset(page, offset, page.children("entries").count())
 }
 
-fn read_snapshot(snapshot: Element<'_>) -> Result<Snapshot> {
+pub(crate) fn read_snapshot(snapshot: Element<'_>) -> Result<Snapshot> {
     Ok(Snapshot {
         id: snapshot
             .id("snapshotId")

@@ -143,7 +143,10 @@ async fn read(method: &'static str, mut response: Response) -> Result<Fragment> 
     if !matches!(status, StatusCode::OK | StatusCode::INTERNAL_SERVER_ERROR) {
         return Err(lost(method, format!("HTTP {status}")));
     }
-    let mut bytes = Vec::new();
+    let announced = response
+        .content_length()
+        .and_then(|length| usize::try_from(length).ok());
+    let mut bytes = Vec::with_capacity(announced.unwrap_or_default().min(MAX_REPLY_MIB << 20));
     while let Some(chunk) = response
         .chunk()
         .await
@@ -189,4 +192,16 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error
         .source()
         .map_or_else(|| one_line(&error.to_string()), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reply_past_the_size_limit_is_refused_unparsed() {
+        let response = http::Response::new(vec![0; (MAX_REPLY_MIB << 20) + 1]);
+        let error = read("M", response.into()).await.err();
+        assert_eq!(error, Some(lost("M", "it is larger than 64 MiB")));
+    }
 }

@@ -18,7 +18,6 @@ use crate::ids::MoRef;
 const MAX_DEPTH: usize = 300;
 const MAX_ELEMENTS: usize = 2_000_000;
 
-#[derive(Default)]
 struct Document {
     strings: String,
     /// In document order, so a node's descendants follow it directly.
@@ -26,11 +25,19 @@ struct Document {
 }
 
 struct Node {
-    name: Range<usize>,
-    kind: Range<usize>,
-    text: Range<usize>,
+    name: Span,
+    kind: Span,
+    text: Span,
     /// The index just past the last descendant.
-    end: usize,
+    end: u32,
+}
+
+/// A part of [`Document::strings`]. Half the size of a `Range<usize>`, which a page of volumes notices.
+type Span = Range<u32>;
+
+/// Loses nothing, since a document is refused unless its length fits.
+fn narrow(position: usize) -> u32 {
+    u32::try_from(position).unwrap_or(u32::MAX)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +56,12 @@ impl Document {
     fn parse(xml: &str) -> Result<Self, Malformed> {
         let mut reader = Reader::from_str(xml);
         reader.config_mut().expand_empty_elements = true;
-        let mut document = Self::default();
+        u32::try_from(xml.len()).map_err(|_| Malformed::TooLarge)?;
+        // Sized in advance, since growing by doubling would hold both buffers twice.
+        let mut document = Self {
+            strings: String::with_capacity(xml.len() / 3 * 2),
+            nodes: Vec::with_capacity((xml.matches('<').count() / 2 + 1).min(MAX_ELEMENTS)),
+        };
         let mut open = Vec::new();
         loop {
             match reader.read_event().map_err(|_| Malformed::Syntax)? {
@@ -60,7 +72,7 @@ impl Document {
                 Event::Start(tag) => open.push(document.open(&tag)?),
                 Event::End(_) => {
                     let closed = open.pop().ok_or(Malformed::Syntax)?;
-                    document.nodes[closed].end = document.nodes.len();
+                    document.nodes[closed].end = narrow(document.nodes.len());
                     if open.is_empty() {
                         return Ok(document);
                     }
@@ -78,7 +90,7 @@ impl Document {
     fn open(&mut self, tag: &BytesStart<'_>) -> Result<usize, Malformed> {
         let name = self.store(tag.local_name().into_inner());
         let mut kind = 0..0;
-        for attribute in tag.attributes() {
+        for attribute in tag.attributes().with_checks(false) {
             let attribute = attribute.map_err(|_| Malformed::Syntax)?;
             // Servers differ in their prefix for `xsi:type`. A reference's plain `type` says more, so it wins.
             let (key, prefix) = attribute.key.decompose();
@@ -103,13 +115,14 @@ impl Document {
     fn append(&mut self, text: &str) {
         if let Some(node) = self.nodes.last_mut().filter(|node| node.end == 0) {
             self.strings.push_str(text);
-            node.text.end = self.strings.len();
+            node.text.end = narrow(self.strings.len());
         }
     }
 
-    fn store(&mut self, text: &str) -> Range<usize> {
+    fn store(&mut self, text: &str) -> Span {
+        let start = narrow(self.strings.len());
         self.strings.push_str(text);
-        self.strings.len() - text.len()..self.strings.len()
+        start..narrow(self.strings.len())
     }
 }
 
@@ -177,8 +190,10 @@ impl<'a> Element<'a> {
     }
 
     pub fn elements(self) -> impl Iterator<Item = Self> {
-        let at = move |index| (index < self.node().end).then_some(Self { index, ..self });
-        iter::successors(at(self.index + 1), move |sibling| at(sibling.node().end))
+        let at = move |index| (index < self.node().end as usize).then_some(Self { index, ..self });
+        iter::successors(at(self.index + 1), move |sibling| {
+            at(sibling.node().end as usize)
+        })
     }
 
     pub fn children(self, name: &'static str) -> impl Iterator<Item = Self> {
@@ -241,8 +256,8 @@ impl<'a> Element<'a> {
         &self.document.nodes[self.index]
     }
 
-    fn slice(self, range: &Range<usize>) -> &'a str {
-        &self.document.strings[range.clone()]
+    fn slice(self, span: &Span) -> &'a str {
+        &self.document.strings[span.start as usize..span.end as usize]
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod change;
 mod devices;
-mod read;
+pub(crate) mod read;
 
 pub use change::NewDisk;
 pub use devices::{Controller, ControllerKind, Disk};

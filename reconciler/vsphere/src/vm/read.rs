@@ -98,7 +98,7 @@ impl Client {
     }
 }
 
-fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Result<Option<Vm>> {
+pub(crate) fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Result<Option<Vm>> {
     if outline.get(moref)?.is_none() {
         return Ok(None);
     }
