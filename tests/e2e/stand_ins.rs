@@ -220,7 +220,7 @@ async fn only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it(
     ns.create(&vm("held").annotate(&hold, "busy")).await?;
     ns.create(&vm("finalized").with(json!({"metadata": {"finalizers": ["example.com/keep"]}})))
         .await?;
-    let held = field(&ns, VM, "held", "/status/uniqueID").await?;
+    let survivor = field(&ns, VM, "held", "/status/uniqueID").await?;
     let finalized = field(&ns, VM, "finalized", "/status/uniqueID").await?;
     ns.delete(VM, "held").await?;
     ns.delete(VM, "finalized").await?;
@@ -245,10 +245,10 @@ async fn only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it(
         Ok(())
     })
     .await?;
-    sandbox.vcenter().vm(&held).await?;
+    sandbox.vcenter().vm(&survivor).await?;
     lift().run().await?;
     ns.gone(VM, "held").await?;
-    ensure_eq!(found(sandbox.vcenter().vm(&held).await)?, None);
+    ensure_eq!(found(sandbox.vcenter().vm(&survivor).await)?, None);
     Ok(())
 }
 

@@ -6,44 +6,19 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use volwarden_shared::{Cache, Kind, Meta, Objects, Scope, view};
+use volwarden_shared::{Cache, Objects, Scope, View};
 
 use super::world::DETACHES_REMEMBERED;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-struct VolumeAttachment {
-    metadata: Meta,
-    spec: Spec,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-struct Spec {
-    source: Source,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Source {
-    persistent_volume_name: String,
-}
-
-view!(
-    VolumeAttachment,
-    Kind { group: "storage.k8s.io", versions: &["v1"], name: "VolumeAttachment", plural: "volumeattachments" },
-    index: |attachment| [attachment.spec.source.persistent_volume_name.as_str()],
-);
+use crate::ownership::views::NodeAttachment;
 
 pub struct Attachments {
-    cache: Cache<VolumeAttachment>,
+    cache: Cache<NodeAttachment>,
     detaches: Arc<Mutex<HashMap<String, Timestamp>>>,
 }
 
 impl Attachments {
     pub async fn watch(client: &kube::Client) -> Self {
-        let cache: Cache<VolumeAttachment> =
+        let cache: Cache<NodeAttachment> =
             Cache::watch(&Objects::new(client.clone()), Scope::default());
         let detaches = Arc::<Mutex<HashMap<String, Timestamp>>>::default();
         let log = detaches.clone();
@@ -53,7 +28,7 @@ impl Attachments {
                 log.retain(|_, then| {
                     now.duration_since(*then).unsigned_abs() < DETACHES_REMEMBERED
                 });
-                log.insert(gone.spec.source.persistent_volume_name.clone(), now);
+                log.extend(gone.index_terms().into_iter().map(|pv| (pv, now)));
             }
         });
         cache.filled().await;

@@ -67,6 +67,18 @@ async fn members_have_size_and_time_and_restore_what_was_written_before_the_cut(
         !content["metadata"]["labels"].to_string().contains('+'),
         "a label holds a handle"
     );
+    for series in [
+        r#"volwarden_group_snapshots{state="ready"}"#,
+        "volwarden_group_snapshots_published_total",
+        "volwarden_group_snapshot_skew_seconds_count",
+    ] {
+        eventually("the metrics show the group", || async {
+            let value = sandbox.reconciler().metric(series).await?;
+            ensure!(value >= 1.0, "{series} is {value}");
+            Ok(())
+        })
+        .await?;
+    }
     let members = scene.members().await?;
     ensure!(
         members

@@ -60,7 +60,7 @@ async fn a_file_volume_fails_the_group(sandbox: Sandbox) -> Result {
         .ns
         .create(&fixtures::file_claim(scene.ns.name(), "share").label("app", "db"))
         .await?;
-    scene.volume_of("share").await?;
+    scene.ns.volume_id("share").await?;
     let group = refused(
         &scene,
         &[&claim(&scene, "share"), "file volume", "without it"],
@@ -244,13 +244,14 @@ async fn a_pod_that_comes_and_goes_during_the_cut_has_it_taken_again(sandbox: Sa
     early.fired().await?;
     late.fired().await?;
 
+    let claim = scene.ns.get("PersistentVolumeClaim", "data-0").await?;
     let attachment =
         json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment"}).with(json!({
             "metadata": {"name": name},
             "spec": {
                 "attacher": DRIVER,
                 "nodeName": "worker",
-                "source": {"persistentVolumeName": scene.pv_of("data-0").await?},
+                "source": {"persistentVolumeName": claim["spec"]["volumeName"]},
             },
         }));
     scene.ns.create(&attachment).await?;

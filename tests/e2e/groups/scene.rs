@@ -56,31 +56,13 @@ impl Scene {
                 .await?;
         }
         for name in &names {
-            scene.volumes.push(scene.volume_of(name).await?);
+            scene.volumes.push(scene.ns.volume_id(name).await?);
         }
         Ok(scene)
     }
 
     pub fn vcenter(&self) -> &VCenter {
         self.ns.sandbox().vcenter()
-    }
-
-    /// Waits until the claim is bound.
-    pub async fn volume_of(&self, claim: &str) -> Result<String> {
-        let pv = self
-            .ns
-            .get("PersistentVolume", &self.pv_of(claim).await?)
-            .await?;
-        Ok(text(&pv["spec"]["csi"]["volumeHandle"]).to_owned())
-    }
-
-    pub async fn pv_of(&self, claim: &str) -> Result<String> {
-        eventually(&format!("claim {claim} is bound"), || async {
-            let claim = self.ns.get("PersistentVolumeClaim", claim).await?;
-            ensure_eq!(claim["status"]["phase"], "Bound");
-            Ok(text(&claim["spec"]["volumeName"]).to_owned())
-        })
-        .await
     }
 
     /// Adds the member `name`, bound to a static PV with this `spec.csi`.
@@ -93,7 +75,7 @@ impl Scene {
                 claim,
             ])
             .await?;
-        self.pv_of(name).await.map(drop)
+        self.ns.volume_id(name).await.map(drop)
     }
 
     /// Creates the class, with a merge patch of its own.
@@ -261,7 +243,7 @@ impl Scene {
         self.ns.create(&restored).await?;
         Ok(self
             .vcenter()
-            .read_token(&self.volume_of(&name).await?)
+            .read_token(&self.ns.volume_id(&name).await?)
             .await?
             .token)
     }

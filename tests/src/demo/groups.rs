@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::Story;
 use crate::{
-    Namespace, Result, ensure_eq, eventually,
+    Namespace, Result, ensure_eq,
     fixtures::{self, Manifest},
+    stand_ins::json::Json,
 };
 
 const NAMESPACE: &str = "ledger";
@@ -18,7 +19,7 @@ pub async fn tell(story: &Story) -> Result {
         .await?;
     for claim in CLAIMS {
         vcenter
-            .write_token(&volume_of(&ns, claim).await?, "monday")
+            .write_token(&ns.volume_id(claim).await?, "monday")
             .await?;
     }
 
@@ -39,7 +40,7 @@ pub async fn tell(story: &Story) -> Result {
         })
         .await?;
     let group = ns.get("VolumeGroupSnapshot", "nightly").await?;
-    let content = text(&group["status"]["boundVolumeGroupSnapshotContentName"]);
+    let content = group["status"]["boundVolumeGroupSnapshotContentName"].text();
 
     story.say("The content pairs each volume with its snapshot.");
     let pairs = r#"-o=jsonpath={range .status.volumeSnapshotInfoList[*]}{.volumeHandle} -> {.snapshotHandle}{"\n"}{end}"#;
@@ -63,17 +64,14 @@ pub async fn tell(story: &Story) -> Result {
     story.say("The database goes on to write \"tuesday\". A claim is restored from a member.");
     for claim in CLAIMS {
         vcenter
-            .write_token(&volume_of(&ns, claim).await?, "tuesday")
+            .write_token(&ns.volume_id(claim).await?, "tuesday")
             .await?;
     }
-    let restored =
-        fixtures::restored_claim(NAMESPACE, "restored", text(&members[0]["metadata"]["name"]));
+    let restored = fixtures::restored_claim(NAMESPACE, "restored", members[0].name());
     story
         .run(ns.kubectl("apply -f -").manifests(&[restored]))
         .await?;
-    let contents = vcenter
-        .read_token(&volume_of(&ns, "restored").await?)
-        .await?;
+    let contents = vcenter.read_token(&ns.volume_id("restored").await?).await?;
     story.check(
         "the restored claim holds \"monday\"",
         contents.token == "monday",
@@ -89,20 +87,4 @@ async fn ready_members(ns: &Namespace) -> Result<Vec<Value>> {
     members.retain(|member| member["status"]["readyToUse"] == true);
     ensure_eq!(members.len(), CLAIMS.len());
     Ok(members)
-}
-
-async fn volume_of(ns: &Namespace, claim: &str) -> Result<String> {
-    eventually(&format!("claim {claim} is bound"), || async {
-        let claim = ns.get("PersistentVolumeClaim", claim).await?;
-        ensure_eq!(claim["status"]["phase"], "Bound");
-        let pv = ns
-            .get("PersistentVolume", text(&claim["spec"]["volumeName"]))
-            .await?;
-        Ok(text(&pv["spec"]["csi"]["volumeHandle"]).to_owned())
-    })
-    .await
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -36,14 +36,17 @@ pub fn plan(world: &World) -> Step {
     if world.is_deleting() {
         return release(world);
     }
-    if !content.status.pairs.is_empty() {
-        return idle(world);
-    }
-    // A write through an old API version erases the list. CNS still knows what it held.
-    match whole_attempt(world) {
+    // A write through an old API version erases the list, and a failed sweep leaves its error.
+    let listed = &content.status.pairs;
+    let repair = whole_attempt(world).filter(|publication| {
+        let mut lists = publication.list.iter();
+        listed.is_empty()
+            || (!content.error().is_empty() && lists.all(|(_, pairs)| pairs.same_handles(listed)))
+    });
+    match repair {
         Some(publication) => Step::Publish(publication),
         None if world.unknown().is_some() => Step::Poll,
-        None => Step::Rest,
+        None => idle(world),
     }
 }
 
