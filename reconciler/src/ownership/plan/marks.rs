@@ -71,6 +71,11 @@ fn vm_markers(world: &World, vm: &Vm, verdicts: &[Verdict<'_>]) -> Result<Option
         };
         return Ok(patch.finalizer(FINALIZER, true).if_needed());
     }
+    // S6: a slow release could land after a transfer has begun. Once no claim is listed, any transfer
+    // needs a write to the VM first, and that makes the late release a conflict.
+    if !terminating && vm.owns_volumes() && vm.claims().next().is_some() {
+        return Ok(None);
+    }
     let patch = patch.annotation(HOLD, None);
     let release = if terminating {
         patch.finalizer(FINALIZER, false)
