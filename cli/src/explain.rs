@@ -40,6 +40,23 @@ enum Unknown {
     Foreign(Key),
 }
 
+impl Unknown {
+    fn why(key: Key, claim: Option<&Claim>, inventory: &Inventory) -> Self {
+        match (claim, &inventory.persistent_volumes) {
+            (None, _) => Self::Missing(key),
+            (Some(claim), None) if !claim.spec.volume_name.is_empty() => Self::Hidden(key),
+            (Some(claim), Some(all))
+                if all
+                    .iter()
+                    .any(|pv| pv.is_bound_to(claim) && pv.volume_id().is_none()) =>
+            {
+                Self::Foreign(key)
+            }
+            _ => Self::Unbound(key),
+        }
+    }
+}
+
 struct Story<'a> {
     volume: &'a Volume,
     record: Option<&'a CsiVolumeInfo>,
@@ -56,13 +73,8 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         .filter(|volume| volume.key() == key);
     // Should the name have passed to a new claim, the old one's disk matters more while it is out.
     let Some(volume) = volumes.max_by_key(Volume::is_out_of_cns) else {
-        let unknown = match Objects::<Claim>::new(client).get(&key).await? {
-            None => Unknown::Missing(key),
-            Some(claim) if claim.spec.volume_name.is_empty() => Unknown::Unbound(key),
-            Some(_) if inventory.persistent_volumes.is_none() => Unknown::Hidden(key),
-            Some(_) => Unknown::Foreign(key),
-        };
-        return Err(unknown.into());
+        let claim = Objects::<Claim>::new(client).get(&key).await?;
+        return Err(Unknown::why(key, claim.as_ref(), &inventory).into());
     };
 
     let about = format!(
@@ -244,7 +256,7 @@ impl Story<'_> {
                 runbook,
             ],
             "DetachBlocked" | "DrainNeedsNoSnapshots" => vec![format!(
-                "Delete the snapshots that are named above: kubectl delete vmsnapshot NAME -n {namespace}, or in vCenter if they were made there."
+                "Delete each of those snapshots, in vCenter if it was made there, or else with: kubectl delete vmsnapshot NAME -n {namespace}"
             )],
             "DrainNeedsPowerOff" => vec![format!(
                 r#"Shut the guest down, or run: kubectl patch vm {vm} -n {namespace} --type merge -p '{{"spec":{{"powerState":"PoweredOff"}}}}'"#

@@ -285,7 +285,7 @@ fn sync(facts: &Facts, status: &FullSyncStatus) -> Vec<Finding> {
             _ => {
                 let ago = age(pass.finished_at, facts.now);
                 SYNC.ok(format!(
-                    "{vcenter}: {} in CNS and {} orphaned, {ago} ago",
+                    "{vcenter}: the last pass, {ago} ago, found {} in CNS and {} orphaned",
                     pass.volumes, pass.orphans
                 ))
             }

@@ -61,9 +61,10 @@ metadata:
   labels:
     {{- merge (include "volwarden.labels" $c | fromYaml) .Values.reconciler.podLabels | toYaml | nindent 4 }}
   annotations:
-    {{- toYaml $annotations | nindent 4 }}
+    helm.sh/hook: test
     helm.sh/hook-weight: "1"
-    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+    # The Pod stays until the next test, since `helm test --logs` reads it afterwards.
+    helm.sh/hook-delete-policy: before-hook-creation
 spec:
   restartPolicy: Never
   serviceAccountName: {{ $name }}
