@@ -3,6 +3,7 @@
 mod admission;
 mod bench;
 mod certificates;
+mod console;
 mod crash_sweep;
 mod groups;
 mod operations;
@@ -21,6 +22,7 @@ fn main() -> Result<ExitCode> {
         admission::suites(),
         bench::suites(),
         certificates::suites(),
+        console::suites(),
         crash_sweep::suites(),
         groups::suites(),
         operations::suites(), sandbox::suites(),

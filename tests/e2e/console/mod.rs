@@ -1,0 +1,37 @@
+//! `kubectl volwarden`, `helm test` and the metrics behind the alerts, as an operator meets them.
+
+mod commands;
+pub mod doctor;
+mod metrics;
+
+use volwarden_sandbox::{Options, Result, Suite, ensure};
+
+pub fn suites() -> Vec<Suite> {
+    let options = Options::default()
+        .set("ownership.pollInterval=1s")
+        .set("ownership.settleTime=2s");
+    vec![
+        Suite::new("console", options)
+            .test(commands::status_and_explain_cover_every_kind_of_volume)
+            .test(commands::a_watch_follows_a_volume_until_it_is_deleted)
+            .test(commands::a_pause_is_asked_about_and_holds_until_resumed)
+            .test(commands::a_drain_says_what_it_waits_for_and_keeps_the_data)
+            .test(commands::resolve_withdraws_a_bad_file_and_follows_a_good_one)
+            .test(commands::a_lost_disk_is_given_up_only_by_a_privileged_user)
+            .test(commands::kubectl_completes_the_plugin)
+            .test(metrics::what_is_queried_is_exported_and_what_is_exported_is_documented)
+            .exclusive(doctor::a_healthy_cluster_passes_with_a_warning_for_its_lossy_crd)
+            .exclusive(doctor::a_wrong_password_is_named)
+            .exclusive(doctor::a_missing_privilege_on_vm_operator_is_named)
+            .exclusive(doctor::a_second_attachment_controller_is_named)
+            .exclusive(doctor::an_unreachable_webhook_is_named_and_fails_helm_test)
+            .exclusive(commands::an_answer_that_nobody_takes_is_withdrawn),
+    ]
+}
+
+fn says(text: &str, phrases: &[&str]) -> Result {
+    for phrase in phrases {
+        ensure!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+    Ok(())
+}

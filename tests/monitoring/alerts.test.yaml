@@ -1,0 +1,164 @@
+# promtool's tests of the rendered rules. Each check lists every alert that fires at that time, so it also shows that
+# the others do not. A sample is a minute, and `1x9` is ten samples.
+rule_files: [rules.json]
+evaluation_interval: 1m
+tests:
+  - name: a healthy pair of each is silent, also while a new replica has no certificate yet
+    interval: 1m
+    input_series:
+      - &leader {series: 'volwarden_leader{pod="a"}', values: 1x200}
+      - &certificate {series: 'volwarden_webhook_certificate_expiry_timestamp_seconds{pod="c"}', values: 7776000x200}
+      - {series: 'volwarden_leader{pod="b"}', values: 0x200}
+      - {series: 'volwarden_webhook_certificate_expiry_timestamp_seconds{pod="d"}', values: 0x200}
+      - {series: 'volwarden_stuck_volumes{reason="DiskLost"}', values: 0x200}
+      - {series: 'volwarden_oldest_transfer_age_seconds', values: 20x200}
+      - {series: 'volwarden_failing_attachments', values: 0x200}
+      - {series: 'volwarden_other_attachment_controller', values: 0x200}
+      - {series: 'volwarden_sync_passes_total{result="failure",vcenter="vc"}', values: 3x200}
+      - {series: 'volwarden_sync_failing_volumes{vcenter="vc"}', values: 0x200}
+      - {series: 'volwarden_sync_cluster_id_suspect{vcenter="vc"}', values: 0x200}
+      - {series: 'volwarden_group_snapshots{state="ready"}', values: 5x200}
+      - {series: 'volwarden_group_snapshots{state="failing"}', values: 0x200}
+      - {series: 'volwarden_group_snapshot_errors_total{cause="attached"}', values: 0+1x200}
+      - {series: 'volwarden_vcenter_up{vcenter="vc"}', values: 1x200}
+      - {series: 'volwarden_vcenter_config_valid', values: 1x200}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname, vcenter) (ALERTS{alertstate="firing"})', eval_time: 2h, exp_samples: []}
+
+  - name: the stuck states fire in order of urgency, and stop when they are resolved
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_stuck_volumes{reason="DiskLost",pod="a"}', values: 2x40 0x20}
+      - {series: 'volwarden_stuck_volumes{reason="DiskAmbiguous"}', values: 0x2 1x37 0x20}
+      - {series: 'volwarden_stuck_volumes{reason="VolumeIdChanged"}', values: 0x4 1x35 0x20}
+      - {series: 'volwarden_stuck_volumes{reason="NeedsConsolidation"}', values: 1x40 0x20}
+      - {series: 'volwarden_stuck_volumes{reason="DetachBlocked"}', values: 1x40 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 2m, exp_samples: [&lost {labels: '{alertname="VolwardenDiskLost"}', value: 1}]}
+      - {expr: *firing, eval_time: 5m, exp_samples: [*lost, &ambiguous {labels: '{alertname="VolwardenDiskAmbiguous"}', value: 1}]}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - *lost
+          - *ambiguous
+          - &changed {labels: '{alertname="VolwardenVolumeIdChanged"}', value: 1}
+          - &delta {labels: '{alertname="VolwardenNeedsConsolidation"}', value: 1}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: [*lost, *ambiguous, *changed, *delta, {labels: '{alertname="VolwardenDetachBlocked"}', value: 1}]
+      - {expr: *firing, eval_time: 41m, exp_samples: []}
+    alert_rule_test:
+      - alertname: VolwardenDiskLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: DiskLost}
+            exp_annotations:
+              summary: A volume's disk cannot be found.
+              description: No file can be found for 2 volume(s). `kubectl volwarden status -A` names them.
+              runbook_url: https://example.com/runbook#volwardendisklost
+
+  - name: a failover does not restart a wait
+    interval: 1m
+    input_series:
+      - *certificate
+      - {series: 'volwarden_leader{pod="a"}', values: 1x20 stale}
+      - {series: 'volwarden_leader{pod="b"}', values: 0x21 1x20}
+      - {series: 'volwarden_failing_attachments{pod="a",instance="a"}', values: 1x20 stale}
+      - {series: 'volwarden_failing_attachments{pod="b",instance="b"}', values: _x21 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 29m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="VolwardenAttachmentsFailing"}', value: 1}]}
+
+  - name: an old transfer, and then a second controller
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: volwarden_oldest_transfer_age_seconds, values: 0+60x20 0x20}
+      - {series: volwarden_other_attachment_controller, values: 0x29 1x9}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+      - {expr: *firing, eval_time: 18m, exp_samples: [{labels: '{alertname="VolwardenTransferStalled"}', value: 1}]}
+      - {expr: *firing, eval_time: 32m, exp_samples: [{labels: '{alertname="VolwardenOtherAttachmentController"}', value: 1}]}
+
+  - name: sync fails only where no pass succeeds, whether or not one ever did
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_sync_passes_total{result="failure",vcenter="never",pod="a"}', values: 1+2x60}
+      - {series: 'volwarden_sync_passes_total{result="failure",vcenter="once",pod="a"}', values: 1+2x60}
+      - {series: 'volwarden_sync_last_success_timestamp_seconds{vcenter="once",pod="a"}', values: 0x60}
+      - {series: 'volwarden_sync_passes_total{result="failure",vcenter="flaky",pod="a"}', values: 1+2x60}
+      - {series: 'volwarden_sync_last_success_timestamp_seconds{vcenter="flaky",pod="a"}', values: 0+60x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="VolwardenSyncFailing",vcenter="never"}', value: 1}
+          - {labels: '{alertname="VolwardenSyncFailing",vcenter="once"}', value: 1}
+
+  - name: a suspect id, and volumes that cannot be mended
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_sync_cluster_id_suspect{vcenter="vc"}', values: 1x30 0x40}
+      - {series: 'volwarden_sync_failing_volumes{vcenter="vc"}', values: 1x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VolwardenClusterIdSuspect",vcenter="vc"}', value: 1}]}
+      - {expr: *firing, eval_time: 1h, exp_samples: [{labels: '{alertname="VolwardenSyncVolumesFailing",vcenter="vc"}', value: 1}]}
+
+  - name: the first unrecorded snapshot counts, and so does the next
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_group_snapshot_errors_total{cause="unrecorded"}', values: _x20 1x99 2x20}
+      - {series: 'volwarden_group_snapshots{state="failing"}', values: 1x17 0x150}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="VolwardenGroupSnapshotsFailing"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: &unrecorded [{labels: '{alertname="VolwardenGroupSnapshotUnrecorded"}', value: 1}]}
+      - {expr: *firing, eval_time: 90m, exp_samples: []}
+      - {expr: *firing, eval_time: 121m, exp_samples: *unrecorded}
+
+  - name: a bad Secret, and one vCenter of two that stays down
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_vcenter_config_valid{pod="a"}', values: 0x6 1x20}
+      - {series: 'volwarden_vcenter_up{vcenter="down"}', values: 0x20}
+      - {series: 'volwarden_vcenter_up{vcenter="restarted"}', values: 0x8 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VolwardenConfigInvalid"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="VolwardenVCenterDown",vcenter="down"}', value: 1}]}
+
+  - name: replicas that neither lead nor serve count as none, and so do replicas that are gone
+    interval: 1m
+    input_series:
+      - {series: volwarden_leader, values: 0x10}
+      - {series: volwarden_webhook_certificate_expiry_timestamp_seconds, values: 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: &down
+          - {labels: '{alertname="VolwardenNoLeader"}', value: 1}
+          - {labels: '{alertname="VolwardenWebhookDown"}', value: 1}
+      - {expr: *firing, eval_time: 30m, exp_samples: *down}
+
+  - name: the replica with the oldest certificate counts, once it has under a week left
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_webhook_certificate_expiry_timestamp_seconds{pod="d"}', values: 608400x200}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1h, exp_samples: []}
+      - {expr: *firing, eval_time: 2h, exp_samples: [{labels: '{alertname="VolwardenCertificateExpiring"}', value: 1}]}
