@@ -78,36 +78,31 @@ fn without_claim_finalizers(object: &Claim, our_vms: &BTreeSet<&str>) -> MetaPat
     }
 }
 
-/// Goes over a kind until a fresh list shows nothing left to change.
+/// Changes each object once. Looking again could go on for ever, since snapshot-controller puts a bound group
+/// content's finalizer back.
 async fn strip<V: View>(
     client: &Client,
     cleaned: impl Fn(&V) -> MetaPatch,
 ) -> Result<(), ObjectError> {
     let objects = Objects::<V>::new(client.clone());
-    loop {
-        let listed = objects.list("").await?;
-        let patches: Vec<_> = listed
-            .iter()
-            .filter_map(|object| cleaned(object).if_needed())
-            .collect();
-        if patches.is_empty() {
-            return Ok(());
+    let clean = async |object: V| {
+        let key = object.meta().key();
+        let mut current = Some(object);
+        while let Some(patch) = current.and_then(|object| cleaned(&object).if_needed()) {
+            match objects.mark(&patch).await {
+                Err(error) if error.is_stale() => current = objects.get(&key).await?,
+                marked => return marked.map(drop),
+            }
         }
-        info!(
-            kind = V::KIND.name,
-            count = patches.len(),
-            "removing our markers"
-        );
-        let mark = async |patch| match objects.mark(patch).await {
-            Err(error) if !error.is_stale() => Err(error),
-            _ => Ok(()),
-        };
-        stream::iter(&patches)
-            .map(&mark)
-            .buffer_unordered(AT_ONCE)
-            .try_collect::<()>()
-            .await?;
-    }
+        Ok(())
+    };
+    info!(kind = V::KIND.name, "removing our markers");
+    let listed = stream::iter(objects.list("").await?);
+    listed
+        .map(&clean)
+        .buffer_unordered(AT_ONCE)
+        .try_collect()
+        .await
 }
 
 #[cfg(test)]

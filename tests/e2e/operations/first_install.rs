@@ -1,9 +1,6 @@
 //! The two ways in which people first meet Volwarden: with its defaults, or only observing.
 
-use volwarden_sandbox::{
-    Result, Sandbox, ensure, ensure_eq, eventually,
-    fixtures::{self, Manifest},
-};
+use volwarden_sandbox::{Result, Sandbox, ensure, ensure_eq, eventually, fixtures::Manifest};
 use volwarden_shared::markers;
 
 use super::{Volume, text};
@@ -55,21 +52,16 @@ pub async fn observe_mode_writes_nothing_to_vcenter(sandbox: Sandbox) -> Result 
     namespace
         .create(&volume.vm().annotate(markers::vm::OWNED_VOLUMES, "true"))
         .await?;
-    let labelled = Volume::provision(&sandbox, "member").await?;
-    let member = &labelled.namespace;
+    let member = Volume::provision(&sandbox, "member").await?;
     member
-        .kubectl("label pvc data app=db tier=gold")
+        .namespace
+        .kubectl("label pvc data tier=gold")
         .run()
         .await?;
-    member
-        .apply(&[
-            fixtures::group_class("vsphere"),
-            fixtures::group(member.name(), "nightly", "vsphere", "db"),
-        ])
-        .await?;
+    member.request_group_snapshot().await?;
     eventually("the other controllers have done their part", || async {
         namespace.get("CnsNodeVMBatchAttachment", "db").await?;
-        ensure_eq!(member.list("VolumeGroupSnapshotContent").await?.len(), 1);
+        ensure_eq!(namespace.list("VolumeGroupSnapshotContent").await?.len(), 1);
         Ok(())
     })
     .await?;
@@ -84,16 +76,9 @@ pub async fn observe_mode_writes_nothing_to_vcenter(sandbox: Sandbox) -> Result 
     );
 
     sandbox.upgrade(&["mode=enforce"]).await?;
-    has_label_in_cns(&labelled).await?;
+    has_label_in_cns(&member).await?;
     volume.reaches("VM_MANAGED").await?;
-    eventually("the group is ready", || async {
-        ensure_eq!(
-            member.get("VolumeGroupSnapshot", "nightly").await?["status"]["readyToUse"],
-            true
-        );
-        Ok(())
-    })
-    .await
+    member.group_snapshot_is_ready().await
 }
 
 async fn has_label_in_cns(volume: &Volume) -> Result {

@@ -13,6 +13,9 @@ const BATCH_ATTACHMENT_CRD: &str = "cnsnodevmbatchattachments.cns.vmware.com";
 
 pub async fn leaving_waits_for_a_drain_and_a_reinstall_carries_on(sandbox: Sandbox) -> Result {
     let volume = Volume::provision(&sandbox, "leaving").await?;
+    let member = Volume::provision(&sandbox, "grouped").await?;
+    member.request_group_snapshot().await?;
+    member.group_snapshot_is_ready().await?;
     a_transfer_that_starts_late_is_caught(&sandbox, &volume).await?;
     every_way_out_is_refused(&sandbox, &volume).await?;
 
@@ -37,6 +40,18 @@ pub async fn leaving_waits_for_a_drain_and_a_reinstall_carries_on(sandbox: Sandb
         .await?;
     volume.reaches("VM_MANAGED").await?;
     volume.is_intact().await?;
+    member
+        .namespace
+        .delete("VolumeGroupSnapshot", "nightly")
+        .await?;
+    eventually("the old install's group snapshot has left CNS", || async {
+        ensure_eq!(
+            sandbox.vcenter().volume(&member.id).await?.snapshots.len(),
+            0
+        );
+        Ok(())
+    })
+    .await?;
 
     namespace
         .patch("VirtualMachine", "next", &json!({"spec": {"volumes": []}}))

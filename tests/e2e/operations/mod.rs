@@ -28,6 +28,7 @@ pub fn suites() -> Vec<Suite> {
             .test(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
         Suite::new("operations_bare", Options::default().bare())
             .test(chart::a_job_that_is_off_gets_no_rights)
+            .exclusive(crate::console::doctor::helm_test_passes_on_the_defaults)
             .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds),
         Suite::new("operations_observe", Options::default().set("mode=observe"))
             .test(first_install::observe_mode_writes_nothing_to_vcenter),
@@ -56,6 +57,25 @@ impl Volume {
     /// A VM named `db` that wants the claim.
     fn vm(&self) -> Value {
         fixtures::vm(self.namespace.name(), "db", &["data"])
+    }
+
+    /// Asks for a group snapshot, named `nightly`, of this claim alone.
+    async fn request_group_snapshot(&self) -> Result {
+        let namespace = &self.namespace;
+        namespace.kubectl("label pvc data app=db").run().await?;
+        let group = fixtures::group(namespace.name(), "nightly", "vsphere", "db");
+        namespace
+            .apply(&[fixtures::group_class("vsphere"), group])
+            .await
+    }
+
+    async fn group_snapshot_is_ready(&self) -> Result {
+        eventually("the group snapshot is ready", || async {
+            let group = self.namespace.get("VolumeGroupSnapshot", "nightly").await?;
+            ensure_eq!(group["status"]["readyToUse"], true);
+            Ok(())
+        })
+        .await
     }
 
     async fn reaches(&self, state: &str) -> Result {
