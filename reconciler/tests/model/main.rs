@@ -308,7 +308,7 @@ mod caught {
     #[test]
     fn an_attachment_taken_at_its_word_breaks_s7() {
         let scenario = Scenario {
-            tenants: &[Ordinary, Forger],
+            tenants: &[Owner, Forger],
             actions: 0,
             ..CALM
         };

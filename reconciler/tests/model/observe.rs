@@ -234,7 +234,7 @@ impl Sight {
                     .map(|attachment| attachment.volumes)
                     .unwrap_or_default();
                 world.vm = scenario.start().cluster.vms[index].map(|mut vm| {
-                    vm.manifest.volumes = volumes;
+                    (vm.manifest.volumes, vm.manifest.held) = (volumes, true);
                     views::vm(index, vm)
                 });
             }
