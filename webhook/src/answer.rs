@@ -1,7 +1,7 @@
 //! The AdmissionReview that goes back to the API server.
 
-use axum::Json;
-use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer, ser::Error};
@@ -9,10 +9,12 @@ use volwarden_policy::{Edit, Finding, Verdict};
 
 use crate::metrics::Outcome;
 
+/// Room for an answer with a denial or a patch, so that its buffer seldom grows.
+const USUAL_LENGTH: usize = 512;
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Answer {
-    uid: String,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status>,
@@ -36,10 +38,17 @@ struct Status {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope {
+struct Envelope<'a> {
     api_version: &'static str,
     kind: &'static str,
-    response: Answer,
+    response: Addressed<'a>,
+}
+
+#[derive(Serialize)]
+struct Addressed<'a> {
+    uid: &'a str,
+    #[serde(flatten)]
+    answer: Answer,
 }
 
 impl Answer {
@@ -95,14 +104,20 @@ impl Answer {
         }
     }
 
-    pub fn reply_to(self, uid: String) -> Response {
-        let response = Self { uid, ..self };
-        Json(Envelope {
+    pub fn reply_to(self, uid: &str) -> Response {
+        let envelope = Envelope {
             api_version: "admission.k8s.io/v1",
             kind: "AdmissionReview",
-            response,
-        })
-        .into_response()
+            response: Addressed { uid, answer: self },
+        };
+        let mut body = Vec::with_capacity(USUAL_LENGTH);
+        if let Err(error) = serde_json::to_writer(&mut body, &envelope) {
+            return (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response();
+        }
+        let mut response = Response::new(body.into());
+        let json = HeaderValue::from_static("application/json");
+        response.headers_mut().insert(CONTENT_TYPE, json);
+        response
     }
 }
 

@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use volwarden_webhook::Settings;
 
-#[tokio::main]
+// One for each of a large node's cores would only cost memory. The second keeps a huge review from holding up the rest.
+#[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let settings = Settings::parse();
     settings.logging.install();

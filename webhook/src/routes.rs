@@ -100,7 +100,7 @@ impl Admission {
                 Answer::allowing(vec![format!("Volwarden {error}; it was not checked")]),
             ),
         };
-        (outcome, answer.reply_to(review.uid().to_owned()))
+        (outcome, answer.reply_to(review.uid()))
     }
 }
 
@@ -127,7 +127,7 @@ fn bad_request(error: ReviewError) -> Response {
     match error {
         ReviewError::Malformed { uid: Some(uid), .. } => (
             code,
-            Answer::refusing(code, "BadRequest", message).reply_to(uid),
+            Answer::refusing(code, "BadRequest", message).reply_to(&uid),
         )
             .into_response(),
         _ => (code, message + "\n").into_response(),
