@@ -11,8 +11,7 @@ use axum_server::Handle;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::ServerConfig;
-
-use crate::certificates::Serving;
+use rustls::server::ResolvesServerCert;
 
 /// By then the API server has given up on any review that is still open.
 const LAST_ANSWERS: Duration = Duration::from_secs(10);
@@ -20,7 +19,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(10);
 /// Serves until `stop`, and then until the open requests have their answers.
 pub(crate) async fn serve(
     address: SocketAddr,
-    certificate: Arc<Serving>,
+    certificate: Arc<dyn ResolvesServerCert>,
     routes: Router,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! Each benchmark also checks that the work was done correctly. Progress goes to standard error.
 
+mod admission;
 mod attach;
 mod figures;
 mod population;
@@ -16,6 +17,8 @@ use crate::{Options, Result, Sandbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Benchmark {
+    /// Reviews on 32 TLS connections, with the webhook on one core and 1,000 volumes cached.
+    Admission,
     /// A full pass over 10,000 unchanged volumes, and then over ten times as many.
     Sync,
     /// A full pass that repairs 1,000 volumes, on a slow vCenter.
@@ -56,12 +59,13 @@ impl Benchmark {
     pub fn options(self) -> Options {
         match self {
             Self::Sync | Self::Repair => Options::default().bare(),
-            Self::Attach => Options::default(),
+            Self::Admission | Self::Attach => Options::default(),
         }
     }
 
     pub async fn measure(self, sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
         let figures = match self {
+            Self::Admission => admission::measure(sandbox, effort).await?,
             Self::Sync => sync::measure(sandbox, effort).await?,
             Self::Repair => repair::measure(sandbox, effort).await?,
             Self::Attach => attach::measure(sandbox, effort).await?,

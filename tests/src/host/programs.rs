@@ -14,7 +14,7 @@ use super::{
     process::{lock, run_visibly},
     tools,
 };
-use crate::{AtPath, Result, ensure};
+use crate::{AtPath, Error, Result, ensure};
 
 const BIN_DIR: &str = "VOLWARDEN_BIN_DIR";
 const PRODUCT: [&str; 3] = [
@@ -22,6 +22,7 @@ const PRODUCT: [&str; 3] = [
     "volwarden-reconciler",
     "kubectl-volwarden",
 ];
+const LOAD_GENERATOR: &str = "volwarden-load";
 
 /// The tools, the simulator, Volwarden's binaries and its chart. Prepare them once for any number of sandboxes.
 #[derive(Clone, Debug)]
@@ -29,6 +30,7 @@ pub struct Programs {
     tools: PathBuf,
     built: Vec<PathBuf>,
     chart: PathBuf,
+    profile: &'static str,
 }
 
 impl Programs {
@@ -42,7 +44,7 @@ impl Programs {
         Self::with_profile("release").await
     }
 
-    async fn with_profile(profile: &str) -> Result<Self> {
+    async fn with_profile(profile: &'static str) -> Result<Self> {
         let tools = tools::install().await?;
         let (mut built, simulator) = tokio::try_join!(product(profile), simulator(&tools))?;
         built.push(simulator);
@@ -54,6 +56,7 @@ impl Programs {
             tools,
             built,
             chart,
+            profile,
         })
     }
 
@@ -63,12 +66,22 @@ impl Programs {
         Ok(Self {
             built: vec![simulator(&tools).await?],
             chart: PathBuf::new(),
+            profile: "dev",
             tools,
         })
     }
 
     pub(crate) fn tool(&self, name: &str) -> PathBuf {
         self.tools.join(name)
+    }
+
+    /// The admission benchmark's program, optimised as the product is. Nothing else needs it, so it is built late.
+    pub(crate) async fn load_generator(&self) -> Result<PathBuf> {
+        let program = match prebuilt(LOAD_GENERATOR) {
+            None => build(&[LOAD_GENERATOR], self.profile).await?.pop(),
+            prebuilt => prebuilt,
+        };
+        program.ok_or_else(|| Error::Failed(format!("cargo built no {LOAD_GENERATOR}")))
     }
 
     /// Packages the chart into a sandbox's own file, so that it too stays as it was when the sandbox started.
@@ -113,7 +126,7 @@ fn prebuilt(name: &str) -> Option<PathBuf> {
 
 async fn product(profile: &str) -> Result<Vec<PathBuf>> {
     if env::var_os(BIN_DIR).is_none() {
-        return build_product(profile).await;
+        return build(&PRODUCT, profile).await;
     }
     let found: Vec<_> = PRODUCT.into_iter().filter_map(prebuilt).collect();
     ensure!(
@@ -123,12 +136,12 @@ async fn product(profile: &str) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-async fn build_product(profile: &str) -> Result<Vec<PathBuf>> {
+async fn build(names: &[&str], profile: &str) -> Result<Vec<PathBuf>> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // The whole workspace, so that features resolve as they did for our own build and its libraries are reused.
     cargo
         .args(["build", "--workspace", "--profile", profile])
-        .args(PRODUCT.iter().flat_map(|name| ["--bin", name]))
+        .args(names.iter().flat_map(|name| ["--bin", name]))
         .arg("--message-format=json-render-diagnostics")
         .current_dir(repository());
     // Cargo set these for us. Build scripts watch them, and would rebuild ring and all that depends on it.
@@ -143,7 +156,7 @@ async fn build_product(profile: &str) -> Result<Vec<PathBuf>> {
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
         .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .filter(|program| PRODUCT.iter().any(|name| program.ends_with(name)));
+        .filter(|program| names.iter().any(|name| program.ends_with(name)));
     Ok(programs.collect())
 }
 

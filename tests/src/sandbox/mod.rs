@@ -230,6 +230,10 @@ impl Sandbox {
         &self.0.options
     }
 
+    pub(crate) fn programs(&self) -> &Programs {
+        &self.0.programs
+    }
+
     pub(crate) fn folder(&self) -> &Folder {
         &self.0.folder
     }
