@@ -90,7 +90,7 @@ fn group_crd(facts: &mut Facts, lists: &[&str]) {
         json!({"name": format!("v{index}"), "served": true, "storage": index == 0, "schema": schema})
     });
     facts.group_crd = Arc::into_inner(parse(
-        json!({"spec": {"versions": Vec::from_iter(versions)}}),
+        json!({"spec": {"versions": versions.collect::<Vec<_>>()}}),
     ));
 }
 

@@ -9,14 +9,14 @@ use tokio::{
     sync::Mutex,
 };
 use volwarden_sandbox::{
-    Invocation, Namespace, Output, Result, Sandbox, ensure, ensure_eq, eventually, fixtures,
+    Error, Invocation, Namespace, Output, Result, Sandbox, ensure, ensure_eq, eventually, fixtures,
 };
 
 use super::says;
 use crate::ownership::guest::{CLAIM, Disk, Guest, OWNS, VM, attached, text};
 
 pub async fn status_and_explain_cover_every_kind_of_volume(sandbox: Sandbox) -> Result {
-    let (owner, owned) = attached(&sandbox, "status").await?;
+    let (owner, disk) = attached(&sandbox, "status").await?;
     let ns = &owner.ns;
     let (plain, through_cns, waiting, _) = tokio::try_join!(
         Guest::opted_out(ns, "web"),
@@ -60,11 +60,11 @@ pub async fn status_and_explain_cover_every_kind_of_volume(sandbox: Sandbox) -> 
     let all = sandbox.plugin("status -A -o json").json().await?;
     let mut items = all["items"].as_array().into_iter().flatten();
     ensure!(
-        items.any(|item| item["volumeID"] == owned.id && item["holders"] == json!(["db"])),
+        items.any(|item| item["volumeID"] == disk.id && item["holders"] == json!(["db"])),
         "{all}"
     );
 
-    let path = sandbox.vcenter().disk(&owned.id).await?.path;
+    let path = sandbox.vcenter().disk(&disk.id).await?.path;
     eventually("explain has the history", || async {
         says(
             &ns.plugin("explain pvc/data").run().await?,
@@ -105,7 +105,15 @@ pub async fn a_watch_follows_a_volume_until_it_is_deleted(sandbox: Sandbox) -> R
     let mut watch = watch
         .args(["status", "--watch", "-o", "json", "-n", ns.name()])
         .spawn()?;
-    let lines = Mutex::new(BufReader::new(watch.stdout.take().expect("it is piped")).lines());
+    let lines = Mutex::new(
+        BufReader::new(
+            watch
+                .stdout
+                .take()
+                .ok_or_else(|| Error::failed("it is not piped"))?,
+        )
+        .lines(),
+    );
     let shows = async |reason: &str| {
         eventually(&format!("the watch shows {reason}"), || async {
             let line = lines.lock().await.next_line().await?.unwrap_or_default();
@@ -229,7 +237,7 @@ pub async fn resolve_withdraws_a_bad_file_and_follows_a_good_one(sandbox: Sandbo
     let delta = files
         .iter()
         .find(|file| file.parent == base)
-        .expect("the stray delta");
+        .ok_or_else(|| Error::failed("there is no stray delta"))?;
     guest.list(&[]).await?;
     disk.reaches(&["DiskAmbiguous"]).await?;
     for _ in 0..2 {
@@ -336,7 +344,10 @@ async fn on_a_terminal(ns: &Namespace, line: &str, typed: &str) -> Result<String
         .args(["--quiet", "--command", &command, "/dev/null"])
         .env("TERM", "xterm");
     let mut script = script.stdin(Stdio::piped()).spawn()?;
-    let mut keyboard = script.stdin.take().expect("it is piped");
+    let mut keyboard = script
+        .stdin
+        .take()
+        .ok_or_else(|| Error::failed("it is not piped"))?;
     keyboard.write_all(typed.as_bytes()).await?;
     Ok(String::from_utf8_lossy(&script.wait_with_output().await?.stdout).into_owned())
 }

@@ -153,7 +153,6 @@ pub async fn an_unreachable_webhook_is_named_and_fails_helm_test(sandbox: Sandbo
     } = tested?;
     says(&(stdout + &stderr), &["unreachable", "Not healthy"])?;
     ensure!(code != 0, "helm test passed");
-    has_no_rights_left(&sandbox).await?;
     is_healthy(&sandbox).await.map(drop)
 }
 
@@ -194,14 +193,5 @@ async fn helm_test_passes(sandbox: &Sandbox, phrases: &[&str]) -> Result {
         &[&["the API server reaches it", "Healthy"], phrases].concat(),
     )?;
     ensure_eq!(code, 0);
-    has_no_rights_left(sandbox).await
-}
-
-async fn has_no_rights_left(sandbox: &Sandbox) -> Result {
-    let binding = sandbox
-        .in_namespace("default")
-        .find("ClusterRoleBinding", "volwarden-doctor")
-        .await?;
-    ensure_eq!(binding, None::<Value>);
     Ok(())
 }

@@ -1,17 +1,14 @@
 {{- /*
-`helm test` runs `kubectl volwarden doctor`, with rights that last only as long as the test. They leave out
-impersonating the reconciler, so a missing privilege on VM Operator shows here only once a hold has been refused.
+`helm test` runs `kubectl volwarden doctor`. Its account may not impersonate the reconciler, so a missing privilege on
+VM Operator shows here only once a hold has been refused. Only the Pod is a hook: `--logs` takes every hook for a Pod.
 */}}
 {{- $c := dict "root" $ "component" "doctor" }}
 {{- $reconciler := dict "root" $ "component" "reconciler" }}
 {{- $name := include "volwarden.componentName" $c }}
-{{- $annotations := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "volwarden.metadata" $c | nindent 2 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -19,8 +16,6 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "volwarden.labels" $c | nindent 4 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
 rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -37,21 +32,19 @@ rules:
   - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [list]}
   {{- end }}
 ---
-{{ include "volwarden.binding" (merge (dict "kind" "ClusterRole" "annotations" $annotations) $c) }}
+{{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "volwarden.metadata" $c | nindent 2 }}
-  annotations:
-    {{- toYaml $annotations | nindent 4 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], resourceNames: [volwarden-probe], verbs: [get]}
   # For a dry run, whose denial shows that the API server reaches the webhook. A real create would be denied too.
   - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos], verbs: [create]}
 ---
-{{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace "annotations" $annotations) $c) }}
+{{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace) $c) }}
 ---
 apiVersion: v1
 kind: Pod
@@ -62,7 +55,6 @@ metadata:
     {{- merge (include "volwarden.labels" $c | fromYaml) .Values.reconciler.podLabels | toYaml | nindent 4 }}
   annotations:
     helm.sh/hook: test
-    helm.sh/hook-weight: "1"
     # The Pod stays until the next test, since `helm test --logs` reads it afterwards.
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
