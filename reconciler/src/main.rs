@@ -71,7 +71,8 @@ enum Error {
     Leave(#[from] leave::Error),
 }
 
-#[tokio::main]
+// The work is waiting for vCenter and the API server, and each further thread would keep a heap of its own.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if let Some(Command::CheckConfig { file }) = &arguments.command {

@@ -31,11 +31,19 @@ pub enum ObjectError {
     NotServed { kind: &'static str },
     #[error("the API server did not answer a request for {kind} within {DEADLINE:?}")]
     TimedOut { kind: &'static str },
-    #[error("a request for {kind} failed: {source}")]
+    #[error("a request for {kind} failed: {}", in_words(source))]
     Request {
         kind: &'static str,
         source: Box<kube::Error>,
     },
+}
+
+/// kube follows the API server's message with a dump of the whole status.
+fn in_words(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
 }
 
 impl ObjectError {

@@ -79,7 +79,7 @@ pub struct FullSyncStatus {
     /// The vCenter's host.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub vcenter: String,
-    /// Its API version, once it has answered.
+    /// Its version, once it has answered.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
     /// The id under which CNS knows this cluster.

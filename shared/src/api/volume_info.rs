@@ -145,7 +145,11 @@ pub struct CsiVolumeInfoStatus {
     #[serde(rename = "diskUUID")]
     pub disk_uuid: String,
     /// The UUID of the file that a person chose, if that differs from `diskUUID`.
-    #[serde(default, rename = "resolvedDiskUUID", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        rename = "resolvedDiskUUID",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub resolved_disk_uuid: Option<String>,
     /// The file with the newest writes, as `[datastore] folder/file.vmdk`.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -114,7 +114,12 @@ impl<'a> Shop<'a> {
     async fn revert(&self, snapshot: &str) -> Result {
         let patch = json!({"spec": {"currentSnapshotName": snapshot}});
         self.story
-            .run(self.ns.kubectl("patch vm db --type=merge -p").arg(patch))
+            .run(
+                self.ns
+                    .kubectl("patch vm db --type=merge")
+                    .arg("-p")
+                    .arg(patch),
+            )
             .await
             .map(drop)
     }
