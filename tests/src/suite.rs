@@ -16,7 +16,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use libtest_mimic::{Arguments, Trial};
 use tokio::{
     runtime::Runtime,
-    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore},
+    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, watch},
 };
 
 use crate::{Error, Options, Programs, Result, Sandbox};
@@ -56,7 +56,8 @@ impl Suite {
         self.add(function_name(&body), false, body)
     }
 
-    /// Adds a test that has the sandbox to itself. [`Sandbox::calm`] follows it.
+    /// Adds a test that has the sandbox to itself, after the shared ones and in the order added.
+    /// [`Sandbox::calm`] follows it.
     pub fn exclusive<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
     where
         R: Future<Output = Result> + 'static,
@@ -122,22 +123,24 @@ impl Suite {
             options: self.options,
             sandbox: Mutex::default(),
             turns: Semaphore::new(TESTS_AT_ONCE as usize),
+            started: watch::Sender::new(0),
             remaining: AtomicUsize::new(0),
             failed: AtomicBool::new(false),
         });
         self.tests.sort_by_key(|test| test.exclusive);
+        let mut selected = 0;
         let trials = self.tests.into_iter().map(|test| {
-            let run = run.clone();
+            let (run, position) = (run.clone(), selected);
             let trial = Trial::test(test.name.clone(), move || {
-                Ok(run.harness.runtime.block_on(run.test(test))?)
+                Ok(run.harness.runtime.block_on(run.test(test, position))?)
             });
-            trial.with_ignored_flag(self.ignored)
+            let trial = trial.with_ignored_flag(self.ignored);
+            selected +=
+                usize::from(!arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial));
+            trial
         });
-        let trials: Vec<_> = trials.collect();
-        let selected = trials
-            .iter()
-            .filter(|trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial));
-        run.remaining.store(selected.count(), Ordering::SeqCst);
+        let trials = trials.collect();
+        run.remaining.store(selected, Ordering::SeqCst);
         trials
     }
 }
@@ -177,6 +180,8 @@ struct SuiteRun {
     options: Options,
     sandbox: Mutex<Stage>,
     turns: Semaphore,
+    /// How many tests have had their turn. Threads race, so this is what keeps them in order.
+    started: watch::Sender<usize>,
     remaining: AtomicUsize,
     failed: AtomicBool,
 }
@@ -193,8 +198,8 @@ enum Stage {
 }
 
 impl SuiteRun {
-    async fn test(&self, test: Test) -> Result {
-        let outcome = self.take_turn(test).await;
+    async fn test(&self, test: Test, position: usize) -> Result {
+        let outcome = self.take_turn(test, position).await;
         self.failed.fetch_or(outcome.is_err(), Ordering::SeqCst);
         if self.remaining.fetch_sub(1, Ordering::SeqCst) == 1 {
             return outcome.and(self.tear_down().await);
@@ -202,14 +207,20 @@ impl SuiteRun {
         outcome
     }
 
-    async fn take_turn(&self, test: Test) -> Result {
+    async fn take_turn(&self, test: Test, position: usize) -> Result {
         let turns = if test.exclusive { TESTS_AT_ONCE } else { 1 };
         let sandbox = self.sandbox().await?;
+        let mut started = self.started.subscribe();
+        started
+            .wait_for(|started| *started == position)
+            .await
+            .map_err(Error::failed)?;
         let _turn = self
             .turns
             .acquire_many(turns)
             .await
             .map_err(Error::failed)?;
+        self.started.send_replace(position + 1);
 
         let finished = AssertUnwindSafe((test.body)(sandbox.clone()))
             .catch_unwind()

@@ -58,12 +58,21 @@ pub async fn the_pods_meet_the_restricted_standard(sandbox: Sandbox) -> Result {
             .arg(namespace.name())
             .run()
             .await?;
-        let workloads = manifests
-            .split("---\n")
-            .filter(|manifest| manifest.contains("  containers:\n"));
+        let having = |text| {
+            let documents = manifests.split("---\n");
+            let matching: Vec<_> = documents.filter(|it| it.contains(text)).collect();
+            matching.join("---\n")
+        };
+        // A bare Pod is refused, before it is judged, while its account is missing.
+        let accounts = having("\nkind: ServiceAccount\n");
+        namespace
+            .kubectl("apply -f -")
+            .stdin(accounts)
+            .run()
+            .await?;
         let create = namespace.kubectl("create --dry-run=server --validate=false -f -");
         create
-            .stdin(workloads.collect::<Vec<_>>().join("---\n"))
+            .stdin(having("  containers:\n"))
             .output()
             .await
             .map(|output| output.stderr)

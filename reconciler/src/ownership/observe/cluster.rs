@@ -33,13 +33,6 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
     });
     world.attachment =
         attachment.filter(|attachment| attachment.spec.instance_uuid == world.instance_uuid);
-    world.snapshots = job
-        .snapshots
-        .cache
-        .find(&world.key.to_string())
-        .into_iter()
-        .map(Arc::unwrap_or_clone)
-        .collect();
 
     let remembered = remembered_volumes(job, world);
     let specified = world

@@ -5,7 +5,7 @@ mod files;
 mod looks;
 mod site;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -66,9 +66,12 @@ pub(super) async fn scene(
     instance_uuid: &str,
     memory: &mut Memory,
 ) -> Result<Scene, ObjectError> {
-    // vCenter comes first: a revert that changed the disks we see then shows on the VM object too.
-    let found = site::find_machine(job, instance_uuid, memory).await;
     let mut world = empty_world(job, work, instance_uuid);
+    // The order matters. A snapshot that an object tells of then shows in vCenter, and a revert that
+    // changed the disks we see then shows on the VM object.
+    let snapshots = job.snapshots.cache.find(&world.key.to_string());
+    world.snapshots = snapshots.into_iter().map(Arc::unwrap_or_clone).collect();
+    let found = site::find_machine(job, instance_uuid, memory).await;
     match work {
         Work::Vm(_) => cluster::read_vm(job, &mut world).await?,
         Work::Loose { id, .. } => cluster::read_loose(job, &mut world, id).await?,

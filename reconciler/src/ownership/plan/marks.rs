@@ -44,7 +44,8 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
         .filter_map(|verdict| verdict.volume.record.as_ref())
         .filter(|record| world.holds(record));
     let held: Vec<&CsiVolumeInfo> = held.collect();
-    let current = plan.steps.is_empty() && (held.is_empty() || world.site.is_ok());
+    let seen = world.site.is_ok() && world.volumes.iter().all(|volume| volume.locked);
+    let current = plan.steps.is_empty() && (held.is_empty() || seen);
     if current && (world.vm.is_some() || world.instance_uuid.is_empty() || !held.is_empty()) {
         plan.marks.extend(
             world

@@ -8,7 +8,10 @@ use volwarden_shared::{
         OwnershipState::{TransferringToCsi, TransferringToVm},
         PendingCall,
     },
-    markers::vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
+    markers::{
+        vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
+        vm_snapshot::{SYNC, SYNC_REQUESTED},
+    },
 };
 use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
 
@@ -16,7 +19,7 @@ use self::scene::{BASE, DELTA, claimed, device, out, owned, path, wanted};
 use super::plan;
 use crate::ownership::{
     refusals::Failure,
-    step::{Action, Change},
+    step::{Action, Change, Mark},
     world::{WayBack, World},
 };
 
@@ -211,4 +214,26 @@ fn a_pruned_path_is_not_written_again() {
         .disk_path
         .clear();
     assert!(!plan(&world).has_work());
+}
+
+#[test]
+fn a_snapshot_is_ready_only_once_its_chain_is_recorded() {
+    let answers = |world: &World| {
+        plan(world)
+            .marks
+            .iter()
+            .any(|mark| matches!(mark, Mark::Snapshot(_)))
+    };
+    let mut world = owned();
+    let requested = serde_json::json!({"metadata": {"annotations": {SYNC: SYNC_REQUESTED}}});
+    world
+        .snapshots
+        .push(serde_json::from_value(requested).unwrap());
+    world.machine_mut().disks = vec![device(&[DELTA, BASE])];
+    assert!(!answers(&world));
+    world.volume().locked = false;
+    assert!(!answers(&world));
+    world.volume().locked = true;
+    world.settle();
+    assert!(answers(&world));
 }
