@@ -91,7 +91,7 @@ admission:
   privilegedUsers: []
   privilegedGroups: ["system:masters", "kubeadm:cluster-admins"]
   # VM Operator's user name. Its writes are exempt from the vm- rules, so that no revert is denied.
-  vmOperatorAccount: system:serviceaccount:vmware-system-vmop:vmware-system-vmop-default
+  vmOperatorAccount: system:serviceaccount:vmware-system-vmop:vmware-system-vmop-vmoperator-service-account
   # How long the API server waits for the webhook.
   timeoutSeconds: 5
 

@@ -33,7 +33,10 @@ impl StandIn {
     /// The namespace and name of the service account that the original runs under.
     pub fn account(self) -> (&'static str, &'static str) {
         match self {
-            Self::VmOperator => ("vmware-system-vmop", "vmware-system-vmop-default"),
+            Self::VmOperator => (
+                "vmware-system-vmop",
+                "vmware-system-vmop-vmoperator-service-account",
+            ),
             Self::Provisioner => ("vmware-system-csi", "vsphere-csi-controller"),
             Self::SnapshotController => ("kube-system", "snapshot-controller"),
         }

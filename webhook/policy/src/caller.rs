@@ -49,7 +49,7 @@ pub(crate) struct Accounts {
     #[arg(
         long,
         value_name = "USER",
-        default_value = "system:serviceaccount:vmware-system-vmop:vmware-system-vmop-default"
+        default_value = "system:serviceaccount:vmware-system-vmop:vmware-system-vmop-vmoperator-service-account"
     )]
     vm_operator_account: String,
 

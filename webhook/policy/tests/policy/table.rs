@@ -82,7 +82,7 @@ impl Caller {
             Self::Admin => "root",
             Self::Reconciler => "system:serviceaccount:volwarden-system:volwarden-reconciler",
             Self::VmOperator => {
-                "system:serviceaccount:vmware-system-vmop:vmware-system-vmop-default"
+                "system:serviceaccount:vmware-system-vmop:vmware-system-vmop-vmoperator-service-account"
             }
             Self::SnapshotController => "system:serviceaccount:kube-system:snapshot-controller",
             Self::Sidecar => "system:serviceaccount:vmware-system-csi:vsphere-csi-controller",
