@@ -18,7 +18,10 @@ use std::process::ExitCode;
 use volwarden_sandbox::{Result, run_suites};
 
 fn main() -> Result<ExitCode> {
+    // The longest first, so that none runs alone at the end.
     let suites = [
+        ownership::suites(),
+        sync::suites(),
         admission::suites(),
         bench::suites(),
         certificates::suites(),
@@ -27,9 +30,7 @@ fn main() -> Result<ExitCode> {
         groups::suites(),
         operations::suites(),
         sandbox::suites(),
-        ownership::suites(),
         stand_ins::suites(),
-        sync::suites(),
         vcenters::suites(),
     ];
     run_suites(suites.into_iter().flatten())

@@ -21,7 +21,8 @@ use tokio::{
 
 use crate::{Error, Options, Programs, Result, Sandbox};
 
-const SANDBOXES_AT_ONCE: usize = 2;
+/// A suite mostly waits, so two cores serve three.
+const SANDBOXES_AT_ONCE: usize = 3;
 const TESTS_AT_ONCE: u32 = 6;
 
 /// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
@@ -243,8 +244,6 @@ impl SuiteRun {
             )),
             Stage::Down => {
                 *stage = Stage::Broken;
-                let programs = self.harness.programs.get_or_init(Programs::prepare).await;
-                let programs = programs.as_ref().map_err(Error::failed)?;
                 let place = self
                     .harness
                     .places
@@ -252,6 +251,8 @@ impl SuiteRun {
                     .acquire_owned()
                     .await
                     .map_err(Error::failed)?;
+                let programs = self.harness.programs.get_or_init(Programs::prepare).await;
+                let programs = programs.as_ref().map_err(Error::failed)?;
                 let sandbox = Sandbox::start(programs, self.options.clone()).await?;
                 *stage = Stage::Up {
                     sandbox: sandbox.clone(),

@@ -76,14 +76,16 @@ pub fn suites() -> Vec<Suite> {
         .exclusive(crashes::a_second_controller_stops_new_attaches)
         .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests)
         .exclusive(stuck::another_id_is_stored_and_keeps_every_finalizer);
-    let main = UNKNOWNS
+    let unknowns = Suite::new("ownership_unknowns", brisk());
+    let unknowns = UNKNOWNS
         .into_iter()
-        .fold(main, |suite, (name, switch, on)| {
+        .fold(unknowns, |suite, (name, switch, on)| {
             suite.exclusive_named(format!("nothing_is_lost_if_{name}"), move |sandbox| {
                 stories::all_with(sandbox, switch, on)
             })
         });
     vec![
+        unknowns,
         main,
         Suite::new("ownership_on_upstream_crds", brisk())
             .upstream_crds(&["vm-operator", "cns", "snapshot/v1"])
