@@ -46,6 +46,11 @@ pub enum Cause {
         "slot {0} of the VM has another disk; remove that disk, or give this volume another slot"
     )]
     SlotTaken(String),
+    #[error(
+        "the disk is in slot {0} of the VM, which asks for another; \
+         take the claim out of the VM's volumes, and add it again once the disk has left"
+    )]
+    WrongSlot(String),
     #[error("the VM has no free SCSI slot; remove a disk, or add a controller")]
     NoFreeSlot,
 

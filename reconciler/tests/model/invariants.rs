@@ -332,6 +332,7 @@ fn is_so(state: &State, vm: usize, volume: usize, reason: &str) -> bool {
         "DetachBlocked" => {
             attached && in_snapshots && (is_off(Switch::RemovesHeldDisk) || needs_power_off)
         }
+        "WrongSlot" => machine.devices[volume].is_some_and(|device| device.unit != UNITS[volume]),
         "OnlyInSnapshots" => !attached && in_snapshots,
         "DrainNeedsNoSnapshots" => in_snapshots,
         "DrainNeedsPowerOff" => attached && !machine.off,

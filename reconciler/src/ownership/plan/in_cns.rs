@@ -191,16 +191,16 @@ fn obstacle(
 }
 
 fn transfer(world: &World, vm: &Vm, machine: &vsphere::Vm, volume: &Volume) -> Decision {
+    // S6: without the hold, deleting the VM would destroy the disk. `marks` asks for it.
+    if !vm.is_held() {
+        return Err(missing_hold(world).into());
+    }
     let details = need(&volume.fcd, Look::Fcd)?
         .as_ref()
         .ok_or(Cause::NotInCns)?;
     check_transferable(world, volume, details)?;
     if let Some(outdated) = outdated_record(volume, details) {
         return Ok(Next::Do(outdated));
-    }
-    // S6: without the hold, deleting the VM would destroy the disk. `marks` asks for it.
-    if !vm.is_held() {
-        return Err(missing_hold(world).into());
     }
     let mut status = leaving_cns(world, volume, details);
     status.ownership_state = OwnershipState::TransferringToVm;

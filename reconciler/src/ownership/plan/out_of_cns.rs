@@ -56,7 +56,14 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolum
         demand => demand,
     };
     match (demand, held.sighting.device) {
-        (Demand::Wanted(_), Some(_)) => Ok(held.store(held.on_vm(State::VmManaged)?)),
+        (Demand::Wanted(entry), Some(device)) => {
+            // The guest may be using the disk by now, so only a person may move it.
+            if verdict.cause.is_none() && is_elsewhere(device, entry) {
+                let slot = format!("{}:{}", device.controller_key, device.unit_number);
+                verdict.cause = Some(Cause::WrongSlot(slot));
+            }
+            Ok(held.store(held.on_vm(State::VmManaged)?))
+        }
         (Demand::Wanted(entry), None) => held.add(machine, entry),
         (Demand::Unwanted, Some(device)) => held.remove(verdict, machine, device),
         (Demand::Unwanted, None) => held.leave(),
@@ -291,17 +298,16 @@ impl Held<'_> {
 
     /// Whether the disk is on the VM only to be consolidated, and so not where the VM wants it.
     fn is_lent_for_consolidation(&self, entry: &ClaimEntry) -> bool {
-        let slot = self
-            .sighting
-            .device
-            .map(|disk| (disk.controller_key, disk.unit_number));
-        let elsewhere = slot
-            .zip(entry.controller_key.zip(entry.unit_number))
-            .is_some_and(|(is, wanted)| is != wanted);
+        let device = self.sighting.device;
         self.status.ownership_state == State::TransferringToCsi
-            && elsewhere
+            && device.is_some_and(|device| is_elsewhere(device, entry))
             && !self.sighting.is_in_snapshots()
     }
+}
+
+fn is_elsewhere(device: &Disk, entry: &ClaimEntry) -> bool {
+    let wanted = entry.controller_key.zip(entry.unit_number);
+    wanted.is_some_and(|slot| slot != (device.controller_key, device.unit_number))
 }
 
 /// A running snapshot or consolidation is about to change the files that we see.

@@ -43,6 +43,7 @@ fn a_volume_in_cns() {
     check(&wanted(), &[
         ("healthy", |_| {}, "CSI_MANAGED, Unregister"),
         ("no hold yet", |w| w.annotate(HOLD, None), "CSI_MANAGED, AwaitingHold, hold"),
+        ("no hold, so no costly look", |w| { w.annotate(HOLD, None); w.volume().fcd = None; }, "CSI_MANAGED, AwaitingHold, hold"),
         ("probe running", |w| w.way_back = Some(Ok(WayBack::Probing)), "CSI_MANAGED, Probing"),
         ("no way back", |w| w.way_back = Some(Ok(WayBack::Missing("old".into()))), "CSI_MANAGED, mark the claim"),
         ("VM not owned", |w| w.annotate(OWNED_VOLUMES, None), "CSI_MANAGED, mark the claim, let go"),
@@ -136,6 +137,7 @@ fn a_disk_that_a_snapshot_holds() {
     check(&world, &[
         ("removal refused", |w| { w.unlist(); w.fail(Action::Remove, true, 3); w.wait(600); }, "VM_MANAGED, DetachBlocked"),
         ("removed", |w| { w.unlist(); w.machine_mut().disks.clear(); }, "VM_MANAGED"),
+        ("lent for consolidation, then wanted", |w| { w.status_mut().ownership_state = TransferringToCsi; w.machine_mut().disks[0].unit_number = 15; }, "VM_MANAGED, WrongSlot"),
         ("wanted again", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_VM, Add [ds] fcd/a-000001.vmdk"),
         ("wanted, with its delta gone", |w| { w.machine_mut().disks.clear(); w.files().pop(); }, "VM_MANAGED, OnlyInSnapshots"),
         ("snapshot gone, delta left", |w| { w.unlist(); w.machine_mut().snapshots.clear(); }, "TRANSFERRING_TO_CSI, Consolidate"),
