@@ -1,14 +1,20 @@
 //! What the jobs share.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
 use kube::Client;
 use volwarden_shared::{
-    Cache, Mode, Objects, Scope,
+    Cache, Key, Mode, ObjectError, Objects, Scope,
     api::CsiVolumeInfo,
     monitoring::Metrics,
     views::{Claim, PersistentVolume},
 };
 
 use crate::{events::Events, locks::VolumeLocks, vcenters::Vcenters};
+
+/// A request costs the API server at least as much as this many more objects in a list.
+const OBJECTS_PER_REQUEST: usize = 4;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -41,6 +47,27 @@ impl<V: volwarden_shared::View> Watched<V> {
             cache: Cache::watch(&live, Scope::default()),
             live,
         }
+    }
+
+    /// Those of the named objects that exist, read live: by one list, unless the namespace has many others.
+    pub async fn get_each(
+        &self,
+        namespace: &str,
+        names: BTreeSet<String>,
+    ) -> Result<BTreeMap<String, V>, ObjectError> {
+        let worth_listing = names.len() > 1
+            && self.cache.in_namespace(namespace).len() <= names.len() * OBJECTS_PER_REQUEST;
+        let objects = if worth_listing {
+            self.live.list(namespace).await?
+        } else {
+            let get = async |name| self.live.get(&Key::new(namespace, name)).await;
+            let found = try_join_all(names.iter().map(get)).await?;
+            found.into_iter().flatten().collect()
+        };
+        let named = objects
+            .into_iter()
+            .map(|object| (object.meta().name.clone(), object));
+        Ok(named.filter(|(name, _)| names.contains(name)).collect())
     }
 }
 

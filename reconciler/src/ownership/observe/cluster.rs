@@ -65,12 +65,7 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
         .chain(&listed)
         .chain(remembered.values())
         .collect();
-    let bindings = try_join_all(
-        names
-            .iter()
-            .map(|name| binding(job, Key::new(&world.key.namespace, *name))),
-    )
-    .await?;
+    let bindings = bindings(job, &world.key.namespace, &names).await?;
     let bindings: BTreeMap<&String, Result<Binding, Cause>> =
         names.into_iter().zip(bindings).collect();
 
@@ -150,21 +145,21 @@ pub(super) async fn read_loose(
 pub(super) async fn read_records(job: &Job, world: &mut World) -> Result<(), ObjectError> {
     let records = &job.context.volume_infos;
     let namespace = &world.key.namespace;
-    let reads = world
-        .volumes
-        .iter_mut()
-        .filter(|volume| volume.can_be_recorded())
-        .map(|volume| async move {
-            let id = volume.id.as_str();
-            volume.record = records.live.get(&CsiVolumeInfo::key(namespace, id)).await?;
-            let mut twins = records.cache.find(id);
-            twins.retain(|twin| twin.metadata.namespace != *namespace && twin.spec.volume_id == id);
-            if let Some(twin) = twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
-                volume.twin = records.live.get(&twin.metadata.key()).await?;
-            }
-            Ok(())
-        });
-    try_join_all(reads).await.map(drop)
+    let name = |volume: &Volume| CsiVolumeInfo::key(namespace, volume.id.as_str()).name;
+    let mut volumes: Vec<&mut Volume> = world.volumes.iter_mut().collect();
+    volumes.retain(|volume| volume.can_be_recorded());
+    let names = volumes.iter().map(|volume| name(volume)).collect();
+    let mut own = records.get_each(namespace, names).await?;
+    for volume in volumes {
+        volume.record = own.remove(&name(volume));
+        let id = volume.id.as_str();
+        let mut twins = records.cache.find(id);
+        twins.retain(|twin| twin.metadata.namespace != *namespace && twin.spec.volume_id == id);
+        if let Some(twin) = twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
+            volume.twin = records.live.get(&twin.metadata.key()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The volumes that a record or the attachment's status gives to this VM, each with its claim's name.
@@ -192,16 +187,42 @@ pub(in crate::ownership) async fn binding(
     job: &Job,
     key: Key,
 ) -> Result<Result<Binding, Cause>, ObjectError> {
-    // Anything else cannot be a claim's name, and the API server would refuse to look it up.
-    let plausible =
-        key.name.starts_with(|c: char| c.is_ascii_alphanumeric()) && !key.name.contains(['/', '%']);
-    let claim = if plausible {
+    let claim = if could_be_a_name(&key.name) {
         job.context.claims.live.get(&key).await?
     } else {
         None
     };
+    bind(job, key.name, claim).await
+}
+
+/// What [`binding`] would give for each name, in order.
+async fn bindings(
+    job: &Job,
+    namespace: &str,
+    names: &BTreeSet<&String>,
+) -> Result<Vec<Result<Binding, Cause>>, ObjectError> {
+    let names = names.iter().map(|name| (*name).clone());
+    let possible = names.clone().filter(|name| could_be_a_name(name)).collect();
+    let mut claims = job.context.claims.get_each(namespace, possible).await?;
+    try_join_all(names.map(|name| {
+        let claim = claims.remove(&name);
+        bind(job, name, claim)
+    }))
+    .await
+}
+
+/// The API server would refuse to look anything else up.
+fn could_be_a_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric()) && !text.contains(['/', '%'])
+}
+
+async fn bind(
+    job: &Job,
+    claim_name: String,
+    claim: Option<Claim>,
+) -> Result<Result<Binding, Cause>, ObjectError> {
     let Some(claim) = claim else {
-        return Ok(Err(Cause::ClaimNotFound(key.name)));
+        return Ok(Err(Cause::ClaimNotFound(claim_name)));
     };
     let volumes = &job.context.volumes;
     let name = Key::cluster(&claim.spec.volume_name);
@@ -212,7 +233,7 @@ pub(in crate::ownership) async fn binding(
         .filter(|volume| volume.is_bound_to(&claim))
     {
         Some(cached) => Some(Arc::unwrap_or_clone(cached)),
-        None if name.name.is_empty() || name.name.contains(['/', '%']) => None,
+        None if !could_be_a_name(&name.name) => None,
         None => volumes
             .live
             .get(&name)
@@ -220,12 +241,12 @@ pub(in crate::ownership) async fn binding(
             .filter(|volume| volume.is_bound_to(&claim)),
     };
     let Some(volume) = volume else {
-        return Ok(Err(Cause::ClaimNotBound(key.name)));
+        return Ok(Err(Cause::ClaimNotBound(claim_name)));
     };
     let id = volume
         .volume_id()
         .map(VolumeId::from)
-        .ok_or(Cause::ClaimOfAnotherDriver(key.name));
+        .ok_or(Cause::ClaimOfAnotherDriver(claim_name));
     Ok(id.map(|id| (claim, volume, id)))
 }
 

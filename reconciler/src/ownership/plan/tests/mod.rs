@@ -209,6 +209,22 @@ fn disks_share_one_reconfigure_until_it_is_refused() {
 }
 
 #[test]
+fn a_missing_hold_is_reported_only_once_it_is_refused() {
+    let mut world = wanted();
+    world.annotate(HOLD, None);
+    assert_eq!(plan(&world).report, None);
+    let refused = Err(Failure {
+        message: "not privileged".into(),
+        definite: true,
+    });
+    world
+        .refusals
+        .note(None, Action::MarkVm, refused, world.now);
+    let report = plan(&world).report.unwrap();
+    assert!(report.conditions[0].message.contains("not privileged"));
+}
+
+#[test]
 fn a_pruned_path_is_not_written_again() {
     let mut world = owned();
     world.attachment.as_mut().unwrap().status.volumes[0]
