@@ -24,7 +24,7 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let concurrency =
         concurrency.ok_or_else(|| Error::failed("the chart has no sync.concurrency"))?;
     let mut population = Population::found(sandbox).await?;
-    population.grow_to(effort.size_or(1000)).await?;
+    population.grow_to(effort.size_or(1000) + 1).await?;
     population.first_pass().await?;
     sandbox.vcenter().delay(REQUEST, TASK).await?;
     let figures = effort
@@ -37,14 +37,15 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
 
 async fn run(sandbox: &Sandbox, population: &Population, concurrency: f64) -> Result<Figures> {
     let (vcenter, reconciler) = (sandbox.vcenter(), sandbox.reconciler());
-    let size = population.size();
-    for member in 0..size {
+    // The real volume stays out of it: the last run's relabelling may still be at work on that one.
+    let size = population.size() - 1;
+    for member in 1..=size {
         population.drift(member).await?;
     }
     let (started, before) = (vcenter.counts().await?, Usage::of(&reconciler).await?);
     let pass = population.pass(size).await?;
     let (ended, after) = (vcenter.counts().await?, Usage::of(&reconciler).await?);
-    for member in 0..size {
+    for member in 1..=size {
         population.ensure_current(member).await?;
     }
 
