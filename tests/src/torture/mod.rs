@@ -172,11 +172,11 @@ async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
 }
 
 /// Sets, by the toss of a coin, each switch under which every volume can still settle with no person's help.
+/// `RevertLeavesDelta` is not one: S4 keeps the parent of that delta out of CNS until someone moves it away.
 async fn choose_switches(sandbox: &Sandbox, random: &mut Rng, history: &History) -> Result {
-    let choices: [&[Switch]; 7] = [
+    let choices: [&[Switch]; 6] = [
         &[Switch::RemoveHeldDisk, Switch::MergeRemovedDelta],
         &[Switch::RevertKeepsLaterDisk],
-        &[Switch::RevertLeavesDelta],
         &[Switch::SeSparseDeltas],
         &[Switch::LateVisibility],
         &[Switch::RepeatUnregister],
