@@ -64,7 +64,14 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolum
             }
             Ok(held.store(held.on_vm(State::VmManaged)?))
         }
-        (Demand::Wanted(entry), None) => held.add(machine, entry),
+        (Demand::Wanted(entry), None) => match held.add(machine, entry) {
+            // Wanted or not, a disk that only snapshots have is retained, and its claim guarded as such.
+            Err(Halt::Wait(cause @ Cause::OnlyInSnapshots(_))) => {
+                verdict.cause = Some(cause);
+                Ok(held.store(held.retained()))
+            }
+            decision => decision,
+        },
         (Demand::Unwanted, Some(device)) => held.remove(verdict, machine, device),
         (Demand::Unwanted, None) => held.leave(),
         (Demand::Undecided(cause), device) => {

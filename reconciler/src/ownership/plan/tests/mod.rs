@@ -9,6 +9,7 @@ use volwarden_shared::{
         PendingCall,
     },
     markers::{
+        claim::{OWNERSHIP, RETAINED},
         vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
         vm_snapshot::{SYNC, SYNC_REQUESTED},
     },
@@ -222,6 +223,18 @@ fn a_missing_hold_is_reported_only_once_it_is_refused() {
         .note(None, Action::MarkVm, refused, world.now);
     let report = plan(&world).report.unwrap();
     assert!(report.conditions[0].message.contains("not privileged"));
+}
+
+#[test]
+fn a_wanted_disk_that_a_revert_left_only_in_snapshots_is_retained() {
+    let mut world = owned();
+    world.snapshot();
+    world.machine_mut().disks.clear();
+    world.files().pop();
+    assert_eq!(world.outlook(), "VM_MANAGED, OnlyInSnapshots");
+    assert!(world.volume().record.as_ref().unwrap().is_retained());
+    let claim = world.volume().claim.clone().unwrap();
+    assert_eq!(claim.metadata.label(OWNERSHIP), Some(RETAINED));
 }
 
 #[test]
