@@ -15,7 +15,7 @@ use crate::{
 /// How long a fault waits for the call that it is to strike.
 const AMBUSH: Duration = Duration::from_secs(2);
 const LONGEST_SPELL_MS: u64 = 2000;
-const LONGEST_PAUSE_MS: u64 = 1200;
+const LONGEST_PAUSE_MS: u64 = 300;
 /// A restart costs much CPU, so it comes by the clock.
 const FIRST_API_RESTART: Duration = Duration::from_secs(30);
 const BETWEEN_API_RESTARTS: Duration = Duration::from_mins(3);
