@@ -172,17 +172,17 @@ async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
 }
 
 /// Sets, by the toss of a coin, each switch under which every volume can still settle with no person's help.
-/// `RevertLeavesDelta` is not one: S4 keeps the parent of that delta out of CNS until someone moves it away.
+/// `RevertLeavesDelta` and `RemoveHeldDisk` are not among them: with either, a revert can leave a delta behind, and
+/// S4 keeps its parent out of CNS until someone moves it away.
 async fn choose_switches(sandbox: &Sandbox, random: &mut Rng, history: &History) -> Result {
-    let choices: [&[Switch]; 6] = [
-        &[Switch::RemoveHeldDisk, Switch::MergeRemovedDelta],
-        &[Switch::RevertKeepsLaterDisk],
-        &[Switch::SeSparseDeltas],
-        &[Switch::LateVisibility],
-        &[Switch::RepeatUnregister],
-        &[Switch::UnregisterReportsUuid],
+    let choices = [
+        Switch::RevertKeepsLaterDisk,
+        Switch::SeSparseDeltas,
+        Switch::LateVisibility,
+        Switch::RepeatUnregister,
+        Switch::UnregisterReportsUuid,
     ];
-    for &switch in choices.into_iter().filter(|_| random.bool()).flatten() {
+    for switch in choices.into_iter().filter(|_| random.bool()) {
         sandbox.vcenter().switch(switch, true).await?;
         history.note("vCenter", format!("{switch:?}"));
     }
