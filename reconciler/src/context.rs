@@ -64,10 +64,10 @@ impl<V: volwarden_shared::View> Watched<V> {
             let found = try_join_all(names.iter().map(get)).await?;
             found.into_iter().flatten().collect()
         };
-        let named = objects
+        let entries = objects
             .into_iter()
             .map(|object| (object.meta().name.clone(), object));
-        Ok(named.filter(|(name, _)| names.contains(name)).collect())
+        Ok(entries.filter(|(name, _)| names.contains(name)).collect())
     }
 }
 
