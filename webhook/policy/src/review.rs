@@ -38,12 +38,6 @@ struct Gvk {
     kind: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Versioned {
-    version: String,
-}
-
 /// One write, with its objects as `V`.
 pub(crate) struct Write<V> {
     pub caller: Caller,
@@ -87,7 +81,7 @@ struct Request<V> {
     #[serde(default, deserialize_with = "or_default")]
     user_info: User,
     #[serde(rename = "requestKind")]
-    original_kind: Option<Versioned>,
+    original_kind: Option<Gvk>,
     sub_resource: Option<String>,
     object: Option<V>,
     old_object: Option<V>,
@@ -148,10 +142,8 @@ impl<'a> Review<'a> {
                 "it has more than {MAX_COMMAS} fields and list entries"
             )));
         }
-        // One check of the whole is cheaper than the parser's check of each string.
-        let text = str::from_utf8(self.body).map_err(|error| self.malformed(error))?;
         let Envelope { request } =
-            serde_json::from_str(text).map_err(|error| self.blame::<V>(&error))?;
+            serde_json::from_slice(self.body).map_err(|error| self.blame::<V>(&error))?;
         let change = match (request.operation, request.old_object, request.object) {
             (Operation::Create, _, Some(new)) => Change::Create(new),
             (Operation::Update, Some(old), Some(new)) => Change::Update { old, new },

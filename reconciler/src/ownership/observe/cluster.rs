@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use volwarden_shared::{
     Key, ObjectError,
     api::CsiVolumeInfo,
@@ -60,14 +60,8 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
         .chain(specified)
         .collect();
 
-    let names: BTreeSet<&String> = concerned
-        .iter()
-        .chain(&listed)
-        .chain(remembered.values())
-        .collect();
-    let bindings = bindings(job, &world.key.namespace, &names).await?;
-    let bindings: BTreeMap<&String, Result<Binding, Cause>> =
-        names.into_iter().zip(bindings).collect();
+    let names = concerned.iter().chain(&listed).chain(remembered.values());
+    let bindings = bindings(job, &world.key.namespace, names.cloned().collect()).await?;
 
     let mut volumes = BTreeMap::new();
     for (id, name) in &remembered {
@@ -82,15 +76,15 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
     for (name, binding) in bindings {
         match binding {
             Ok((claim, persistent_volume, id))
-                if concerned.contains(name) || remembered.contains_key(&id) =>
+                if concerned.contains(&name) || remembered.contains_key(&id) =>
             {
-                let volume = volume(job, &id, name.clone(), Some((claim, persistent_volume)));
+                let volume = volume(job, &id, name, Some((claim, persistent_volume)));
                 volumes.insert(id, volume);
             }
             Err(cause)
-                if listed.contains(name) && !remembered.values().any(|held| held == name) =>
+                if listed.contains(&name) && !remembered.values().any(|held| *held == name) =>
             {
-                world.unusable_claims.push((name.clone(), cause));
+                world.unusable_claims.push((name, cause));
             }
             _ => {}
         }
@@ -150,16 +144,32 @@ pub(super) async fn read_records(job: &Job, world: &mut World) -> Result<(), Obj
     volumes.retain(|volume| volume.can_be_recorded());
     let names = volumes.iter().map(|volume| name(volume)).collect();
     let mut own = records.get_each(namespace, names).await?;
-    for volume in volumes {
+    let twins = try_join_all(
+        volumes
+            .iter()
+            .map(|volume| twin(job, namespace, &volume.id)),
+    )
+    .await?;
+    for (volume, twin) in volumes.into_iter().zip(twins) {
         volume.record = own.remove(&name(volume));
-        let id = volume.id.as_str();
-        let mut twins = records.cache.find(id);
-        twins.retain(|twin| twin.metadata.namespace != *namespace && twin.spec.volume_id == id);
-        if let Some(twin) = twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
-            volume.twin = records.live.get(&twin.metadata.key()).await?;
-        }
+        volume.twin = twin;
     }
     Ok(())
+}
+
+/// A record of the volume in another namespace, preferring one that holds the disk.
+async fn twin(
+    job: &Job,
+    namespace: &str,
+    id: &VolumeId,
+) -> Result<Option<CsiVolumeInfo>, ObjectError> {
+    let records = &job.context.volume_infos;
+    let mut twins = records.cache.find(id.as_str());
+    twins.retain(|twin| twin.metadata.namespace != namespace && twin.spec.volume_id == id.as_str());
+    match twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
+        Some(twin) => records.live.get(&twin.metadata.key()).await,
+        None => Ok(None),
+    }
 }
 
 /// The volumes that a record or the attachment's status gives to this VM, each with its claim's name.
@@ -187,28 +197,27 @@ pub(in crate::ownership) async fn binding(
     job: &Job,
     key: Key,
 ) -> Result<Result<Binding, Cause>, ObjectError> {
-    let claim = if could_be_a_name(&key.name) {
-        job.context.claims.live.get(&key).await?
-    } else {
-        None
-    };
-    bind(job, key.name, claim).await
+    let mut found = bindings(job, &key.namespace, [key.name.clone()].into()).await?;
+    Ok(found
+        .remove(&key.name)
+        .unwrap_or(Err(Cause::ClaimNotFound(key.name))))
 }
 
-/// What [`binding`] would give for each name, in order.
 async fn bindings(
     job: &Job,
     namespace: &str,
-    names: &BTreeSet<&String>,
-) -> Result<Vec<Result<Binding, Cause>>, ObjectError> {
-    let names = names.iter().map(|name| (*name).clone());
-    let possible = names.clone().filter(|name| could_be_a_name(name)).collect();
-    let mut claims = job.context.claims.get_each(namespace, possible).await?;
-    try_join_all(names.map(|name| {
-        let claim = claims.remove(&name);
-        bind(job, name, claim)
-    }))
-    .await
+    names: BTreeSet<String>,
+) -> Result<BTreeMap<String, Result<Binding, Cause>>, ObjectError> {
+    let possible = names.iter().filter(|name| could_be_a_name(name)).cloned();
+    let mut claims = job
+        .context
+        .claims
+        .get_each(namespace, possible.collect())
+        .await?;
+    let bound = names.into_iter().map(|name| {
+        bind(job, name.clone(), claims.remove(&name)).map_ok(|binding| (name, binding))
+    });
+    Ok(try_join_all(bound).await?.into_iter().collect())
 }
 
 /// The API server would refuse to look anything else up.

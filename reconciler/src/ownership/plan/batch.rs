@@ -75,16 +75,17 @@ fn refuse_taken_slots(machine: &vsphere::Vm, verdicts: &mut [Verdict<'_>]) {
             && let Some(occupant) = occupant(machine, disk)
             && !leaving.contains(&Next::Ask(Request::Remove(occupant.clone())))
         {
-            verdict.wait(Cause::SlotTaken(format!(
-                "{}:{}",
-                disk.controller_key, disk.unit_number
-            )));
+            verdict.wait(Cause::SlotTaken(slot_name(slot(disk))));
         }
     }
 }
 
 fn slot(disk: &NewDisk) -> (i32, i32) {
     (disk.controller_key, disk.unit_number)
+}
+
+pub(super) fn slot_name((controller_key, unit_number): (i32, i32)) -> String {
+    format!("{controller_key}:{unit_number}")
 }
 
 fn occupant<'a>(machine: &'a vsphere::Vm, new: &NewDisk) -> Option<&'a Disk> {

@@ -26,7 +26,14 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
             .is_none_or(|refusal| refusal.retry_at <= world.now);
         match vm_markers(world, vm, verdicts) {
             Ok(Some(_)) if !due => plan.deferred = true,
-            Ok(patch) => plan.marks.extend(patch.map(Mark::Vm)),
+            Ok(Some(patch)) => {
+                plan.marks.push(Mark::Vm(patch));
+                // A wait that this very round ends is not worth a write to the attachment.
+                if only_awaits_the_hold(plan) {
+                    plan.report = None;
+                }
+            }
+            Ok(None) => {}
             Err(look) => plan.looks.push((None, look)),
         }
     }
@@ -55,6 +62,13 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
                 .map(Mark::Snapshot),
         );
     }
+}
+
+fn only_awaits_the_hold(plan: &Plan) -> bool {
+    let mut causes = plan.waits.iter().map(|(_, cause)| cause);
+    plan.steps.is_empty()
+        && plan.change.is_none()
+        && causes.any(|cause| *cause == Cause::AwaitingHold)
 }
 
 fn vm_markers(world: &World, vm: &Vm, verdicts: &[Verdict<'_>]) -> Result<Option<MetaPatch>, Look> {

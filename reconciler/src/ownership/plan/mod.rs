@@ -25,11 +25,7 @@ pub use in_cns::leaving_cns;
 pub use marks::{claim_markers, record_markers};
 
 use self::verdict::{Next, Verdict};
-use super::{
-    cause::Cause,
-    step::{Mark, Plan},
-    world::World,
-};
+use super::{step::Plan, world::World};
 
 pub fn plan(world: &World) -> Plan {
     let mut verdicts: Vec<Verdict<'_>> = world
@@ -64,16 +60,5 @@ pub fn plan(world: &World) -> Plan {
     // Waiting for the other volumes' steps lets their disks share one reconfigure.
     plan.change = change.filter(|_| plan.steps.is_empty());
     marks::add(world, &verdicts, &mut plan);
-    if only_takes_the_hold(&plan) {
-        plan.report = None;
-    }
     plan
-}
-
-/// A wait that this very round ends is not worth a write to the attachment.
-fn only_takes_the_hold(plan: &Plan) -> bool {
-    plan.steps.is_empty()
-        && plan.change.is_none()
-        && plan.marks.iter().any(|mark| matches!(mark, Mark::Vm(_)))
-        && (plan.waits.iter()).any(|(_, cause)| *cause == Cause::AwaitingHold)
 }

@@ -7,7 +7,7 @@ use volwarden_shared::{
 use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, NewDisk, PowerState};
 
 use super::{
-    batch::free_slot,
+    batch::{free_slot, slot_name},
     demand::Demand,
     files::running_point,
     held::{Held, released},
@@ -59,7 +59,7 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolum
         (Demand::Wanted(entry), Some(device)) => {
             // The guest may be using the disk by now, so only a person may move it.
             if verdict.cause.is_none() && is_elsewhere(device, entry) {
-                let slot = format!("{}:{}", device.controller_key, device.unit_number);
+                let slot = slot_name((device.controller_key, device.unit_number));
                 verdict.cause = Some(Cause::WrongSlot(slot));
             }
             Ok(held.store(held.on_vm(State::VmManaged)?))
