@@ -243,6 +243,7 @@ impl Story<'_> {
             ],
             "DiskAmbiguous" => vec![
                 format!("Find the file with the newest writes, then run: {choose}"),
+                "If a delta was left behind on that file, move the delta to another folder instead.".to_owned(),
                 runbook,
             ],
             "NeedsConsolidation" => vec![

@@ -119,6 +119,12 @@ pub enum Cause {
         "{0}; choose the file with `kubectl volwarden resolve --file`, or move the others away"
     )]
     DiskAmbiguous(String),
+    /// `resolve` is no remedy here: it refuses the parent, and the delta has outdated writes.
+    #[error(
+        "{parent} has the newest writes, but is the parent of {delta}, which was left behind; move that delta to another folder"
+    )]
+    #[strum(serialize = "DiskAmbiguous")]
+    DeltaLeftBehind { parent: Names, delta: Names },
     #[error("the newest writes are in a delta that {0}; merge it into its base disk in vCenter")]
     NeedsConsolidation(String),
     #[error(

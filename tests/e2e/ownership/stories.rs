@@ -95,11 +95,16 @@ pub async fn reverts_backwards_and_forwards_across_an_attach(sandbox: Sandbox) -
     ns.delete(VM, "db").await?;
     if is_on(&sandbox, "revertLeavesDelta").await? {
         // The base disk is the parent of what the revert left, and S4 forbids registering it.
-        let status = disk
-            .reaches(&["DiskAmbiguous", "NeedsConsolidation"])
-            .await?;
+        let status = disk.reaches(&["DiskAmbiguous"]).await?;
         assert_eq!(status["abandonedFiles"].as_array().map(Vec::len), Some(1));
-        return is_intact(&guest, &disk, "last").await;
+        is_intact(&guest, &disk, "last").await?;
+        let left = status["abandonedFiles"][0].as_str().unwrap();
+        let remedy = "which was left behind; move that delta to another folder";
+        assert!(
+            status["conditions"].to_string().contains(remedy),
+            "{status}"
+        );
+        guest.vcenter().delete_disk_file(&disk.id, left).await?;
     }
     disk.is_back_with("last").await
 }

@@ -126,10 +126,10 @@ fn choose<'a>(
     };
     let name: Names = std::iter::once(&top.path).collect();
     if let Some(child) = family.child_of(top) {
-        return Err(Cause::DiskAmbiguous(format!(
-            "{name} is the parent of {}, which was left behind",
-            child.path
-        )));
+        return Err(Cause::DeltaLeftBehind {
+            parent: name,
+            delta: std::iter::once(&child.path).collect(),
+        });
     }
     if top.parent.is_some() && !recorded_files(status).contains(&top.path) {
         return Err(Cause::DiskAmbiguous(format!(
