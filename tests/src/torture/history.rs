@@ -13,6 +13,7 @@ struct Record {
     lines: Vec<String>,
     operations: usize,
     faults: usize,
+    interventions: usize,
 }
 
 impl History {
@@ -30,6 +31,15 @@ impl History {
     pub fn fault(&self, what: impl Display) {
         self.note("fault", what);
         self.0.lock().faults += 1;
+    }
+
+    pub fn intervention(&self, what: impl Display) {
+        self.note("administrator", what);
+        self.0.lock().interventions += 1;
+    }
+
+    pub fn interventions(&self) -> usize {
+        self.0.lock().interventions
     }
 
     pub fn operations(&self) -> usize {

@@ -2,6 +2,7 @@
 //!
 //! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
 
+mod administrator;
 mod history;
 mod mishaps;
 mod settling;
@@ -47,10 +48,20 @@ fn minutes(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give a number of minutes above 0 and up to 1440, such as 10 or 0.5")
 }
 
+/// What becomes of the deltas whose writes a revert discards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Deltas {
+    /// vCenter deletes them, so every volume must settle with no person's help.
+    Deleted,
+    /// vCenter can leave them behind, and an administrator moves away those that stop a volume.
+    Left,
+}
+
 #[derive(Debug)]
 pub struct Report {
     pub operations: usize,
     pub faults: usize,
+    interventions: usize,
     breaches: Vec<String>,
     lost_writes: Vec<String>,
     unsettled: Vec<String>,
@@ -69,8 +80,13 @@ impl Torture {
 
     /// Prints the figures. If a check fails, it prints the seed and the history too, and is an error.
     pub async fn run(self, sandbox: &Sandbox) -> Result<Report> {
+        self.run_with(sandbox, Deltas::Deleted).await
+    }
+
+    /// [`Self::run`], with a choice of what reverts leave.
+    pub async fn run_with(self, sandbox: &Sandbox, deltas: Deltas) -> Result<Report> {
         let history = History::default();
-        let report = self.measure(sandbox, &history).await;
+        let report = self.stage(sandbox, deltas, &history).await;
         if !report.as_ref().is_ok_and(Report::is_clean) {
             eprintln!("The history of seed {}:\n{history}", self.seed);
         }
@@ -87,11 +103,30 @@ impl Torture {
         Ok(report)
     }
 
-    async fn measure(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
+    async fn stage(self, sandbox: &Sandbox, deltas: Deltas, history: &History) -> Result<Report> {
         let mut random = Rng::with_seed(self.seed);
-        choose_switches(sandbox, &mut random, history).await?;
-        let mut tenants = try_join_all((0..USERS).map(|_| Tenant::new(sandbox, "user"))).await?;
+        for switch in choose_switches(&mut random, deltas) {
+            sandbox.vcenter().switch(switch, true).await?;
+            history.note("vCenter", format!("{switch:?}"));
+        }
+        let tenants = try_join_all((0..USERS).map(|_| Tenant::new(sandbox, "user"))).await?;
+        let namespaces: Vec<_> = tenants
+            .iter()
+            .map(|tenant| tenant.namespace().clone())
+            .collect();
+        tokio::select! {
+            report = self.measure(sandbox, tenants, random, history) => report,
+            Err(error) = administrator::attend(&namespaces, history), if deltas == Deltas::Left => Err(error),
+        }
+    }
 
+    async fn measure(
+        self,
+        sandbox: &Sandbox,
+        mut tenants: Vec<Tenant>,
+        mut random: Rng,
+        history: &History,
+    ) -> Result<Report> {
         let end = Instant::now() + self.minutes;
         let users = tenants
             .iter_mut()
@@ -110,6 +145,7 @@ impl Torture {
         Ok(Report {
             operations: history.operations(),
             faults: history.faults(),
+            interventions: history.interventions(),
             breaches: breaches
                 .map(|breach| format!("{} in call {}: {}", breach.rule, breach.seq, breach.message))
                 .collect(),
@@ -143,6 +179,7 @@ impl Torture {
             ("seed", json!(self.seed)),
             ("operations", json!(report.operations)),
             ("faults", json!(report.faults)),
+            ("interventions", json!(report.interventions)),
             ("breaches", json!(report.breaches.len())),
             ("lost_writes", json!(report.lost_writes.len())),
             ("unsettled", json!(report.unsettled.len())),
@@ -171,20 +208,19 @@ async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
     Ok(usage.peak_rss_mib)
 }
 
-/// Sets, by the toss of a coin, each switch under which every volume can still settle with no person's help.
-/// `RevertLeavesDelta` and `RemoveHeldDisk` are not among them: with either, a revert can leave a delta behind, and
-/// S4 keeps its parent out of CNS until someone moves it away.
-async fn choose_switches(sandbox: &Sandbox, random: &mut Rng, history: &History) -> Result {
-    let choices = [
+/// The behaviours that VMware does not document, most of them by the toss of a coin.
+fn choose_switches(random: &mut Rng, deltas: Deltas) -> Vec<Switch> {
+    let mut switches = vec![
         Switch::RevertKeepsLaterDisk,
         Switch::SeSparseDeltas,
         Switch::LateVisibility,
         Switch::RepeatUnregister,
         Switch::UnregisterReportsUuid,
     ];
-    for switch in choices.into_iter().filter(|_| random.bool()) {
-        sandbox.vcenter().switch(switch, true).await?;
-        history.note("vCenter", format!("{switch:?}"));
+    switches.retain(|_| random.bool());
+    if deltas == Deltas::Left {
+        switches.extend([Switch::RevertLeavesDelta, Switch::RemoveHeldDisk]);
+        switches.extend(random.bool().then_some(Switch::MergeRemovedDelta));
     }
-    Ok(())
+    switches
 }

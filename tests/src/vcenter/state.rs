@@ -272,6 +272,8 @@ pub struct DiskFile {
     pub path: String,
     pub parent: String,
     pub token: String,
+    /// A revert has discarded its writes.
+    pub abandoned: bool,
 }
 
 /// What a guest finds on a disk.

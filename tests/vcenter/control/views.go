@@ -177,13 +177,14 @@ func showContents(disk *model.Disk) Contents {
 
 // File is one file of a disk, with the token that was written to that file itself.
 type File struct {
-	Path   string `json:"path"`
-	Parent string `json:"parent"`
-	Token  string `json:"token"`
+	Path      string `json:"path"`
+	Parent    string `json:"parent"`
+	Token     string `json:"token"`
+	Abandoned bool   `json:"abandoned"`
 }
 
 func showFile(file *model.File) File {
-	shown := File{Path: file.Path(), Token: file.Token}
+	shown := File{Path: file.Path(), Token: file.Token, Abandoned: file.Abandoned}
 	if file.Parent != nil {
 		shown.Parent = file.Parent.Path()
 	}

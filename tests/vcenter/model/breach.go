@@ -46,5 +46,5 @@ func (f *File) AttachBreaches(vm *VM, sharing string) []Breach {
 
 // liveDelta returns a child whose writes still count, which those of one that a revert abandoned do not.
 func (f *File) liveDelta() *File {
-	return find(f.Disk.Files, func(other *File) bool { return other.Parent == f && !other.abandoned })
+	return find(f.Disk.Files, func(other *File) bool { return other.Parent == f && !other.Abandoned })
 }

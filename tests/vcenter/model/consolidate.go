@@ -73,7 +73,7 @@ func (f *File) abandonDownTo(needed []*File, deleteFiles bool) *File {
 		return nil
 	}
 	for _, delta := range chain[:kept] {
-		delta.abandoned = true
+		delta.Abandoned = true
 		if deleteFiles && !slices.ContainsFunc(f.Disk.Files, func(other *File) bool { return other.Parent == delta }) {
 			delta.Delete()
 		}

@@ -33,8 +33,8 @@ type File struct {
 	SESparse bool
 
 	gone bool
-	// abandoned marks a delta whose writes a revert discarded.
-	abandoned bool
+	// Abandoned marks a delta whose writes a revert discarded.
+	Abandoned bool
 }
 
 var diskSuffix = regexp.MustCompile(`(-\d{6})?\.vmdk$`)
