@@ -98,7 +98,7 @@ pub async fn reverts_backwards_and_forwards_across_an_attach(sandbox: Sandbox) -
         let status = disk.reaches(&["DiskAmbiguous"]).await?;
         assert_eq!(status["abandonedFiles"].as_array().map(Vec::len), Some(1));
         is_intact(&guest, &disk, "last").await?;
-        let left = status["abandonedFiles"][0].as_str().unwrap();
+        let left = status["abandonedFiles"][0].as_str().unwrap_or_default();
         let remedy = "which was left behind; move that delta to another folder";
         assert!(
             status["conditions"].to_string().contains(remedy),
