@@ -81,6 +81,11 @@ enum Work {
         id: VolumeId,
         host: String,
     },
+    /// A vCenter VM that claims may still be marked with, though no object stands for it.
+    Departed {
+        namespace: String,
+        instance_uuid: String,
+    },
 }
 
 /// What is remembered of one vCenter VM between rounds. All of it can be lost safely.
@@ -159,6 +164,7 @@ impl Job {
             let span = match &work {
                 Work::Vm(key) => info_span!("ownership", vm = %key),
                 Work::Loose { id, .. } => info_span!("ownership", volume = %id),
+                Work::Departed { .. } => info_span!("ownership", instance_uuid),
             };
             let mut memory = earlier.remove(&instance_uuid).unwrap_or_default();
             let converged = self

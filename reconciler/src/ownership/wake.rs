@@ -1,15 +1,15 @@
 //! Decides which work a change concerns.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, iter::once};
 
 use futures::future::join_all;
 use tokio::time::sleep;
 use tracing::debug;
 use volwarden_shared::{
-    Cache, Key, View,
+    Cache, Key, Meta, View,
     api::CsiVolumeInfo,
     markers,
-    views::{Attachment, PersistentVolume, Vm},
+    views::{Attachment, Claim, PersistentVolume, Vm},
 };
 use volwarden_vsphere::{self as vsphere, MoRef, UnregisterSupport};
 
@@ -25,10 +25,12 @@ pub(super) fn on_changes(job: &Job, queue: &Queue<Work>) {
         records: job.context.volume_infos.cache.clone(),
     };
     wake(queue, &job.vms.cache, |vm| {
-        vec![Work::Vm(vm.metadata.key())]
+        let departed = vm.instance_uuid().map(|uuid| departed(&vm.metadata, uuid));
+        once(Work::Vm(vm.metadata.key())).chain(departed).collect()
     });
     wake(queue, &job.attachments.cache, |attachment| {
-        vec![Work::Vm(attachment.metadata.key())]
+        let departed = departed(&attachment.metadata, &attachment.spec.instance_uuid);
+        vec![Work::Vm(attachment.metadata.key()), departed]
     });
     wake(queue, &job.snapshots.cache, |snapshot| {
         vec![Work::Vm(snapshot.vm())]
@@ -44,14 +46,17 @@ pub(super) fn on_changes(job: &Job, queue: &Queue<Work>) {
             .as_deref()
             .and_then(PersistentVolume::volume_id)
             .map(|id| users.records.find(id));
+        // A dead leader's write can bring the finalizer back to a claim whose record is at rest.
+        let protected = claim.metadata.has_finalizer(markers::claim::FINALIZER);
         let keepers = records
             .into_iter()
             .flatten()
-            .filter_map(|record| keeper(&record));
+            .filter_map(|record| keeper(&record).or_else(|| protected.then(|| loose(&record))));
         users
             .claim(&claim.metadata.key())
             .into_iter()
             .chain(keepers)
+            .chain(users.marked_on(claim))
             .collect()
     });
 }
@@ -92,23 +97,43 @@ impl Users {
             .map(|vm| vm.metadata.key());
         attachments.chain(vms).map(Work::Vm).collect()
     }
+
+    /// The VMs that a claim is marked with, whether or not they still ask for it, or exist.
+    fn marked_on(&self, claim: &Claim) -> Vec<Work> {
+        let vms = (claim.used_by().flat_map(|uuid| self.vms.find(uuid)))
+            .filter(|vm| vm.metadata.namespace == claim.metadata.namespace)
+            .map(|vm| Work::Vm(vm.metadata.key()));
+        let departed = claim.used_by().map(|uuid| departed(&claim.metadata, uuid));
+        vms.chain(departed).collect()
+    }
+}
+
+/// The work that clears a VM's markers. It does nothing while an object stands for the VM.
+fn departed(beside: &Meta, instance_uuid: &str) -> Work {
+    Work::Departed {
+        namespace: beside.namespace.clone(),
+        instance_uuid: instance_uuid.to_owned(),
+    }
 }
 
 /// The work that looks after a record, if it needs any.
 fn keeper(record: &CsiVolumeInfo) -> Option<Work> {
-    let namespace = record.metadata.namespace.clone();
     if let Some(vm) = record.holder() {
-        return Some(Work::Vm(Key::new(namespace, vm.name)));
+        return Some(Work::Vm(Key::new(&record.metadata.namespace, vm.name)));
     }
     let unfinished = record.is_out_of_cns()
         || record
             .metadata
             .has_finalizer(markers::volume_info::FINALIZER);
-    unfinished.then(|| Work::Loose {
-        namespace,
+    unfinished.then(|| loose(record))
+}
+
+fn loose(record: &CsiVolumeInfo) -> Work {
+    Work::Loose {
+        namespace: record.metadata.namespace.clone(),
         id: record.spec.volume_id.as_str().into(),
         host: record.status.vcenter.clone(),
-    })
+    }
 }
 
 /// Wakes work for what changes in vCenter, where nothing announces it: one batched read an interval.

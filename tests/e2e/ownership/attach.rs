@@ -9,8 +9,8 @@ use volwarden_sandbox::{
 };
 
 use super::guest::{
-    ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, OWNS, VM, attached, condition,
-    has_finalizer, text,
+    ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, OWNS, VM, after_some_polls,
+    attached, condition, has_finalizer, text,
 };
 
 pub async fn a_claim_goes_to_a_vm_and_comes_back(sandbox: Sandbox) -> Result {
@@ -328,7 +328,18 @@ pub async fn cancelling_mid_attach_returns_the_disk(sandbox: Sandbox) -> Result 
             "CnsCreateVolume"
         ]
     );
-    Ok(())
+
+    // A dead leader's write, which lands when the attach is long over.
+    after_some_polls(&sandbox).await?;
+    let finalizers = ["kubernetes.io/pvc-protection", CLAIM_FINALIZER];
+    let late = json!({"metadata": {"finalizers": finalizers}});
+    ns.patch(CLAIM, "data", &late).await?;
+    eventually("the late finalizer is gone", || async {
+        let claim = disk.metadata().await?;
+        ensure!(!has_finalizer(&claim, CLAIM_FINALIZER), "it is there");
+        Ok(())
+    })
+    .await
 }
 
 pub async fn a_row_of_ours_is_recovered_and_a_strangers_is_left(sandbox: Sandbox) -> Result {

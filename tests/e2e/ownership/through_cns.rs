@@ -4,10 +4,13 @@ use serde_json::{Value, json};
 use volwarden_sandbox::{
     Result, Sandbox, ensure, ensure_eq, eventually,
     fixtures::{self, Manifest},
-    vcenter::Placement,
+    stand_ins::vm_operator::PAUSED,
+    vcenter::{NewVm, Placement},
 };
 
-use super::guest::{Disk, Guest, OWNS, VM, attached, has_finalizer, text};
+use super::guest::{
+    ATTACHMENT, CLAIM, Disk, Guest, OWNS, VM, after_some_polls, attached, has_finalizer, text,
+};
 
 const CNS_FINALIZER: &str = "cns.vmware.com/pvc-protection";
 
@@ -156,6 +159,42 @@ pub async fn a_replaced_vm_frees_its_volume(sandbox: Sandbox) -> Result {
     new.list(&["data"]).await?;
     disk.reaches(&["Attached"]).await?;
     assert_eq!(new.read(&disk).await?, "survives");
+    Ok(())
+}
+
+pub async fn a_namesake_with_no_status_keeps_no_claim_marked(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("namesake").await?;
+    let (old, disk) = tokio::try_join!(Guest::opted_out(&ns, "db"), Disk::create(&ns, "data"))?;
+    old.list(&["data"]).await?;
+    attached_through_cns(&old, &disk).await?;
+    sandbox.reconciler().kill().await?;
+    ns.delete(VM, "db").await?;
+    ns.gone(VM, "db").await?;
+
+    // Paused, it gets no instance UUID that would tell it from the old VM.
+    let paused = json!({"metadata": {"annotations": {PAUSED: ""}}});
+    ns.create(&fixtures::vm(ns.name(), "db", &[]).with(paused))
+        .await?;
+    sandbox.reconciler().start().await?;
+    ns.gone(ATTACHMENT, "db").await?;
+    detached(&disk).await
+}
+
+pub async fn a_marker_lasts_as_long_as_its_vm_is_in_vcenter(sandbox: Sandbox) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("marked").await?, sandbox.vcenter());
+    let disk = Disk::create(&ns, "data").await?;
+    let stranger = vcenter.create_vm(NewVm::named("no-object")).await?;
+    let marker = format!("cns.vmware.com/usedby-vm-{}", stranger.instance_uuid);
+    let finalizers = ["kubernetes.io/pvc-protection", CNS_FINALIZER];
+    let markers = json!({"metadata": {"annotations": {&marker: ""}, "finalizers": finalizers}});
+    ns.patch(CLAIM, "data", &markers).await?;
+    after_some_polls(&sandbox).await?;
+    assert_eq!(disk.metadata().await?["annotations"][&marker], "");
+
+    vcenter.power(&stranger.moref, false).await?;
+    vcenter.destroy_vm(&stranger.moref).await?;
+    detached(&disk).await?;
+    assert_eq!(disk.metadata().await?["annotations"][&marker], Value::Null);
     Ok(())
 }
 

@@ -163,7 +163,11 @@ impl Case<'_> {
     }
 
     fn check_free(&self) -> Result {
-        ensure!(!self.claim.is_terminating(), "its deletion hangs");
+        ensure!(
+            !self.claim.is_terminating(),
+            "its deletion waits for {}",
+            self.claim.meta()["finalizers"]
+        );
         for vm in self.wanted_by() {
             // A disk that a snapshot keeps from leaving can be in the way.
             let blocked = self.attach_condition(vm)["message"].text().contains("slot")

@@ -42,17 +42,8 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
     let specified: BTreeSet<String> = specified
         .map(|entry| entry.claim_name().to_owned())
         .collect();
-    let marked = job
-        .context
-        .claims
-        .cache
-        .find(&world.instance_uuid)
-        .into_iter();
-    let marked = marked.filter(|claim| claim.metadata.namespace == world.key.namespace);
-    let concerned: BTreeSet<String> = marked
-        .map(|claim| claim.metadata.name.clone())
-        .chain(specified.clone())
-        .collect();
+    let mut concerned = marked_claims(job, &world.key.namespace, &world.instance_uuid);
+    concerned.extend(specified.clone());
     let listed: BTreeSet<String> = world
         .vm
         .iter()
@@ -98,6 +89,26 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
     }
     world.volumes = volumes.into_values().collect();
     Ok(())
+}
+
+pub(super) async fn read_marked(job: &Job, world: &mut World) -> Result<(), ObjectError> {
+    let names = marked_claims(job, &world.key.namespace, &world.instance_uuid);
+    let bound = bindings(job, &world.key.namespace, names).await?;
+    world.volumes = (bound.into_iter())
+        .filter_map(|(name, binding)| {
+            let (claim, persistent_volume, id) = binding.ok()?;
+            Some(volume(job, &id, name, Some((claim, persistent_volume))))
+        })
+        .collect();
+    Ok(())
+}
+
+/// The names of the claims that say that this vCenter VM has them through CNS.
+pub(super) fn marked_claims(job: &Job, namespace: &str, instance_uuid: &str) -> BTreeSet<String> {
+    (job.context.claims.cache.find(instance_uuid).iter())
+        .filter(|claim| claim.metadata.namespace == namespace)
+        .map(|claim| claim.metadata.name.clone())
+        .collect()
 }
 
 pub(super) async fn read_loose(

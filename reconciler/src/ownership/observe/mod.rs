@@ -29,35 +29,56 @@ pub(super) struct Scene {
     _locks: Vec<VolumeGuard>,
 }
 
-/// The instance UUIDs of the vCenter VMs that the work concerns, or one empty UUID if there is none.
+/// The instance UUIDs of the vCenter VMs that the work concerns. An empty one stands for no VM.
 pub(super) fn instances(job: &Job, work: &Work) -> BTreeSet<String> {
+    match work {
+        Work::Vm(key) => instances_named(job, key),
+        Work::Loose { .. } => [String::new()].into(),
+        Work::Departed {
+            namespace,
+            instance_uuid,
+        } => has_only_markers(job, namespace, instance_uuid)
+            .then(|| instance_uuid.clone())
+            .into_iter()
+            .collect(),
+    }
+}
+
+fn instances_named(job: &Job, key: &Key) -> BTreeSet<String> {
     let mut uuids = BTreeSet::new();
-    if let Work::Vm(key) = work {
+    uuids.extend(
+        job.vms
+            .cache
+            .get(key)
+            .and_then(|vm| vm.instance_uuid().map(str::to_owned)),
+    );
+    uuids.extend(
+        job.attachments
+            .cache
+            .get(key)
+            .map(|attachment| attachment.spec.instance_uuid.clone()),
+    );
+    for record in job.context.volume_infos.cache.in_namespace(&key.namespace) {
         uuids.extend(
-            job.vms
-                .cache
-                .get(key)
-                .and_then(|vm| vm.instance_uuid().map(str::to_owned)),
+            record
+                .holder()
+                .filter(|vm| vm.name == key.name)
+                .map(|vm| vm.instance_uuid.to_owned()),
         );
-        uuids.extend(
-            job.attachments
-                .cache
-                .get(key)
-                .map(|attachment| attachment.spec.instance_uuid.clone()),
-        );
-        for record in job.context.volume_infos.cache.in_namespace(&key.namespace) {
-            uuids.extend(
-                record
-                    .holder()
-                    .filter(|vm| vm.name == key.name)
-                    .map(|vm| vm.instance_uuid.to_owned()),
-            );
-        }
     }
     if uuids.is_empty() {
         uuids.insert(String::new());
     }
     uuids
+}
+
+/// Whether claims are marked with a vCenter VM that no VirtualMachine or attachment names.
+fn has_only_markers(job: &Job, namespace: &str, instance_uuid: &str) -> bool {
+    let vms = job.vms.cache.find(instance_uuid);
+    !vms.iter().any(|vm| vm.metadata.namespace == namespace)
+        && !cluster::marked_claims(job, namespace, instance_uuid).is_empty()
+        && (job.attachments.cache.in_namespace(namespace).iter())
+            .all(|attachment| attachment.spec.instance_uuid != instance_uuid)
 }
 
 pub(super) async fn scene(
@@ -75,6 +96,7 @@ pub(super) async fn scene(
     match work {
         Work::Vm(_) => cluster::read_vm(job, &mut world).await?,
         Work::Loose { id, .. } => cluster::read_loose(job, &mut world, id).await?,
+        Work::Departed { .. } => cluster::read_marked(job, &mut world).await?,
     }
 
     let locking = world.volumes.iter_mut().map(|volume| async {
@@ -129,7 +151,7 @@ pub(super) async fn scene(
 fn empty_world(job: &Job, work: &Work, instance_uuid: &str) -> World {
     let key = match work {
         Work::Vm(key) => key.clone(),
-        Work::Loose { namespace, .. } => Key::new(namespace, ""),
+        Work::Loose { namespace, .. } | Work::Departed { namespace, .. } => Key::new(namespace, ""),
     };
     World {
         rival: job.rival.name(),

@@ -61,7 +61,7 @@ pub(super) async fn home_of_volumes(
     let vcenters = &job.context.vcenters;
     let hinted = match work {
         Work::Loose { host, .. } => Some(host),
-        Work::Vm(_) => None,
+        Work::Vm(_) | Work::Departed { .. } => None,
     };
     let records = world
         .volumes

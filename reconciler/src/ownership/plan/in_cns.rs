@@ -51,6 +51,10 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
     match (verdict.demand.clone(), sighting.device.is_some()) {
         (Demand::Wanted(_), true) => Ok(mark_used(world, volume, true)),
         (Demand::Wanted(entry), false) => attach(world, verdict, entry),
+        // S3: with no object to say what a living VM wants, an attach may be on its way to it.
+        (Demand::Unwanted, _) if world.key.name.is_empty() && world.machine().is_some() => {
+            Ok(Next::Rest)
+        }
         (Demand::Unwanted, true) => detach(world, verdict, &sighting),
         (Demand::Unwanted, false) => {
             await_announced_attach(world, volume)?;

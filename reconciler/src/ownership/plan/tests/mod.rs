@@ -70,6 +70,19 @@ fn a_volume_in_cns() {
 
 #[test]
 #[rustfmt::skip]
+fn a_claim_marked_with_a_vm_that_has_no_object() {
+    let mut marked = World { vm: None, attachment: None, ..wanted() };
+    marked.key.name.clear();
+    marked.mark_used_by("vm-1");
+    check(&marked, &[
+        ("vCenter has the VM", |_| {}, "CSI_MANAGED"),
+        ("vCenter is down", |w| w.site = Err("down".into()), "CSI_MANAGED, VCenterUnavailable"),
+        ("no vCenter has it", |w| w.site.as_mut().unwrap().machine = None, "CSI_MANAGED, mark the claim"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn an_unregister_with_no_known_outcome() {
     fn row(world: &mut World, file: &str) {
         world.volume().in_cns = None;
