@@ -150,6 +150,45 @@ pub async fn two_vms_racing_leave_the_claim_on_one(sandbox: Sandbox) -> Result {
     Ok(())
 }
 
+pub async fn a_dead_leaders_write_takes_no_disk_from_its_new_holder(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("late").await?;
+    let (first, second, disk) = tokio::try_join!(
+        Guest::create(&ns, "first"),
+        Guest::create(&ns, "second"),
+        Disk::create(&ns, "data")
+    )?;
+    let record = disk.record_name();
+    let mut hold = sandbox.proxy().hold(Moment::Before, move |write| {
+        write.name == record && write.subresource == "status"
+    });
+    first.list(&["data"]).await?;
+    let late = hold.reached().await?;
+    sandbox.reconciler().kill().await?;
+    drop(hold);
+    first.list(&[]).await?;
+    eventually("the first VM's attachment is empty", || async {
+        let spec = &ns.get(ATTACHMENT, "first").await?["spec"];
+        ensure!(spec["volumes"][0].is_null(), "it is {spec}");
+        Ok(())
+    })
+    .await?;
+    sandbox.reconciler().start().await?;
+    second.attach(&disk).await?;
+
+    // Sent again from here, since the proxy would give the answer to the dead process.
+    let answer = ns
+        .kubectl("patch csivolumeinfo --subresource=status --type=json")
+        .as_user(RECONCILER)
+        .arg(&late.name)
+        .arg("-p")
+        .arg(&late.body)
+        .refused()
+        .await?;
+    assert!(answer.contains("the object has been modified"), "{answer}");
+    assert_eq!(disk.record().await?["status"]["vmName"], "second");
+    Ok(())
+}
+
 pub async fn nothing_leaves_cns_without_the_hold(sandbox: Sandbox) -> Result {
     let ns = sandbox.namespace("unprivileged").await?;
     let (guest, disk) = tokio::try_join!(Guest::create(&ns, "db"), Disk::create(&ns, "data"))?;

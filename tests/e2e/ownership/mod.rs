@@ -74,6 +74,7 @@ pub fn suites() -> Vec<Suite> {
         .exclusive(crashes::an_attach_survives_a_kill_around_each_write)
         .exclusive(crashes::an_outage_is_named_and_is_never_taken_for_a_detach)
         .exclusive(crashes::two_vms_racing_leave_the_claim_on_one)
+        .exclusive(crashes::a_dead_leaders_write_takes_no_disk_from_its_new_holder)
         .exclusive(crashes::nothing_leaves_cns_without_the_hold)
         .exclusive(crashes::a_second_controller_stops_new_attaches)
         .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests)
