@@ -47,6 +47,8 @@ pub mod attachment {
     pub const ATTACH_METHOD: &str = "AttachMethod";
     /// The reason of [`ATTACH_METHOD`] for a disk that stays in CNS.
     pub const CNS_ATTACH: &str = "CnsAttach";
+    /// The attachment's own condition, and its event, for a claim's disk that the VM has and nothing lists.
+    pub const UNLISTED_DISK: &str = "UnlistedDisk";
     /// The reason of the event that tells of a second controller.
     pub const RIVAL_EVENT: &str = "AnotherController";
 }

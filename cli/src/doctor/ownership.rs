@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use volwarden_shared::{
     api::CsiVolumeInfo,
-    markers::probe::ID_KEPT,
+    conditions,
+    markers::{attachment::UNLISTED_DISK, probe::ID_KEPT},
     views::{Attachment, Vm},
 };
 
@@ -36,6 +37,7 @@ pub(super) fn diagnose(facts: &Facts) -> Vec<Finding> {
     }
     let volumes = facts.inventory.volumes();
     let mut findings = vec![hold(facts, &volumes), attachments(facts)];
+    findings.extend(unlisted_disks(facts));
     findings.extend(probe(facts));
     findings.extend(waiting(&volumes));
     findings
@@ -100,6 +102,21 @@ fn attachments(facts: &Facts) -> Finding {
             "stop that controller, or drain and set ownership.enabled=false. Work goes on 10 minutes after its last write, or once the reconciler is restarted",
         ),
     }
+}
+
+fn unlisted_disks(facts: &Facts) -> Option<Finding> {
+    let mut vms = facts.inventory.attachments.iter().filter_map(|attachment| {
+        let condition = conditions::find(&attachment.status.conditions, UNLISTED_DISK)?;
+        Some((attachment.metadata.key(), condition))
+    });
+    let (vm, condition) = vms.next()?;
+    let message = format!(
+        "{} VM(s) with an unlisted disk, such as {vm}: {}",
+        1 + vms.count(),
+        condition.message
+    );
+    let remedy = "`kubectl get batchattach -A -o yaml` shows each, as the condition UnlistedDisk";
+    Some(ATTACHMENTS.found(Warning, message, remedy))
 }
 
 fn probe(facts: &Facts) -> Vec<Finding> {

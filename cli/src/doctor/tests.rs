@@ -79,6 +79,13 @@ fn rival_wrote(facts: &mut Facts, at: Timestamp) {
     }));
 }
 
+fn disk_unlisted(facts: &mut Facts) {
+    let mut attachment = Attachment::default();
+    let condition = Condition::new("UnlistedDisk", true, "UnlistedDisk", "\"data\": why");
+    attachment.status.conditions.push(condition);
+    facts.inventory.attachments.push(Arc::new(attachment));
+}
+
 fn hold_refused(facts: &mut Facts) {
     let said = [("VolumeAttached", false, "AttachFailed", "HoldRefused: no")];
     facts.inventory = inventory(None, &[attachment("db", true, Some(&said))]);
@@ -175,6 +182,7 @@ fn faults_of_ownership_are_named() {
         (|f| f.hold_trial = Trial::Failed("no".into()), "vm-operator", Failed, "add system:serviceaccount:ns:reconciler to"),
         (|f| f.hold_trial = Trial::Impossible("no VM".into()), "vm-operator", Skipped, "no VM"),
         (hold_refused, "volumes", Warning, "1 blocked, such as shop/data"),
+        (disk_unlisted, "attachments", Warning, "\"data\": why"),
         (|f| rival_wrote(f, minute(55)), "attachments", Failed, "syncer wrote"),
         (|f| rival_wrote(f, minute(45)), "attachments", Ok, "no other"),
         (|f| { rival_wrote(f, minute(55)); f.leader.as_mut().unwrap().since = minute(56) }, "attachments", Ok, "no other"),

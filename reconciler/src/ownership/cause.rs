@@ -53,6 +53,11 @@ pub enum Cause {
     WrongSlot(String),
     #[error("the VM has no free SCSI slot; remove a disk, or add a controller")]
     NoFreeSlot,
+    #[error(
+        "the VM has the claim's disk but does not list it, and nothing records who attached it; \
+         to detach it, add the claim to the VM's volumes, and take it out once it shows as attached"
+    )]
+    UnlistedDisk,
 
     #[error("vCenter could not be read, and will be tried again: {0}")]
     VCenterUnavailable(String),

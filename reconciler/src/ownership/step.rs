@@ -19,7 +19,8 @@ pub struct Plan {
     pub marks: Vec<Mark>,
     /// Why claims wait, by name.
     pub waits: Vec<(String, Cause)>,
-    /// Whether a change to the VM's markers has failed, and is not yet due again.
+    /// Whether to look again though no claim waits: vCenter could not be read, or a change to the
+    /// VM's markers has failed and is not yet due again.
     pub deferred: bool,
 }
 

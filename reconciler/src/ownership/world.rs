@@ -1,6 +1,6 @@
 //! Everything that a plan is made from, as plain data.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use volwarden_shared::{
@@ -51,6 +51,8 @@ pub struct World {
     pub volumes: Vec<Volume>,
     /// The listed claims that lead to no volume, by name.
     pub unusable_claims: Vec<(String, Cause)>,
+    /// The namespace's claims whose disks the vCenter VM has through CNS, other than as a node.
+    pub claims_on_machine: BTreeMap<VolumeId, String>,
     pub refusals: Refusals,
     /// Another controller that has lately written an attachment's status.
     pub rival: Option<String>,
@@ -130,6 +132,7 @@ impl World {
             site: Err("it has not been asked".to_owned()),
             volumes: Vec::new(),
             unusable_claims: Vec::new(),
+            claims_on_machine: BTreeMap::new(),
             refusals: Refusals::default(),
             rival: None,
             all_disks_are_claims: false,
@@ -162,6 +165,12 @@ impl Volume {
             .bytes()
             .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         plain && (1..=200).contains(&id.len()) && !id.ends_with('-')
+    }
+
+    /// Whether its claim says that this vCenter VM has it through CNS.
+    pub fn is_used_by(&self, instance_uuid: &str) -> bool {
+        let mut users = self.claim.iter().flat_map(Claim::used_by);
+        users.any(|uuid| uuid == instance_uuid)
     }
 
     /// A volume with no record is in CNS's hands.

@@ -133,7 +133,13 @@ pub fn operate(state: &mut State, vm: usize, step: OperatorStep) {
             state.touch(Object::Attachment(vm));
         }
         OperatorStep::RevertDisks(snapshot) => {
+            let before = state.vcenter;
             state.vcenter.revert(vm, snapshot);
+            for volume in 0..2 {
+                state.restored_in_cns[vm][volume] |= before.device(vm, volume).is_none()
+                    && state.vcenter.device(vm, volume).is_some()
+                    && before.disks[volume].is_in_cns();
+            }
             state.touch(Object::Machine(vm));
             let object = state.cluster.vms[vm].as_mut().expect("the step needs it");
             object.revert = Some(Revert::DisksChanged(snapshot));

@@ -231,9 +231,14 @@ fn check_use(state: &State, vm: usize, volume: usize) -> Verdict {
     let reported = conditions(state, vm, volume)
         .any(|condition| condition.kind == "VolumeAttached" && condition.status == "True");
     let marked = state.cluster.claims[volume].used_by[vm];
+    let named = is_called_unlisted(state, vm, volume);
+    // Only a revert may leave a disk on a VM with no record of it.
+    let unlisted =
+        device.is_some() && state.restored_in_cns[vm][volume] && !wants(state, vm, volume);
+    Rule::S8.demands(unlisted || !named, "a disk is wrongly said to be unlisted")?;
     if !wants(state, vm, volume) {
         Rule::S8.demands(
-            device.is_none(),
+            device.is_none() || named,
             "a disk stays on a VM that does not want it, and no condition says why",
         )?;
         return Rule::S8.demands(
@@ -256,6 +261,16 @@ fn check_use(state: &State, vm: usize, volume: usize) -> Verdict {
         owns || in_cns,
         "a drain never ends, and no condition says why",
     )
+}
+
+fn is_called_unlisted(state: &State, vm: usize, volume: usize) -> bool {
+    let statuses = state.cluster.attachments[vm]
+        .iter()
+        .flat_map(|attachment| &attachment.status);
+    let claim = format!("{:?}", VOLUMES[volume]);
+    statuses
+        .flat_map(|status| &status.conditions)
+        .any(|condition| condition.kind == "UnlistedDisk" && condition.message.contains(&claim))
 }
 
 /// A disk that nothing uses is in CNS, with no trace of its transfer.

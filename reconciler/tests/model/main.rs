@@ -189,7 +189,6 @@ mod safe {
         assert_safe(Scenario {
             tenants: &[Owner, Ordinary],
             opening,
-            disturbances: 0,
             ..SHORT
         });
     }

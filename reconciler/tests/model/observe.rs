@@ -174,6 +174,11 @@ impl Sight {
         world.volumes = (0..2)
             .filter_map(|index| Some(self.volumes[index]?.view(index, world.site.is_ok())))
             .collect();
+        let disks = world.machine().into_iter().flat_map(|vm| &vm.disks);
+        world.claims_on_machine = (disks.filter_map(|disk| disk.fcd_id.clone()))
+            .filter(|id| VOLUMES.contains(&id.as_str()))
+            .map(|id| (id.clone(), id.to_string()))
+            .collect();
 
         let mut refusals = self.refusals.as_deref().cloned().unwrap_or_default();
         if let Some(machine) = world.machine() {

@@ -97,6 +97,7 @@ impl Scenario {
             reconciler: Reconciler::default(),
             stray: None,
             claim_marked_late: false,
+            restored_in_cns: [[false; 2]; 2],
             budget: Budget {
                 opening: Some(0),
                 actions: self.actions,

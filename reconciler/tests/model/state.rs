@@ -21,6 +21,8 @@ pub struct State {
     pub stray: Option<Stray>,
     /// A claim's markers were set by a write that nobody was waiting for, and so may never be tidied.
     pub claim_marked_late: bool,
+    /// By VM and volume: a revert has brought back a disk that is in CNS.
+    pub restored_in_cns: [[bool; 2]; 2],
     pub budget: Budget,
     pub breach: Option<Breach>,
 }

@@ -70,6 +70,7 @@ pub fn suites() -> Vec<Suite> {
         .test(through_cns::a_replaced_vm_frees_its_volume)
         .test(through_cns::a_marker_lasts_as_long_as_its_vm_is_in_vcenter)
         .test(through_cns::a_drain_keeps_the_slot_and_the_contents)
+        .exclusive(through_cns::a_disk_that_a_revert_left_unlisted_is_named)
         .exclusive(through_cns::a_namesake_with_no_status_keeps_no_claim_marked)
         .exclusive(crashes::an_attach_survives_a_kill_around_each_write)
         .exclusive(crashes::an_outage_is_named_and_is_never_taken_for_a_detach)

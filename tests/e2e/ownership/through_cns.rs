@@ -9,7 +9,8 @@ use volwarden_sandbox::{
 };
 
 use super::guest::{
-    ATTACHMENT, CLAIM, Disk, Guest, OWNS, VM, after_some_polls, attached, has_finalizer, text,
+    ATTACHMENT, CLAIM, Disk, Guest, OWNS, SNAPSHOT, VM, after_some_polls, attached, condition,
+    has_finalizer, text,
 };
 
 const CNS_FINALIZER: &str = "cns.vmware.com/pvc-protection";
@@ -138,7 +139,63 @@ pub async fn a_stock_attachment_is_adopted_with_no_write(sandbox: Sandbox) -> Re
     guest.list(&[]).await?;
     detached(&listed).await?;
     assert!(guest.machine().await?.disk(&unlisted.id).is_some());
+    let message = text(&unlisted_disk(&guest).await?["message"]);
+    assert!(message.starts_with("\"theirs\": "), "{message}");
     Ok(())
+}
+
+/// The attachment's `UnlistedDisk` condition, or null.
+async fn unlisted_disk(guest: &Guest) -> Result<Value> {
+    let attachment = guest.ns.get(ATTACHMENT, &guest.name).await?;
+    Ok(condition(&attachment["status"], "UnlistedDisk"))
+}
+
+pub async fn a_disk_that_a_revert_left_unlisted_is_named(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("unlisted").await?;
+    let (guest, disk) = tokio::try_join!(Guest::opted_out(&ns, "db"), Disk::create(&ns, "data"))?;
+    guest.snapshot("without").await?;
+    guest.list(&["data"]).await?;
+    attached_through_cns(&guest, &disk).await?;
+    guest.write(&disk, "kept").await?;
+    guest.snapshot("with").await?;
+    guest.revert("without").await?;
+    detached(&disk).await?;
+    let no_claim_is_listed = || {
+        eventually("the attachment lists no claim", || async {
+            let attachment = ns.get(ATTACHMENT, "db").await?;
+            ensure_eq!(attachment["spec"]["volumes"], Value::Null);
+            ensure!(
+                attachment["status"]["volumes"][0].is_null(),
+                "its status does"
+            );
+            Ok(())
+        })
+    };
+    no_claim_is_listed().await?;
+
+    sandbox.reconciler().kill().await?;
+    guest.revert("with").await?;
+    guest.list(&[]).await?;
+    no_claim_is_listed().await?;
+    sandbox.reconciler().start().await?;
+    eventually("the disk is named", || async {
+        let message = text(&unlisted_disk(&guest).await?["message"]);
+        ensure!(message.starts_with("\"data\": "), "it says {message:?}");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(guest.read(&disk).await?, "kept");
+
+    // The remedy that the message gives.
+    for snapshot in ["with", "without"] {
+        ns.delete(SNAPSHOT, snapshot).await?;
+        ns.gone(SNAPSHOT, snapshot).await?;
+    }
+    guest.list(&["data"]).await?;
+    attached_through_cns(&guest, &disk).await?;
+    assert_eq!(unlisted_disk(&guest).await?, Value::Null);
+    guest.list(&[]).await?;
+    detached(&disk).await
 }
 
 pub async fn a_replaced_vm_frees_its_volume(sandbox: Sandbox) -> Result {

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use tracing::{debug, warn};
 use volwarden_shared::{
     ObjectError, conditions,
+    markers::attachment::UNLISTED_DISK,
     views::{Attachment, AttachmentStatus},
 };
 use volwarden_vsphere::{self as vsphere, FaultKind};
@@ -129,11 +130,16 @@ async fn report(
         .live
         .replace_status(&attachment.metadata, status)
         .await?;
-    let (before, after) = (
-        conditions::find(&attachment.status.conditions, "Ready"),
-        conditions::find(&status.conditions, "Ready"),
-    );
-    match after.filter(|_| before != after) {
+    let changed = |kind| {
+        let before = conditions::find(&attachment.status.conditions, kind);
+        conditions::find(&status.conditions, kind).filter(|after| before != Some(after))
+    };
+    if let Some(unlisted) = changed(UNLISTED_DISK) {
+        job.context
+            .events
+            .warning(&stored, UNLISTED_DISK, &unlisted.message);
+    }
+    match changed("Ready") {
         Some(ready) if ready.holds() && !status.volumes.is_empty() => {
             job.context.events.normal(
                 &stored,

@@ -111,6 +111,25 @@ pub(super) fn marked_claims(job: &Job, namespace: &str, instance_uuid: &str) -> 
         .collect()
 }
 
+/// From the caches alone, since it only ever leads to a condition.
+pub(super) fn claims_on_machine(job: &Job, world: &World) -> BTreeMap<VolumeId, String> {
+    let claim_of = |volume: Arc<PersistentVolume>| {
+        let key = volume.claim_key()?;
+        let claim = job.context.claims.cache.get(&key)?;
+        let on_node = !job.node_attachments.find(&volume.metadata.name).is_empty();
+        (key.namespace == world.key.namespace && volume.is_bound_to(&claim) && !on_node)
+            .then_some(key.name)
+    };
+    let disks = world.machine().into_iter().flat_map(|vm| &vm.disks);
+    disks
+        .filter_map(|disk| {
+            let id = disk.fcd_id.as_ref()?;
+            let volumes = job.context.volumes.cache.find(id.as_str());
+            Some((id.clone(), volumes.into_iter().filter_map(claim_of).min()?))
+        })
+        .collect()
+}
+
 pub(super) async fn read_loose(
     job: &Job,
     world: &mut World,

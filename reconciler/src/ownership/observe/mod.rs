@@ -130,6 +130,7 @@ pub(super) async fn scene(
             }),
         Err(error) => Err(error),
     };
+    world.claims_on_machine = cluster::claims_on_machine(job, &world);
     if let Some(vcenter) = &vcenter {
         site::read_cns(vcenter, &mut world).await;
     }

@@ -305,11 +305,7 @@ fn departure(world: &World, volume: &Volume, path: &DatastorePath) -> CsiVolumeI
 
 fn detach(world: &World, verdict: &mut Verdict<'_>, sighting: &Sighting<'_>) -> Decision {
     let volume = verdict.volume;
-    let marked = volume
-        .claim
-        .iter()
-        .flat_map(Claim::used_by)
-        .any(|uuid| uuid == world.instance_uuid);
+    let marked = volume.is_used_by(&world.instance_uuid);
     let listed = stored_entry(world, volume).is_some_and(|(_, entry)| {
         conditions::holds(&entry.conditions, VOLUME_ATTACHED)
             || conditions::holds(&entry.conditions, ATTACH_METHOD)

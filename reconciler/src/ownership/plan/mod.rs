@@ -19,13 +19,14 @@ mod resolve;
 mod sighting;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 mod verdict;
 
 pub use in_cns::leaving_cns;
 pub use marks::{claim_markers, record_markers};
 
 use self::verdict::{Next, Verdict};
-use super::{step::Plan, world::World};
+use super::{cause::Cause, step::Plan, world::World};
 
 pub fn plan(world: &World) -> Plan {
     let mut verdicts: Vec<Verdict<'_>> = world
@@ -40,6 +41,7 @@ pub fn plan(world: &World) -> Plan {
 
     let mut plan = Plan {
         report: report::status(world, &verdicts),
+        deferred: world.attachment.is_some() && world.site.is_err(),
         ..Plan::default()
     };
     for verdict in &verdicts {
@@ -57,6 +59,9 @@ pub fn plan(world: &World) -> Plan {
         );
     }
     plan.waits.extend(world.unusable_claims.iter().cloned());
+    let unlisted = unlisted::claims(world).into_iter().flatten();
+    plan.waits
+        .extend(unlisted.map(|claim| (claim.to_owned(), Cause::UnlistedDisk)));
     // Waiting for the other volumes' steps lets their disks share one reconfigure.
     plan.change = change.filter(|_| plan.steps.is_empty());
     marks::add(world, &verdicts, &mut plan);

@@ -12,6 +12,7 @@ use volwarden_vsphere::Disk;
 use super::{
     demand::{Demand, spec_entry, stored_entry},
     sighting::Sighting,
+    unlisted,
     verdict::{Route, Verdict},
 };
 use crate::ownership::{
@@ -55,11 +56,9 @@ pub(super) fn status(world: &World, verdicts: &[Verdict<'_>]) -> Option<Attachme
             pruned.persistent_volume_claim.disk_path.clear();
         }
     }
-    let conditions = conditions::stamp(
-        vec![summary(world, attachment, verdicts)],
-        &stored.conditions,
-        world.now,
-    );
+    let mut own = vec![summary(world, attachment, verdicts)];
+    own.extend(unlisted::condition(world, attachment));
+    let conditions = conditions::stamp(own, &stored.conditions, world.now);
     (conditions != stored.conditions || pruned != stored.volumes).then_some(AttachmentStatus {
         conditions,
         volumes,
@@ -132,7 +131,7 @@ fn is_unaffected(world: &World, verdict: &Verdict<'_>) -> bool {
     is_unseen(world) && was_attached && verdict.demand != Demand::Unwanted
 }
 
-fn is_unseen(world: &World) -> bool {
+pub(super) fn is_unseen(world: &World) -> bool {
     world.site.is_err() || world.machine().is_some_and(|machine| !machine.connected)
 }
 
@@ -155,6 +154,11 @@ fn attached<'a>(world: &'a World, verdict: &Verdict<'_>) -> Option<&'a Disk> {
     }
 }
 
+/// Whether the VM has the disk through CNS, as its claim says.
+fn is_marked_on_vm(world: &World, verdict: &Verdict<'_>) -> bool {
+    verdict.volume.is_used_by(&world.instance_uuid) && attached(world, verdict).is_some()
+}
+
 fn entry(world: &World, verdict: &Verdict<'_>) -> Option<VolumeStatus> {
     let stored = stored_entry(world, verdict.volume);
     let listed = spec_entry(world, &verdict.volume.claim_name).map(|entry| entry.name.clone());
@@ -164,6 +168,12 @@ fn entry(world: &World, verdict: &Verdict<'_>) -> Option<VolumeStatus> {
         (None, Some((name, _))) if !unwanted => name.trim_end_matches(DETACHING).to_owned(),
         (None, Some((name, _))) if !verdict.is_settled() => {
             format!("{}{DETACHING}", name.trim_end_matches(DETACHING))
+        }
+        // The id cannot clash with a name that the VM gives to another volume.
+        (None, None)
+            if unwanted && failure(verdict).is_some() && is_marked_on_vm(world, verdict) =>
+        {
+            format!("{}{DETACHING}", verdict.volume.id)
         }
         (None, _) => return None,
     };

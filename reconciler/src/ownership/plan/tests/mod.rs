@@ -8,11 +8,14 @@ use volwarden_shared::{
         OwnershipState::{TransferringToCsi, TransferringToVm},
         PendingCall,
     },
+    conditions,
     markers::{
+        attachment::UNLISTED_DISK,
         claim::{OWNERSHIP, RETAINED},
         vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
         vm_snapshot::{SYNC, SYNC_REQUESTED},
     },
+    views::VmStatus,
 };
 use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
 
@@ -66,6 +69,74 @@ fn a_volume_in_cns() {
         ("a record that the cache missed", |w| { w.unlist(); w.named_by_any_record = Some(true); }, "CSI_MANAGED"),
         ("records not yet listed", |w| { w.unlist(); w.named_by_any_record = None; }, "CSI_MANAGED, look at Records"),
     ]);
+}
+
+#[test]
+fn a_refused_detach_is_reported_though_only_a_marker_tells_of_the_disk() {
+    let mut world = wanted();
+    world.unlist();
+    world.mark_used_by("vm-1");
+    let mut disk = device(&[BASE]);
+    disk.fcd_id = Some("vol-1".into());
+    world.machine_mut().disks.push(disk);
+    world.fail(Action::DetachThroughCns, true, 1);
+    world.settle();
+
+    let entry = &world.attachment.unwrap().status.volumes[0];
+    assert_eq!(entry.name, "vol-1:detaching");
+    let claim = &entry.persistent_volume_claim;
+    let detached = conditions::find(&claim.conditions, "VolumeDetached").unwrap();
+    assert_eq!(
+        (claim.claim_name.as_str(), detached.reason.as_str()),
+        ("data", "DetachFailed")
+    );
+}
+
+/// The VM has the disk of claim `data` through CNS, and nothing lists the claim.
+fn with_an_unlisted_disk() -> World {
+    let mut world = wanted();
+    world.unlist();
+    world.annotate(HOLD, None);
+    world.volumes.clear();
+    world.claims_on_machine = [("vol-1".into(), "data".to_owned())].into();
+    world
+}
+
+fn is_reported_unlisted(world: &mut World) -> bool {
+    let plan = world.settle();
+    assert_eq!((plan.steps, plan.change), (Vec::new(), None));
+    let status = &world.attachment.as_ref().unwrap().status;
+    conditions::holds(&status.conditions, UNLISTED_DISK)
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_unlisted_disk_is_named_only_when_that_is_known() {
+    // Each with whether the condition is raised, and whether one that was raised before stays.
+    let cases: [(&str, fn(&mut World), _); 7] = [
+        ("nothing lists it", |_| {}, (true, true)),
+        ("it has left", |w| w.claims_on_machine.clear(), (false, false)),
+        ("the VM lists it", |w| w.vm_mut().spec = wanted().vm.unwrap().spec, (false, false)),
+        ("it is among the VM's volumes", |w| w.volumes = wanted().volumes, (false, false)),
+        ("the VM is going", World::delete_vm, (false, false)),
+        ("vCenter is down", |w| w.site = Err("down".into()), (false, true)),
+        ("a revert has emptied the status", |w| w.vm_mut().status = VmStatus::default(), (false, true)),
+    ];
+    for (case, change, expected) in cases {
+        let (mut fresh, mut reported) = (with_an_unlisted_disk(), with_an_unlisted_disk());
+        reported.settle();
+        change(&mut fresh);
+        change(&mut reported);
+        assert_eq!((is_reported_unlisted(&mut fresh), is_reported_unlisted(&mut reported)), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_vm_with_no_volumes_is_looked_at_again_after_an_outage() {
+    let mut world = with_an_unlisted_disk();
+    assert!(!world.settle().deferred);
+    world.site = Err("down".into());
+    assert!(world.settle().deferred);
 }
 
 #[test]
