@@ -61,6 +61,12 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
             Ok(mark_used(world, volume, false))
         }
         (Demand::Undecided(_), true) => Ok(Next::Rest),
+        // An attachment that outlives its VM must not keep the claim from other VMs, or from deletion.
+        (Demand::Undecided(Cause::VmNotInNamespace(_)), false)
+            if world.machine().is_none() && volume.is_used_by(&world.instance_uuid) =>
+        {
+            Ok(mark_used(world, volume, false))
+        }
         (Demand::Undecided(cause), false) => Err(cause.into()),
     }
 }
@@ -133,7 +139,11 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
     };
     if route == Route::Transfer {
         verdict.route = Some(route);
-        return transfer(world, vm, machine, volume);
+        // A marker from an earlier attach through CNS would stay for as long as the disk is out.
+        return match mark_used(world, volume, false) {
+            Next::Rest => transfer(world, vm, machine, volume),
+            step => Ok(step),
+        };
     }
     // S3: the marker goes first, so that no other VM takes the disk while this attach is on its way.
     if let step @ Next::Do(_) = mark_used(world, volume, true) {
@@ -328,13 +338,13 @@ fn detach(world: &World, verdict: &mut Verdict<'_>, sighting: &Sighting<'_>) -> 
     Ok(Next::Do(Step::DetachThroughCns))
 }
 
-/// Waits out an attach through CNS that was announced, and has not been seen to succeed.
+/// Waits out an attach through CNS that was announced, though the VM lacks the disk.
+///
+/// A report of success does not end the wait: that of one attach can land after the next was sent.
 fn await_announced_attach(world: &World, volume: &Volume) -> Result<(), Halt> {
-    let announced = stored_entry(world, volume).is_some_and(|(_, entry)| {
-        let method = conditions::find(&entry.conditions, ATTACH_METHOD);
-        method.is_some_and(|method| method.reason == CNS_ATTACH)
-            && !conditions::holds(&entry.conditions, VOLUME_ATTACHED)
-    });
+    let announced = stored_entry(world, volume)
+        .and_then(|(_, entry)| conditions::find(&entry.conditions, ATTACH_METHOD))
+        .is_some_and(|method| method.reason == CNS_ATTACH);
     if announced {
         await_outcome(world, volume, Action::AttachThroughCns, None)?;
     }

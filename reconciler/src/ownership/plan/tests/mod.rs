@@ -17,17 +17,19 @@ use volwarden_shared::{
     },
     views::VmStatus,
 };
-use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
+use volwarden_vsphere::{Disk, PendingUnregister, PowerState, VmSnapshot};
 
 use self::scene::{BASE, DELTA, claimed, device, out, owned, path, wanted};
 use super::plan;
 use crate::ownership::{
+    cause::Cause,
     refusals::Failure,
     step::{Action, Change, Mark},
     world::{WayBack, World},
 };
 
-type Row = (&'static str, fn(&mut World), &'static str);
+type Case<Expected> = (&'static str, fn(&mut World), Expected);
+type Row = Case<&'static str>;
 
 #[track_caller]
 fn check(start: &World, rows: &[Row]) {
@@ -53,6 +55,7 @@ fn a_volume_in_cns() {
         ("VM not owned", |w| w.annotate(OWNED_VOLUMES, None), "CSI_MANAGED, mark the claim, let go"),
         ("the same, once the claim is marked", |w| { w.annotate(OWNED_VOLUMES, None); w.mark_used_by("vm-1"); }, "CSI_MANAGED, AttachThroughCns, let go"),
         ("marked by another VM", |w| w.mark_used_by("vm-2"), "CSI_MANAGED, InUse"),
+        ("still marked from an attach through CNS", |w| w.mark_used_by("vm-1"), "CSI_MANAGED, mark the claim"),
         ("two PVs", |w| w.volume().handles = 2, "CSI_MANAGED, mark the claim"),
         ("all disks are claims", |w| w.all_disks_are_claims = true, "CSI_MANAGED, mark the claim"),
         ("FCD unread", |w| w.volume().fcd = None, "CSI_MANAGED, look at Fcd"),
@@ -69,6 +72,36 @@ fn a_volume_in_cns() {
         ("a record that the cache missed", |w| { w.unlist(); w.named_by_any_record = Some(true); }, "CSI_MANAGED"),
         ("records not yet listed", |w| { w.unlist(); w.named_by_any_record = None; }, "CSI_MANAGED, look at Records"),
     ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_late_report_does_not_hide_an_attach_through_cns() {
+    let mut reported = wanted();
+    reported.annotate(OWNED_VOLUMES, None);
+    reported.annotate(HOLD, None);
+    reported.mark_used_by("vm-1");
+    reported.machine_mut().disks.push(Disk { fcd_id: Some("vol-1".into()), ..device(&[BASE]) });
+    reported.settle();
+    reported.machine_mut().disks.clear();
+    reported.wait(60);
+
+    // Only the first plan sees that report, since it replaces it.
+    let cases: [Case<bool>; 6] = [
+        ("nothing was sent", |_| {}, false),
+        ("an earlier leader may have sent one", |w| w.leading_since = w.now, true),
+        ("a reply was lost", |w| w.fail(Action::AttachThroughCns, false, 1), true),
+        ("one may be running", |w| w.calls_running = Some(Ok(true)), true),
+        ("called off, and nothing was sent", World::unlist, false),
+        ("called off, and one may be running", |w| { w.unlist(); w.calls_running = Some(Ok(true)); }, true),
+    ];
+    for (case, change, waits) in cases {
+        let mut world = reported.clone();
+        change(&mut world);
+        let plan = plan(&world);
+        let awaits = plan.waits.iter().any(|(_, cause)| *cause == Cause::AwaitingCns);
+        assert_eq!((awaits, plan.steps.is_empty()), (waits, waits), "{case}");
+    }
 }
 
 #[test]
@@ -113,7 +146,7 @@ fn is_reported_unlisted(world: &mut World) -> bool {
 #[rustfmt::skip]
 fn an_unlisted_disk_is_named_only_when_that_is_known() {
     // Each with whether the condition is raised, and whether one that was raised before stays.
-    let cases: [(&str, fn(&mut World), _); 7] = [
+    let cases: [Case<(bool, bool)>; 7] = [
         ("nothing lists it", |_| {}, (true, true)),
         ("it has left", |w| w.claims_on_machine.clear(), (false, false)),
         ("the VM lists it", |w| w.vm_mut().spec = wanted().vm.unwrap().spec, (false, false)),
@@ -149,6 +182,13 @@ fn a_claim_marked_with_a_vm_that_has_no_object() {
         ("vCenter has the VM", |_| {}, "CSI_MANAGED"),
         ("vCenter is down", |w| w.site = Err("down".into()), "CSI_MANAGED, VCenterUnavailable"),
         ("no vCenter has it", |w| w.site.as_mut().unwrap().machine = None, "CSI_MANAGED, mark the claim"),
+    ]);
+
+    let mut asked_for = World { vm: None, ..wanted() };
+    asked_for.mark_used_by("vm-1");
+    check(&asked_for, &[
+        ("by an attachment, and vCenter has the VM", |_| {}, "CSI_MANAGED, VmNotInNamespace"),
+        ("by an attachment, and no vCenter has it", |w| w.site.as_mut().unwrap().machine = None, "CSI_MANAGED, mark the claim"),
     ]);
 }
 
