@@ -274,7 +274,7 @@ impl Writer<'_> {
     fn vm(&self) -> usize {
         match self.sight.work {
             Work::Vm(vm) => vm,
-            Work::Loose(_) => panic!("a loose volume has no VM to work on"),
+            Work::Loose(_) | Work::Departed(_) => panic!("this work has no VM object"),
         }
     }
 

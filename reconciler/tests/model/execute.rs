@@ -74,9 +74,6 @@ pub fn begin(state: &mut State, script: Interned<Script>) {
     };
     reconciler.round = (!script.tasks.is_empty()).then_some(round);
     state.budget.unwatched = false;
-    if let Some(stray) = &mut state.stray {
-        stray.late = matches!(stray.op, Op::MarkClaim { .. });
-    }
 }
 
 /// The request that a task makes next.
@@ -112,7 +109,6 @@ pub fn advance(explorer: &Explorer, state: &mut State, task: usize, fate: Fate) 
             state.stray = Some(Stray {
                 op,
                 work,
-                late: false,
                 running: false,
                 outdated,
             });
@@ -157,7 +153,6 @@ pub fn crash(state: &mut State) {
 
 pub fn land_stray(explorer: &Explorer, state: &mut State) {
     if let Some(stray) = state.stray.take() {
-        state.claim_marked_late |= stray.late;
         land(explorer, state, stray.op, stray.work, stray.outdated);
     }
 }

@@ -97,7 +97,7 @@ pub fn check_sending(scenario: &Scenario, state: &State, work: Work, call: Call)
             call.vm().is_none_or(|vm| vm == own)
                 && state.cluster.attachments[own].is_none_or(|attachment| attachment.machine == own)
         }
-        Work::Loose(_) => call.vm().is_none(),
+        Work::Loose(_) | Work::Departed(_) => call.vm().is_none(),
     };
     Rule::S7.demands(on_own_vm, "an attachment reached a VM that is not its own")?;
     // A second detach can only fail, or do what the first would have done.
@@ -242,7 +242,7 @@ fn check_use(state: &State, vm: usize, volume: usize) -> Verdict {
             "a disk stays on a VM that does not want it, and no condition says why",
         )?;
         return Rule::S8.demands(
-            !reported && (!marked || state.claim_marked_late),
+            !reported && !marked,
             "a disk that has left a VM is still said to be on it",
         );
     }
@@ -286,7 +286,7 @@ fn check_home(state: &State, volume: usize) -> Verdict {
             "a disk never returns to CNS, and no condition says why",
         );
     }
-    let marked = cluster.claims[volume].finalizer && !state.claim_marked_late
+    let marked = cluster.claims[volume].finalizer
         || cluster.records[volume].is_some_and(|record| record.finalizer);
     Rule::S8.demands(
         !marked && !cluster.is_recorded_out(volume),
@@ -340,10 +340,9 @@ fn is_so(state: &State, vm: usize, volume: usize, reason: &str) -> bool {
     );
     let is_off = |switch| vcenter.switches.get(switch) == Some(false);
     let needs_power_off = attached && !machine.off && is_off(Switch::HotRemoves);
-    let marked_late = state.claim_marked_late && state.cluster.claims[volume].used_by[other];
     match reason {
         "HeldByAnotherVm" => state.cluster.holder(volume) == Some(other),
-        "InUse" => !attached && (vcenter.is_used(volume) || marked_late),
+        "InUse" => !attached && vcenter.is_used(volume),
         "DetachBlocked" => {
             attached && in_snapshots && (is_off(Switch::RemovesHeldDisk) || needs_power_off)
         }
@@ -354,7 +353,10 @@ fn is_so(state: &State, vm: usize, volume: usize, reason: &str) -> bool {
         "DiskAmbiguous" => !attached && disk.files.iter().count() > 1,
         "NeedsConsolidation" | "LinkedClone" => disk.newest != BASE,
         "VolumeIdChanged" => disk.catalog == Catalog::Cns(Id::Other),
-        "Failed" => needs_power_off || !attached && disk.is_in_cns() && vcenter.is_used(volume),
+        "Failed" => {
+            let taken = disk.is_in_cns() && vcenter.is_used(volume);
+            needs_power_off || !attached && (taken || !disk.corrupt.is_empty())
+        }
         _ => false,
     }
 }

@@ -76,6 +76,13 @@ impl Sight {
                     caches.unfinished[volume] || vcenter.disks[volume].pending_row.is_some();
                 (unfinished && caches.holders[volume].is_none()).then_some((None, None, None))?
             }
+            Work::Departed(vm) => {
+                let marked = caches.used_by.iter().any(|used_by| used_by[vm]);
+                let mut attachments = cluster.attachments.iter().flatten();
+                let gone = cluster.vms[vm].is_none()
+                    && attachments.all(|attachment| attachment.machine != vm);
+                (marked && gone).then_some((None, None, Some(vm)))?
+            }
         };
         let early = state
             .reconciler
@@ -261,8 +268,10 @@ impl Sight {
 
 /// The attachment is read live. Which records and claims name the VM comes from caches.
 fn concerns(work: Work, attachment: Option<&Attachment>, caches: &Caches, volume: usize) -> bool {
-    let Work::Vm(vm) = work else {
-        return work == Work::Loose(volume);
+    let vm = match work {
+        Work::Vm(vm) => vm,
+        Work::Loose(loose) => return loose == volume,
+        Work::Departed(vm) => return caches.used_by[volume][vm],
     };
     let listed = attachment.is_some_and(|attachment| {
         let mut reported = attachment.status.iter().flat_map(|status| &status.volumes);

@@ -96,7 +96,6 @@ impl Scenario {
             },
             reconciler: Reconciler::default(),
             stray: None,
-            claim_marked_late: false,
             restored_in_cns: [[false; 2]; 2],
             budget: Budget {
                 opening: Some(0),

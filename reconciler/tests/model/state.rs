@@ -19,8 +19,6 @@ pub struct State {
     pub vcenter: VCenter,
     pub reconciler: Reconciler,
     pub stray: Option<Stray>,
-    /// A claim's markers were set by a write that nobody was waiting for, and so may never be tidied.
-    pub claim_marked_late: bool,
     /// By VM and volume: a revert has brought back a disk that is in CNS.
     pub restored_in_cns: [[bool; 2]; 2],
     pub budget: Budget,
@@ -34,7 +32,7 @@ pub struct Reconciler {
     /// It took over less than the settle time ago.
     pub just_started: bool,
     /// By [`Work::index`].
-    pub refusals: [Option<Interned<Refusals>>; 4],
+    pub refusals: [Option<Interned<Refusals>>; Work::ALL.len()],
     /// What the watch caches show while they lag.
     pub stale_caches: Option<Caches>,
     pub early_read: Option<EarlyRead>,
@@ -45,6 +43,8 @@ pub enum Work {
     Vm(usize),
     /// A volume that no VM holds.
     Loose(usize),
+    /// A VM that claims are marked with, though no object stands for it.
+    Departed(usize),
 }
 
 /// A plan that is being carried out.
@@ -60,7 +60,7 @@ pub struct Round {
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Caches {
     pub holders: [Option<usize>; 2],
-    /// Whether the record has a finalizer, or says that the disk is out.
+    /// Whether there is a record that says that the disk is out, or it or its claim has a finalizer.
     pub unfinished: [bool; 2],
     pub used_by: [[bool; 2]; 2],
 }
@@ -79,8 +79,6 @@ pub struct EarlyRead {
 pub struct Stray {
     pub op: Op,
     pub work: Work,
-    /// It marks a claim, and a round has begun since it was sent.
-    pub late: bool,
     /// vCenter shows it as a task.
     pub running: bool,
     pub outdated: Outdated,
@@ -98,12 +96,20 @@ pub struct Budget {
 }
 
 impl Work {
-    pub const ALL: [Self; 4] = [Self::Vm(0), Self::Vm(1), Self::Loose(0), Self::Loose(1)];
+    pub const ALL: [Self; 6] = [
+        Self::Vm(0),
+        Self::Vm(1),
+        Self::Loose(0),
+        Self::Loose(1),
+        Self::Departed(0),
+        Self::Departed(1),
+    ];
 
     pub fn index(self) -> usize {
         match self {
             Self::Vm(vm) => vm,
             Self::Loose(volume) => 2 + volume,
+            Self::Departed(vm) => 4 + vm,
         }
     }
 }
@@ -111,7 +117,8 @@ impl Work {
 impl Caches {
     pub fn of(cluster: &Cluster) -> Self {
         let unfinished = |volume: usize| {
-            matches!(cluster.records[volume], Some(record) if record.finalizer)
+            let protected = cluster.claims[volume].finalizer;
+            matches!(cluster.records[volume], Some(record) if record.finalizer || protected)
                 || cluster.is_recorded_out(volume)
         };
         Self {

@@ -77,6 +77,12 @@ fn sentence(state: &mut State, step: Move) -> String {
             };
             match script.work {
                 Work::Vm(vm) => format!("The reconciler looks at VM {}{outage}", VMS[vm]),
+                Work::Departed(vm) => {
+                    format!(
+                        "The reconciler looks at the markers of VM {}{outage}",
+                        VMS[vm]
+                    )
+                }
                 Work::Loose(volume) => {
                     format!("The reconciler looks at {}{outage}", VOLUMES[volume])
                 }

@@ -288,7 +288,10 @@ impl VCenter {
     }
 
     fn add(&mut self, vm: usize, volume: usize, device: Device) -> Result<(), Refused> {
-        require(self.disks[volume].files.has(device.file))?;
+        let disk = &self.disks[volume];
+        require(disk.files.has(device.file))?;
+        // vSphere opens no delta whose parent's content id has changed (VMware's article 1007969).
+        require(disk.chain(device.file).all(|file| !disk.corrupt.has(file)))?;
         let devices = &mut self.machine(vm)?.devices;
         let slot_taken = devices
             .iter()
