@@ -355,7 +355,8 @@ fn is_so(state: &State, vm: usize, volume: usize, reason: &str) -> bool {
         "VolumeIdChanged" => disk.catalog == Catalog::Cns(Id::Other),
         "Failed" => {
             let taken = disk.is_in_cns() && vcenter.is_used(volume);
-            needs_power_off || !attached && (taken || !disk.corrupt.is_empty())
+            let unopenable = !disk.is_in_cns() && !disk.corrupt.is_empty();
+            needs_power_off || !attached && (taken || unopenable)
         }
         _ => false,
     }

@@ -140,10 +140,10 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
     if route == Route::Transfer {
         verdict.route = Some(route);
         // A marker from an earlier attach through CNS would stay for as long as the disk is out.
-        return match mark_used(world, volume, false) {
-            Next::Rest => transfer(world, vm, machine, volume),
-            step => Ok(step),
-        };
+        if let step @ Next::Do(_) = mark_used(world, volume, false) {
+            return Ok(step);
+        }
+        return transfer(world, vm, machine, volume);
     }
     // S3: the marker goes first, so that no other VM takes the disk while this attach is on its way.
     if let step @ Next::Do(_) = mark_used(world, volume, true) {
@@ -238,11 +238,7 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
     if own.is_in_snapshots() {
         return Err(Cause::InUse(format!("VM snapshot {}", own.snapshot_names())).into());
     }
-    let marked = volume
-        .claim
-        .iter()
-        .flat_map(Claim::used_by)
-        .filter(|uuid| *uuid != world.instance_uuid);
+    let marked = volume.claim.iter().flat_map(Claim::used_by);
     if let Some(user) = marked
         .chain(fcd.consumers.iter().map(String::as_str))
         .next()

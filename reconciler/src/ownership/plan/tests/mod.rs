@@ -17,7 +17,7 @@ use volwarden_shared::{
     },
     views::VmStatus,
 };
-use volwarden_vsphere::{Disk, PendingUnregister, PowerState, VmSnapshot};
+use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
 
 use self::scene::{BASE, DELTA, claimed, device, out, owned, path, wanted};
 use super::plan;
@@ -80,8 +80,7 @@ fn a_late_report_does_not_hide_an_attach_through_cns() {
     let mut reported = wanted();
     reported.annotate(OWNED_VOLUMES, None);
     reported.annotate(HOLD, None);
-    reported.mark_used_by("vm-1");
-    reported.machine_mut().disks.push(Disk { fcd_id: Some("vol-1".into()), ..device(&[BASE]) });
+    reported.attach_through_cns();
     reported.settle();
     reported.machine_mut().disks.clear();
     reported.wait(60);
@@ -108,10 +107,7 @@ fn a_late_report_does_not_hide_an_attach_through_cns() {
 fn a_refused_detach_is_reported_though_only_a_marker_tells_of_the_disk() {
     let mut world = wanted();
     world.unlist();
-    world.mark_used_by("vm-1");
-    let mut disk = device(&[BASE]);
-    disk.fcd_id = Some("vol-1".into());
-    world.machine_mut().disks.push(disk);
+    world.attach_through_cns();
     world.fail(Action::DetachThroughCns, true, 1);
     world.settle();
 

@@ -186,6 +186,13 @@ impl World {
             .clone();
     }
 
+    pub(super) fn attach_through_cns(&mut self) {
+        self.mark_used_by("vm-1");
+        let mut disk = device(&[BASE]);
+        disk.fcd_id = Some("vol-1".into());
+        self.machine_mut().disks.push(disk);
+    }
+
     pub(super) fn unlist(&mut self) {
         self.vm_mut().spec.volumes.clear();
         self.attachment.as_mut().unwrap().spec.volumes.clear();
