@@ -17,6 +17,8 @@ pub mod vm {
     pub const HOLD_REASON: &str = "its disks must return to CNS first";
     /// The prefix of every component's hold.
     pub const HOLD_PREFIX: &str = "delete.check.vmoperator.vmware.com/";
+    /// Annotation: the VM's own UID, by which a privileged user drops the hold and accepts losing the VM's disks.
+    pub const GIVE_UP_DISKS: &str = "volwarden.io/give-up-disks";
     /// Finalizer: keeps the object, and so the VM's identity, until its disks are back.
     pub const FINALIZER: &str = "volwarden.io/vm-protection";
     /// Annotation: while it is present, Volwarden leaves the VM's volumes as they are.
@@ -71,6 +73,11 @@ pub mod claim {
     pub const DISK_BACKING: &str = "cns.vmware.com.protected/disk-backing";
     /// Annotation on the probe's scratch claim: its disk has been out of CNS.
     pub const PROBE_LEFT_CNS: &str = "volwarden.io/probe-left-cns";
+}
+
+pub mod persistent_volume {
+    /// Annotation: the disk and the VM that it was given to, as JSON. Present while the disk may be out of CNS.
+    pub const HOLDER: &str = "volwarden.io/holder";
 }
 
 pub mod volume_info {
