@@ -28,7 +28,7 @@ rules:
   {{- if .Values.ownership.enabled }}
   # VM-owned volumes.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
+    resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [patch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
