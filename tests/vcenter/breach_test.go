@@ -168,3 +168,56 @@ func TestGivingAnAttachedFCDBackItsCNSRecordIsNoBreach(t *testing.T) {
 	again := v.finish(v.cns.CreateVolume(t.Context(), []cnstypes.CnsVolumeCreateSpec{spec}))
 	v.equal(again.fault.(*cnstypes.CnsAlreadyRegisteredFault).VolumeId.Id, "v1")
 }
+
+func TestDestroyingAClaimsDiskWithItsVMIsCaughtUnlessItIsGivenUp(t *testing.T) {
+	attached := func(v *vcenter) {
+		v.newVM("web")
+		v.do("vm/add-disk", fields{"vm": "web", "path": v.newPlainDisk("v1")})
+	}
+	for name, arrange := range map[string]func(*vcenter){"attached": attached, "retained": func(v *vcenter) { v.retainedDisk() }} {
+		t.Run(name, func(t *testing.T) {
+			v := startVCenter(t, "9.2")
+			arrange(v)
+			v.newVolume("in-cns")
+			v.do("vm/attach", fields{"vm": "web", "volume": "in-cns"})
+			v.do("vm/destroy", fields{"vm": "web"})
+			v.breached("S12", "volume v1")
+		})
+	}
+	t.Run("through SOAP", func(t *testing.T) {
+		v := startVCenter(t, "9.2")
+		vm := v.newVM("web")
+		v.do("vm/add-disk", fields{"vm": "web", "path": v.newPlainDisk("v1")})
+		v.equal(v.finish(vm.Destroy(t.Context())).how, "ok")
+		breaches := v.state().Breaches
+		v.equal([]string{breaches[0].Rule, breaches[1].Rule}, []string{"S1", "S12"})
+	})
+	for route, request := range map[string]fields{
+		"vm/destroy": {"vm": "web", "givenUp": true},
+		"vm/set":     {"vm": "web", "givenUp": true},
+		"disk/set":   {"volume": "v1", "givenUp": true},
+	} {
+		t.Run("given up by "+route, func(t *testing.T) {
+			v := startVCenter(t, "9.2")
+			attached(v)
+			v.do(route, request)
+			if route != "vm/destroy" {
+				v.do("vm/destroy", fields{"vm": "web"})
+			}
+			v.equal([]any{v.disk("v1").Lost, len(v.state().Breaches)}, []any{true, 0})
+		})
+	}
+}
+
+func TestAttachingAStaleDeltaIsRefusedOrCaught(t *testing.T) {
+	v := startVCenter(t, "9.2")
+	vm := v.newVM("web")
+	_, delta := v.unmergedDelta()
+	v.do("token/write", fields{"volume": "v1", "token": "to the base"})
+	v.equal(v.reconfigure(vm, "", adding(delta)).how, "task FileFault")
+
+	v.do("switches", fields{"addsStaleDelta": true})
+	v.equal(v.reconfigure(vm, "", adding(delta)).how, "ok")
+	v.breached("S4", "stale delta")
+	v.contains(v.command("vm", "power", "web", "true"), "error: ", "content id")
+}

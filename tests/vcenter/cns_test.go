@@ -18,7 +18,7 @@ func TestQueriesArePagedAndCapped(t *testing.T) {
 	for i := range 1100 {
 		volumes = append(volumes, fields{"name": fmt.Sprint("pv-", i), "clusterId": "ours"})
 	}
-	v.do("volume/load", fields{"volumes": volumes})
+	ids := ask[struct{ IDs []string }](v, "volume/load", fields{"volumes": volumes}).IDs
 	page := func(cursor *cnstypes.CnsCursor) []int64 {
 		result := must(v.cns.QueryVolume(t.Context(), &cnstypes.CnsQueryFilter{ContainerClusterIds: []string{"ours"}, Cursor: cursor}))
 		return []int64{int64(len(result.Volumes)), result.Cursor.Offset, result.Cursor.TotalRecords}
@@ -26,6 +26,14 @@ func TestQueriesArePagedAndCapped(t *testing.T) {
 	v.equal(page(nil), []int64{100, 100, 1100})
 	v.equal(page(&cnstypes.CnsCursor{Limit: 5000}), []int64{1000, 1000, 1100})
 	v.equal(page(&cnstypes.CnsCursor{Offset: 1000, Limit: 1000}), []int64{100, 1100, 1100})
+
+	var byID cnstypes.CnsQueryFilter
+	for _, id := range ids[:1000] {
+		byID.VolumeIds = append(byID.VolumeIds, cnstypes.CnsVolumeId{Id: id})
+	}
+	v.equal(len(must(v.cns.QueryVolume(t.Context(), &byID)).Volumes), 1000)
+	v.do("switches", fields{"shortPageById": true})
+	v.equal(len(must(v.cns.QueryVolume(t.Context(), &byID)).Volumes), 100)
 
 	_, err := v.cns.QueryVolume(t.Context(), &cnstypes.CnsQueryFilter{VolumeIds: make([]cnstypes.CnsVolumeId, 1001)})
 	v.equal(endingOf(err).how, "soap InvalidArgument")
@@ -44,6 +52,45 @@ func TestASelectionLimitsTheFields(t *testing.T) {
 	v.equal(query(nil).BackingObjectDetails.(*cnstypes.CnsBlockBackingDetails).BackingDiskPath, path)
 	v.equal(query(&cnstypes.CnsQuerySelection{}), cnstypes.CnsVolume{VolumeId: id})
 	v.equal(query(&cnstypes.CnsQuerySelection{Names: []string{"VOLUME_NAME"}}), cnstypes.CnsVolume{VolumeId: id, Name: "pv-v1"})
+}
+
+func TestASelectionMayBeTooNewOrNeedThePolicyService(t *testing.T) {
+	v := startVCenter(t, "9.2")
+	v.newVolume("v1")
+	query := func(names ...string) ending {
+		return v.finish(v.cns.QueryVolumeAsync(t.Context(), cnstypes.CnsQueryFilter{}, &cnstypes.CnsQuerySelection{Names: names}))
+	}
+	v.do("switches", fields{"ignoreNewSelections": true})
+	volume := query("VOLUME_NAME", "DATASTORE_URL").result.(*cnstypes.CnsAsyncQueryResult).QueryResult.Volumes[0]
+	v.equal([]string{volume.Name, volume.DatastoreUrl}, []string{"pv-v1", ""})
+	v.do("switches", fields{"refuseNewSelections": true})
+	v.equal(query("VOLUME_METADATA").how, "soap InvalidArgument")
+
+	v.do("outage", fields{"on": true, "policyService": true})
+	v.equal([]string{query("VOLUME_NAME").how, query("HEALTH_STATUS").how}, []string{"ok", "soap CnsFault"})
+	v.equal(v.finish(v.cns.QueryVolumeAsync(t.Context(), cnstypes.CnsQueryFilter{}, nil)).how, "soap CnsFault")
+}
+
+func TestAnAttachMustDescribeARegisteredOrEncryptedDiskTruly(t *testing.T) {
+	v := startVCenter(t, "9.2")
+	vm := v.newVM("web")
+	v.equal(v.register("v1", v.newPlainDisk("v1")).how, "ok")
+	v.do("disk/set", fields{"volume": "v1", "keyId": "key"})
+	const flat = cnstypes.CnsVolumeBackingTypeFlatVer2BackingInfo
+	for _, c := range []struct {
+		spec cnstypes.CnsVolumeAttachDetachSpec
+		want string
+	}{
+		{cnstypes.CnsVolumeAttachDetachSpec{}, "ok"},
+		{cnstypes.CnsVolumeAttachDetachSpec{DiskMode: "persistent"}, "volume CnsFault"},
+		{cnstypes.CnsVolumeAttachDetachSpec{BackingTypeName: "VirtualDiskFlatVer2BackingInfo"}, "volume CnsFault"},
+		{cnstypes.CnsVolumeAttachDetachSpec{BackingTypeName: flat, VolumeEncrypted: types.NewBool(false)}, "volume CnsFault"},
+		{cnstypes.CnsVolumeAttachDetachSpec{BackingTypeName: flat}, "ok"},
+	} {
+		c.spec.VolumeId.Id, c.spec.Vm = "v1", vm.Reference()
+		v.equal(v.finish(v.cns.AttachVolume(t.Context(), []cnstypes.CnsVolumeAttachDetachSpec{c.spec})).how, c.want)
+		v.do("vm/detach", fields{"vm": "web", "volume": "v1"})
+	}
 }
 
 func TestMetadataIsMergedPerEntityAndArrivesUnchanged(t *testing.T) {

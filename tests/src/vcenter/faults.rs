@@ -105,6 +105,11 @@ impl Rule {
         Self::new(method, "hold-task", None)
     }
 
+    /// The task ends in `error` at once, and the call takes effect all the same when it is released.
+    pub fn land_late(method: &str, fault: impl Into<Fault>) -> Self {
+        Self::new(method, "land-late", Some(fault.into()))
+    }
+
     fn new(method: &str, action: &'static str, fault: Option<Fault>) -> Self {
         let method = method.to_owned();
         Self {

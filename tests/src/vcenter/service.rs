@@ -1,8 +1,8 @@
-//! The service itself: sessions, outages, delays and switches.
+//! The service itself: sessions, privileges, outages, delays, other users' tasks and switches.
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Result, Sessions, VCenter};
@@ -33,6 +33,15 @@ pub enum Switch {
     ListUnrecordedSnapshots,
     MethodNotFound,
     OverlapAcrossSessions,
+    AddsStaleDelta,
+    NativeSnapshots,
+    NativeShowsParent,
+    RegisterIgnoresPolicy,
+    PlusIsLiteral,
+    RefuseNewSelections,
+    IgnoreNewSelections,
+    ShortPageById,
+    HostLostAfterWork,
 }
 
 impl VCenter {
@@ -55,6 +64,11 @@ impl VCenter {
             .await
     }
 
+    /// Leaves the user the Read-only role and these privileges. `None` gives it everything again.
+    pub async fn limit_privileges(&self, only: Option<&[&str]>) -> Result<()> {
+        self.command("privileges", json!({"only": only})).await
+    }
+
     /// Ends a lockout that failed logins have caused.
     pub async fn unlock(&self) -> Result<()> {
         self.command("unlock", json!({})).await
@@ -63,6 +77,26 @@ impl VCenter {
     /// During an outage every SOAP request gets HTTP 503.
     pub async fn outage(&self, on: bool) -> Result<()> {
         self.command("outage", json!({"on": on})).await
+    }
+
+    /// While the storage policy service is out, a query that asks for compliance or health fails.
+    pub async fn policy_service_outage(&self, on: bool) -> Result<()> {
+        self.command("outage", json!({"on": on, "policyService": true}))
+            .await
+    }
+
+    /// Shows a running task of another user, on a VM or on none, and gives its moref.
+    pub async fn start_others_task(&self, method: &str, vm: Option<&str>) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Reply {
+            task: String,
+        }
+        let request = json!({"method": method, "vm": vm});
+        Ok(self.call::<Reply>("task/start", request).await?.task)
+    }
+
+    pub async fn end_others_task(&self, task: &str) -> Result<()> {
+        self.command("task/end", json!({"task": task})).await
     }
 
     /// Slows every request and every task. A task takes effect when it ends.

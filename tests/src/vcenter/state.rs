@@ -176,6 +176,8 @@ pub struct Vm {
     pub connection_state: String,
     pub change_version: String,
     pub consolidation_needed: bool,
+    pub change_tracking: bool,
+    pub key_id: String,
     pub controllers: Vec<Controller>,
     pub disks: Vec<Device>,
     /// A moref.
@@ -242,6 +244,7 @@ pub struct Device {
     pub disk_mode: String,
     pub sharing: String,
     pub storage_policy_id: String,
+    pub key_id: String,
     pub boot: bool,
 }
 
@@ -265,6 +268,8 @@ pub struct Disk {
     pub change_tracking: bool,
     pub linked_clone: bool,
     pub keep_after_delete_vm: bool,
+    pub key_id: String,
+    pub given_up: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]

@@ -16,6 +16,9 @@ pub struct NewVm {
     pub bios_uuid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub datastore: Option<String>,
+    /// Encrypts the VM's home and its boot disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<String>,
     pub on: bool,
     pub change_tracking: bool,
 }
@@ -74,6 +77,24 @@ impl VCenter {
         self.call("vm/add-controller", request).await
     }
 
+    /// Encrypts the VM's home, or with an empty key decrypts it. Its disks keep their keys.
+    pub async fn set_vm_key(&self, vm: &str, key_id: &str) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "keyId": key_id}))
+            .await
+    }
+
+    /// Sets changed block tracking on the VM and its disks, as a backup tool does.
+    pub async fn track_changes(&self, vm: &str, on: bool) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "changeTracking": on}))
+            .await
+    }
+
+    /// Notes that a person accepts losing whatever disks the VM has when it is destroyed.
+    pub async fn give_up_vm(&self, vm: &str) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "givenUp": true}))
+            .await
+    }
+
     pub async fn power(&self, vm: &str, on: bool) -> Result<Vm> {
         self.call("vm/power", json!({"vm": vm, "on": on})).await
     }
@@ -130,15 +151,28 @@ impl VCenter {
         self.call("vm/consolidate", json!({"vm": vm})).await
     }
 
+    /// Replaces the VM's delta with a whole disk in the VM's folder. The delta's parents stay.
+    pub async fn promote_disk(&self, vm: &str, volume: &str) -> Result<Vm> {
+        self.call("vm/promote-disk", json!({"vm": vm, "volume": volume}))
+            .await
+    }
+
     /// A storage move: every file of the VM's disks and snapshots gets a new folder and name.
     pub async fn move_vm(&self, vm: &str, datastore: &str) -> Result<Vm> {
         self.call("vm/move", json!({"vm": vm, "datastore": datastore}))
             .await
     }
 
-    /// Deletes the VM with its disks, except FCDs that have `keepAfterDeleteVm`.
+    /// An administrator deletes the VM in vCenter, and so gives up the disks that go with it.
     pub async fn destroy_vm(&self, vm: &str) -> Result<()> {
-        self.command("vm/destroy", json!({"vm": vm})).await
+        self.destroy_vm_with(vm, true).await
+    }
+
+    /// Deletes the VM with its disks, except FCDs that have `keepAfterDeleteVm`. Losing a claim's
+    /// disk is a breach unless it is `given_up`, here or earlier.
+    pub async fn destroy_vm_with(&self, vm: &str, given_up: bool) -> Result<()> {
+        self.command("vm/destroy", json!({"vm": vm, "givenUp": given_up}))
+            .await
     }
 
     /// Attaches through CNS, as the stock driver does.

@@ -32,6 +32,11 @@ pub struct NewVolume {
     /// A snapshot handle, `<volume>+<snapshot>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_snapshot: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<String>,
+    /// As if the disk had been registered, and not made by CNS.
+    #[serde(rename = "static")]
+    pub registered: bool,
 }
 
 impl NewVolume {
@@ -185,6 +190,18 @@ impl VCenter {
             DiskFlag::KeepAfterDeleteVm => "keepAfterDeleteVm",
         };
         self.call("disk/set", json!({"volume": volume, field: on}))
+            .await
+    }
+
+    /// Encrypts the disk, or with an empty key decrypts it.
+    pub async fn set_disk_key(&self, volume: &str, key_id: &str) -> Result<Disk> {
+        self.call("disk/set", json!({"volume": volume, "keyId": key_id}))
+            .await
+    }
+
+    /// Notes that a person accepts losing the disk, so that its going with a VM is no breach.
+    pub async fn give_up_disk(&self, volume: &str) -> Result<Disk> {
+        self.call("disk/set", json!({"volume": volume, "givenUp": true}))
             .await
     }
 

@@ -32,7 +32,7 @@ type Field struct {
 
 // Routes lists every route.
 func Routes() []Route {
-	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, datastoreRoutes, volumeRoutes, diskRoutes, serviceRoutes, faultRoutes)
+	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, datastoreRoutes, volumeRoutes, diskRoutes, serviceRoutes, taskRoutes, faultRoutes)
 }
 
 // New returns the API's handler.

@@ -10,7 +10,7 @@ import (
 var diskRoutes = []Route{
 	route("disk/create", "make a plain VMDK", createDisk),
 	diskRoute("disk/get", "show a disk, in CNS or not", func(*model.World, *model.Disk, namesDisk) error { return nil }),
-	diskRoute("disk/set", "set a disk's flags", setFlags),
+	diskRoute("disk/set", "set a disk's flags or key, or give it up", setFlags),
 	diskRoute("disk/delete", "delete a disk's files by hand", deleteFiles),
 	diskRoute("disk/copy", "leave a stray copy or delta of a disk", copyFile),
 	diskRoute("disk/move", "move a disk's running file by hand", moveFile),
@@ -66,9 +66,11 @@ func createDisk(s *sim.State, request struct {
 
 func setFlags(_ *model.World, disk *model.Disk, request struct {
 	namesDisk
-	ChangeTracking    *bool `json:"changeTracking"`
-	LinkedClone       *bool `json:"linkedClone"`
-	KeepAfterDeleteVM *bool `json:"keepAfterDeleteVm"`
+	ChangeTracking    *bool   `json:"changeTracking"`
+	LinkedClone       *bool   `json:"linkedClone"`
+	KeepAfterDeleteVM *bool   `json:"keepAfterDeleteVm"`
+	GivenUp           *bool   `json:"givenUp"`
+	KeyID             *string `json:"keyId"`
 }) error {
 	if request.KeepAfterDeleteVM != nil {
 		if disk.FCD == nil {
@@ -78,6 +80,8 @@ func setFlags(_ *model.World, disk *model.Disk, request struct {
 	}
 	disk.ChangeTracking = *cmp.Or(request.ChangeTracking, &disk.ChangeTracking)
 	disk.LinkedClone = *cmp.Or(request.LinkedClone, &disk.LinkedClone)
+	disk.GivenUp = *cmp.Or(request.GivenUp, &disk.GivenUp)
+	disk.KeyID = *cmp.Or(request.KeyID, &disk.KeyID)
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 
 var lookingRoutes = []Route{
 	route("state", "show everything", showState),
-	route("breaches", "list the safety rules that SOAP clients have broken", func(s *sim.State, _ nothing) (any, error) {
+	route("breaches", "list the safety rules that have been broken", func(s *sim.State, _ nothing) (any, error) {
 		return Breaches{copyOf(s.Journal.Breaches)}, nil
 	}),
 	route("pending", "list the pending-unregister rows", func(s *sim.State, _ nothing) (any, error) {

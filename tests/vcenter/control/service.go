@@ -13,6 +13,7 @@ var serviceRoutes = []Route{
 	accountRoute("sessions", "count sessions and logins", func(*sim.Account, nothing) {}),
 	accountRoute("sessions/expire", "end every session", func(account *sim.Account, _ nothing) { account.Expire() }),
 	accountRoute("password", "change the user's password", setPassword),
+	accountRoute("privileges", "limit what the user may do, or lift the limit", setPrivileges),
 	accountRoute("unlock", "end a lockout", func(account *sim.Account, _ nothing) { account.Unlock() }),
 	route("outage", "answer every request with HTTP 503 (true), or stop doing so (false)", setOutage),
 	route("delay", "slow every request and task down", setDelay),
@@ -33,10 +34,21 @@ func setPassword(account *sim.Account, request struct {
 	account.Password = request.Password
 }
 
+func setPrivileges(account *sim.Account, request struct {
+	Only []string `json:"only"`
+}) {
+	account.Privileges = request.Only
+}
+
 func setOutage(s *sim.State, request struct {
-	On bool `json:"on" control:"required"`
+	On            bool `json:"on" control:"required"`
+	PolicyService bool `json:"policyService"`
 }) (any, error) {
-	s.Outage = request.On
+	if request.PolicyService {
+		s.PolicyOutage = request.On
+	} else {
+		s.Outage = request.On
+	}
 	return nothing{}, nil
 }
 

@@ -81,6 +81,8 @@ type VM struct {
 	ConnectionState     string             `json:"connectionState"`
 	ChangeVersion       string             `json:"changeVersion"`
 	ConsolidationNeeded bool               `json:"consolidationNeeded"`
+	ChangeTracking      bool               `json:"changeTracking"`
+	KeyID               string             `json:"keyId"`
 	Controllers         []model.Controller `json:"controllers"`
 	Disks               []Device           `json:"disks"`
 	CurrentSnapshot     string             `json:"currentSnapshot"`
@@ -92,6 +94,7 @@ func showVM(vm *model.VM) VM {
 		Moref: vm.Ref, Name: vm.Name, InstanceUUID: vm.InstanceUUID, BIOSUUID: vm.BIOSUUID,
 		PowerState: model.PowerState(vm.On), ConnectionState: vm.ConnectionState(), ChangeVersion: vm.ChangeVersion(),
 		ConsolidationNeeded: vm.ConsolidationNeeded(), Controllers: copyOf(vm.Controllers),
+		ChangeTracking: vm.ChangeTracking, KeyID: vm.KeyID,
 		Disks: each(vm.Devices, showDevice), CurrentSnapshot: snapshotRef(vm.Current), Snapshots: each(vm.Snapshots, showSnapshot),
 	}
 }
@@ -126,6 +129,7 @@ type Device struct {
 	DiskMode         string   `json:"diskMode"`
 	Sharing          string   `json:"sharing"`
 	StoragePolicyID  string   `json:"storagePolicyId"`
+	KeyID            string   `json:"keyId"`
 	Boot             bool     `json:"boot"`
 }
 
@@ -133,8 +137,8 @@ func showDevice(device model.Device) Device {
 	disk := device.File.Disk
 	return Device{
 		Key: device.Key, ControllerKey: device.ControllerKey, UnitNumber: device.UnitNumber,
-		Path: device.File.Path(), Chain: each(device.File.Chain(), (*model.File).Path),
-		DiskUUID: disk.UUID, FCDID: disk.FCDID(), OriginalVolumeID: disk.OriginalID,
+		Path: device.File.Path(), Chain: each(device.File.ShownChain(), (*model.File).Path),
+		DiskUUID: disk.UUID, FCDID: disk.FCDID(), OriginalVolumeID: disk.OriginalID, KeyID: disk.KeyID,
 		DiskMode: device.DiskMode, Sharing: device.Sharing, StoragePolicyID: device.PolicyID, Boot: device.Boot,
 	}
 }
@@ -152,6 +156,8 @@ type Disk struct {
 	ChangeTracking    bool     `json:"changeTracking"`
 	LinkedClone       bool     `json:"linkedClone"`
 	KeepAfterDeleteVM bool     `json:"keepAfterDeleteVm"`
+	KeyID             string   `json:"keyId"`
+	GivenUp           bool     `json:"givenUp"`
 }
 
 func showDisk(world *model.World, disk *model.Disk) Disk {
@@ -159,7 +165,7 @@ func showDisk(world *model.World, disk *model.Disk) Disk {
 		Contents: showContents(disk), DiskUUID: disk.UUID, OriginalVolumeID: disk.OriginalID, FCDID: disk.FCDID(),
 		InCNS: world.Listed(disk.FCDID()) != nil, Files: each(disk.Files, showFile),
 		AttachedTo: each(disk.AttachedTo(), vmRef), RetainedBy: each(disk.RetainedBy(), snapshotRef),
-		ChangeTracking: disk.ChangeTracking, LinkedClone: disk.LinkedClone,
+		ChangeTracking: disk.ChangeTracking, LinkedClone: disk.LinkedClone, KeyID: disk.KeyID, GivenUp: disk.GivenUp,
 		KeepAfterDeleteVM: disk.FCD != nil && disk.FCD.KeepAfterDeleteVM,
 	}
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"strings"
 
 	"volwarden.io/vcenter/model"
@@ -11,12 +12,14 @@ var vmRoutes = []Route{
 	route("vm/create", "make a VM with a boot disk", createVM),
 	vmRoute("vm/get", "show a VM", func(*model.World, *model.VM, namesVM) error { return nil }),
 	vmRoute("vm/add-controller", "add a SCSI, NVME, SATA or IDE controller", addController),
+	vmRoute("vm/set", "set a VM's key or tracking, or give its disks up", setVM),
 	vmRoute("vm/power", "power a VM on (true) or off (false)", power),
 	vmRoute("vm/connect", "connect (true) or disconnect (false) a VM's host", connect),
 	vmRoute("vm/snapshot", "snapshot a VM", takeSnapshot),
 	vmRoute("vm/revert", "revert a VM to a snapshot", revert),
 	vmRoute("vm/remove-snapshot", "delete a VM snapshot", removeSnapshot),
 	vmRoute("vm/consolidate", "merge the deltas that no snapshot needs", consolidate),
+	vmRoute("vm/promote-disk", "replace a VM's delta with a whole disk in its folder", promoteDisk),
 	vmRoute("vm/move", "move a VM's files to a datastore, renaming them", moveStorage),
 	route("vm/destroy", "delete a VM with its plain disks", destroyVM),
 	vmRoute("vm/attach", "attach a volume through CNS, as the stock driver does", attach),
@@ -61,6 +64,7 @@ func createVM(s *sim.State, request struct {
 	On             bool   `json:"on"`
 	Datastore      string `json:"datastore"`
 	ChangeTracking bool   `json:"changeTracking"`
+	KeyID          string `json:"keyId"`
 }) (any, error) {
 	vm, err := s.World.CreateVM(model.VMSpec(request))
 	if err != nil {
@@ -69,12 +73,38 @@ func createVM(s *sim.State, request struct {
 	return showVM(vm), nil
 }
 
-func destroyVM(s *sim.State, request namesVM) (any, error) {
+func destroyVM(s *sim.State, request struct {
+	namesVM
+	GivenUp bool `json:"givenUp"`
+}) (any, error) {
 	vm, err := request.vm(s.World)
 	if err != nil {
 		return nil, err
 	}
-	return nothing{}, s.World.Destroy(vm)
+	breaches := vm.DestroyBreaches()
+	if err := s.World.Destroy(vm); err != nil {
+		return nil, err
+	}
+	if !request.GivenUp {
+		s.Journal.ReportUncalled(breaches...)
+	}
+	return nothing{}, nil
+}
+
+func setVM(_ *model.World, vm *model.VM, request struct {
+	namesVM
+	KeyID          *string `json:"keyId"`
+	ChangeTracking *bool   `json:"changeTracking"`
+	GivenUp        *bool   `json:"givenUp"`
+}) error {
+	if request.KeyID != nil {
+		vm.Encrypt(*request.KeyID)
+	}
+	if request.ChangeTracking != nil {
+		vm.TrackChanges(*request.ChangeTracking)
+	}
+	vm.GivenUp = *cmp.Or(request.GivenUp, &vm.GivenUp)
+	return nil
 }
 
 func addController(_ *model.World, vm *model.VM, request struct {
@@ -89,7 +119,10 @@ func power(_ *model.World, vm *model.VM, request struct {
 	namesVM
 	On bool `json:"on" control:"required"`
 }) error {
-	vm.On = request.On
+	if request.On {
+		return vm.PowerOn()
+	}
+	vm.On = false
 	return nil
 }
 
@@ -189,4 +222,12 @@ func removeDisk(world *model.World, vm *model.VM, request vmDiskRequest) error {
 		return err
 	}
 	return world.RemoveDisk(vm, disk)
+}
+
+func promoteDisk(world *model.World, vm *model.VM, request vmDiskRequest) error {
+	disk, err := request.disk(world)
+	if err != nil {
+		return err
+	}
+	return world.Promote(vm, disk)
 }

@@ -50,6 +50,8 @@ type volumeRequest struct {
 	Entities        []model.Entity  `json:"entities"`
 	Token           string          `json:"token"`
 	FromSnapshot    string          `json:"fromSnapshot"`
+	KeyID           string          `json:"keyId"`
+	Static          bool            `json:"static"`
 }
 
 func (r volumeRequest) spec() model.VolumeSpec {
@@ -62,6 +64,7 @@ func (r volumeRequest) spec() model.VolumeSpec {
 			Metadata: withDefaults(model.Metadata{Clusters: r.Clusters, Entities: r.Entities}, r.ClusterID),
 		},
 		ID: r.ID, CapacityMB: int64(r.CapacityMB), Datastore: r.Datastore, Token: r.Token, FromSnapshot: r.FromSnapshot,
+		KeyID: r.KeyID, Static: r.Static,
 	}
 }
 

@@ -41,6 +41,24 @@ func (f *File) AttachBreaches(vm *VM, sharing string) []Breach {
 	if delta := f.liveDelta(); delta != nil {
 		breaches = append(breaches, Breached("S4", "attached %s, which is the parent of the delta %s", f.Path(), delta.Path()))
 	}
+	if f.stale() != nil {
+		breaches = append(breaches, Breached("S4", "attached %s, which is a stale delta, so that VM %s cannot start", f.Path(), vm.Name))
+	}
+	if f.imageOf != nil {
+		breaches = append(breaches, Breached("S4", "attached %s, which is a snapshot of %s", f.Path(), f.imageOf.Path()))
+	}
+	return breaches
+}
+
+// DestroyBreaches lists the claims' disks that would be destroyed with the VM, though nobody has given them up.
+func (vm *VM) DestroyBreaches() []Breach {
+	var breaches []Breach
+	for _, disk := range vm.disks() {
+		if disk.OriginalID != "" && !disk.outlivesVM() && !disk.Lost() && !disk.GivenUp && !vm.GivenUp {
+			breaches = append(breaches, Breached("S12", "VM %s was destroyed with %s, the disk of volume %s, which nobody gave up",
+				vm.Name, disk.Running().Path(), disk.OriginalID))
+		}
+	}
 	return breaches
 }
 

@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Consolidate merges, for each disk that the VM or its snapshots have, the files that no snapshot keeps apart.
 func (w *World) Consolidate(vm *VM) error {
@@ -11,12 +14,39 @@ func (w *World) Consolidate(vm *VM) error {
 		disk.consolidate(false)
 	}
 	vm.touch()
+	return vm.staleDelta()
+}
+
+// staleDelta names a disk of the VM that can be neither opened nor merged.
+func (vm *VM) staleDelta() error {
+	for _, device := range vm.Devices {
+		if err := device.File.stale(); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// ConsolidationNeeded says whether Consolidate would merge anything.
+// Promote gives the VM a disk of its own, in its folder, in place of a delta. The delta's parents may be shared, so
+// they stay where they are, with the disk's UUID and older contents.
+func (w *World) Promote(vm *VM, disk *Disk) error {
+	device := vm.DeviceOf(disk)
+	if device == nil || device.File.Parent == nil || vm.snapshotHolding(disk) != nil {
+		return Refuse("InvalidState", vm.Ref, "%s is not a delta that VM %s has outside its snapshots", disk.Running().Path(), vm.Name)
+	}
+	delta := device.File
+	if err := cmp.Or(vm.reachable(), delta.missing(), delta.stale()); err != nil {
+		return err
+	}
+	device.File = delta.Copy(vm.nextDiskLocation())
+	delta.Delete()
+	vm.setDevices(vm.Devices)
+	return nil
+}
+
+// ConsolidationNeeded says whether Consolidate would merge anything, or fail to.
 func (vm *VM) ConsolidationNeeded() bool {
-	return slices.ContainsFunc(vm.disks(), func(d *Disk) bool { return d.mergeable(false) != nil })
+	return vm.staleDelta() != nil || slices.ContainsFunc(vm.disks(), func(d *Disk) bool { return d.mergeable(false) != nil })
 }
 
 // consolidate merges deltas into their parents. The last delta of a disk that has left its VM is one that the VM
@@ -37,7 +67,7 @@ func (d *Disk) mergeable(removedToo bool) *File {
 	}
 	return find(candidates, func(delta *File) bool {
 		sibling := func(other *File) bool { return other != delta && other.Parent == delta.Parent }
-		return delta.Parent != nil && delta.missing() == nil &&
+		return delta.Parent != nil && delta.missing() == nil && delta.stale() == nil &&
 			!slices.Contains(tops, delta.Parent) && !slices.ContainsFunc(needed, sibling)
 	})
 }
@@ -48,6 +78,7 @@ func (f *File) mergeDown() {
 	if f.Token != "" {
 		parent.Token = f.Token
 	}
+	parent.ContentID = f.ContentID
 	for _, device := range disk.devices() {
 		if device.File == f {
 			device.File = parent

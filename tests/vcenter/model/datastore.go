@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -20,6 +21,8 @@ type Datastore struct {
 	Inaccessible bool
 
 	folders map[string]map[string]*File // by folder, then by file name; the root is "."
+	// namespaces gives the UUID by which vSAN knows each top-level folder. The friendly name is only a link to it.
+	namespaces map[string]string
 }
 
 // Location is a place on a datastore.
@@ -63,7 +66,7 @@ func (w *World) addDatastore(name, kind string) *Datastore {
 	}
 	datastore := &Datastore{
 		Ref: w.NewRef("datastore"), Name: name, Type: kind, URL: "ds:///vmfs/volumes/" + id + "/",
-		folders: map[string]map[string]*File{".": {}},
+		folders: map[string]map[string]*File{".": {}}, namespaces: map[string]string{},
 	}
 	w.Datastores = append(w.Datastores, datastore)
 	w.InventoryVersion++
@@ -87,7 +90,32 @@ func (w *World) Locate(datastorePath string) (Location, error) {
 			"%q is not of the form [datastore] folder/file", datastorePath)
 	}
 	datastore, err := w.Datastore(name)
-	return Location{datastore, path.Clean(strings.TrimLeft(relative, " /"))}, err
+	if err != nil {
+		return Location{}, err
+	}
+	relative = path.Clean(strings.TrimLeft(relative, " /"))
+	top, rest, _ := strings.Cut(relative, "/")
+	return Location{datastore, path.Join(cmp.Or(datastore.namespaces[top], top), rest)}, nil
+}
+
+// namespace returns the real name of a top-level folder, which on vSAN is a UUID that it gets at its first use.
+func (d *Datastore) namespace(name string) string {
+	if d.Type != "vsan" || uuid.Validate(name) == nil {
+		return name
+	}
+	if d.namespaces[name] == "" {
+		d.namespaces[name] = uuid.NewString()
+	}
+	return d.namespaces[name]
+}
+
+func (d *Datastore) friendlyName(folder string) string {
+	for name, id := range d.namespaces {
+		if id == folder {
+			return name
+		}
+	}
+	return folder
 }
 
 // File finds a disk file by its datastore path.
@@ -114,10 +142,16 @@ func (w *World) Folder(location Location) ([]*File, error) {
 // Vacant parses a path at which a file is to be made.
 func (w *World) Vacant(datastorePath string) (Location, error) {
 	location, err := w.Locate(datastorePath)
-	if err == nil && location.file() != nil {
-		err = Refuse("FileAlreadyExists", datastorePath, "file %s exists", datastorePath)
+	if err != nil {
+		return Location{}, err
 	}
-	return location, err
+	if top, rest, nested := strings.Cut(location.Relative, "/"); nested {
+		location.Relative = location.Datastore.namespace(top) + "/" + rest
+	}
+	if location.file() != nil {
+		return Location{}, Refuse("FileAlreadyExists", datastorePath, "file %s exists", datastorePath)
+	}
+	return location, nil
 }
 
 func fileNotFound(datastorePath string) *Fault {
@@ -136,9 +170,9 @@ func (d *Datastore) numbered(stem, suffixFormat string) Location {
 // makeFolder makes a new folder, numbering the name if it is taken.
 func (d *Datastore) makeFolder(name string) Location {
 	name = strings.NewReplacer("/", "_", ".", "_").Replace(name)
-	folder := name
+	folder := d.namespace(name)
 	for n := 1; d.folders[folder] != nil; n++ {
-		folder = fmt.Sprintf("%s_%d", name, n)
+		folder = d.namespace(fmt.Sprintf("%s_%d", name, n))
 	}
 	d.folders[folder] = map[string]*File{}
 	return Location{d, folder}

@@ -18,6 +18,10 @@ type Disk struct {
 	OriginalID     string
 	ChangeTracking bool
 	LinkedClone    bool
+	// KeyID names the key that encrypts the disk, if one does.
+	KeyID string
+	// GivenUp says that a person has accepted losing the disk.
+	GivenUp bool
 
 	lastRan *File
 	users   []*VM // every VM that ever had it
@@ -31,10 +35,14 @@ type File struct {
 	// Token stands for the contents. It is empty if nothing was written to this file.
 	Token    string
 	SESparse bool
+	// ContentID changes with the contents. A delta remembers its parent's, and is stale once that differs.
+	ContentID       string
+	parentContentID string
 
 	gone bool
 	// Abandoned marks a delta whose writes a revert discarded.
 	Abandoned bool
+	nativeLinks
 }
 
 var diskSuffix = regexp.MustCompile(`(-\d{6})?\.vmdk$`)
@@ -50,7 +58,7 @@ func (w *World) CreateDisk(location Location, capacityMB int64, token string) *D
 
 // UniqueLocation names a new disk file in a folder.
 func (d *Datastore) UniqueLocation(folder string) Location {
-	return Location{d, folder + "/" + strings.ReplaceAll(uuid.NewString(), "-", "") + ".vmdk"}
+	return Location{d, d.namespace(folder) + "/" + strings.ReplaceAll(uuid.NewString(), "-", "") + ".vmdk"}
 }
 
 // Disk finds a disk by any volume id that it ever had, by the path of one of its files, or by its UUID.
@@ -83,6 +91,10 @@ func (d *Disk) Running() *File {
 // Lost says whether a file that the contents need is gone.
 func (d *Disk) Lost() bool {
 	return d.Running().missing() != nil
+}
+
+func (d *Disk) outlivesVM() bool {
+	return d.FCD != nil && d.FCD.KeepAfterDeleteVM
 }
 
 func (d *Disk) unreadable() bool {
@@ -131,7 +143,7 @@ func (f *File) Write(token string) error {
 	if f.frozen() {
 		return Refuse("FileLocked", f.Path(), "a snapshot has frozen %s", f.Path())
 	}
-	f.Token = token
+	f.Token, f.ContentID = token, newContentID()
 	return nil
 }
 
@@ -149,6 +161,19 @@ func (f *File) missing() error {
 	for ; f != nil; f = f.Parent {
 		if f.gone {
 			return fileNotFound(f.Path())
+		}
+		if f.imageOf != nil {
+			return f.imageOf.missing()
+		}
+	}
+	return nil
+}
+
+// stale names the first delta of the chain whose parent has changed since the delta was made.
+func (f *File) stale() error {
+	for ; f.Parent != nil; f = f.Parent {
+		if f.parentContentID != f.Parent.ContentID {
+			return Refuse("FileFault", f.Path(), "cannot open %s: its parent's content id has changed since it was made", f.Path())
 		}
 	}
 	return nil
@@ -191,8 +216,10 @@ func (f *File) Sibling() Location {
 }
 
 // Copy makes a stand-alone file with the same UUID and contents.
-func (f *File) Copy(to Location) {
-	f.Disk.addFile(to, nil).Token = f.Read()
+func (f *File) Copy(to Location) *File {
+	twin := f.Disk.addFile(to, nil)
+	twin.Token, twin.ContentID = f.Read(), f.ContentID
+	return twin
 }
 
 // AddDelta makes an empty child of the file.
@@ -203,7 +230,10 @@ func (w *World) AddDelta(parent *File, at Location) *File {
 }
 
 func (d *Disk) addFile(location Location, parent *File) *File {
-	file := &File{Disk: d, Parent: parent}
+	file := &File{Disk: d, Parent: parent, ContentID: newContentID()}
+	if parent != nil {
+		file.ContentID, file.parentContentID = parent.ContentID, parent.ContentID
+	}
 	file.link(location)
 	d.Files = append(d.Files, file)
 	return file

@@ -14,6 +14,7 @@ type FCD struct {
 	Created           time.Time
 	KeepAfterDeleteVM bool
 	Share             bool
+	PolicyID          string
 	Snapshots         []*VolumeSnapshot
 }
 
@@ -70,6 +71,17 @@ func (w *World) addFCD(disk *Disk, id, name string) {
 func (w *World) dropFCD(disk *Disk) {
 	delete(w.fcds, disk.FCD.ID)
 	disk.FCD = nil
+}
+
+// SetPolicy gives an FCD a storage policy, or none.
+func (w *World) SetPolicy(disk *Disk, policyID string) {
+	disk.FCD.PolicyID = policyID
+	if volume := w.volumes[disk.FCD.ID]; volume != nil {
+		volume.PolicyID = policyID
+	}
+	for _, vm := range disk.AttachedTo() {
+		vm.DeviceOf(disk).PolicyID = policyID
+	}
 }
 
 // FCDID is the disk's id in the catalogue, or empty for a plain disk.

@@ -30,6 +30,14 @@ func FirstPage() Cursor {
 	return Cursor{Limit: defaultPageSize}
 }
 
+// DefaultCursor is the cursor of a query for volumes that gives none.
+func (w *World) DefaultCursor(filter Filter) Cursor {
+	if len(filter.IDs) > 0 && !w.Switches.ShortPageByID {
+		return Cursor{Limit: maxQueryIDs}
+	}
+	return FirstPage()
+}
+
 // Validate checks a cursor as a client sends it.
 func (c Cursor) Validate() error {
 	if c.Offset < 0 || c.Limit < 1 {

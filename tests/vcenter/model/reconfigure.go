@@ -141,6 +141,9 @@ func (w *World) newDevice(vm *VM, devices []Device, addition Addition) (Device, 
 	if err := file.missing(); err != nil {
 		return Device{}, err
 	}
+	if err := file.stale(); err != nil && !w.Switches.AddsStaleDelta {
+		return Device{}, err
+	}
 	if deviceOf(devices, file.Disk) != nil {
 		return Device{}, invalidDevice("VM %s already has a disk with the UUID of %s", vm.Name, addition.Path)
 	}

@@ -38,7 +38,7 @@ func (w *World) Snapshot(ref string) (*Snapshot, error) {
 	return nil, NoSuchObject("VirtualMachineSnapshot", ref)
 }
 
-// TakeSnapshot freezes the VM's dependent disks and lets it run on new deltas.
+// TakeSnapshot freezes the VM's dependent disks and lets it run on from there.
 func (w *World) TakeSnapshot(vm *VM, name, payload string, memory bool) (*Snapshot, error) {
 	if err := vm.usable(vm.Devices); err != nil {
 		return nil, err
@@ -46,17 +46,23 @@ func (w *World) TakeSnapshot(vm *VM, name, payload string, memory bool) (*Snapsh
 	if slices.ContainsFunc(vm.Devices, func(d Device) bool { return d.dependent() && d.Sharing == sharingMultiWriter }) {
 		return nil, Refuse("NotSupported", vm.Ref, "VM %s has a dependent multi-writer disk", vm.Name)
 	}
+	frozen := slices.Clone(vm.Devices)
+	for i, device := range frozen {
+		if device.dependent() && w.snapshotsNatively(device.File) {
+			frozen[i].File = w.takeImage(device.File)
+		}
+	}
 	vm.Current = &Snapshot{
 		Ref: w.NewRef("snapshot"), VM: vm, Parent: vm.Current, Name: name, Payload: payload,
-		On: vm.On && memory, Created: time.Now(), Devices: slices.Clone(vm.Devices),
+		On: vm.On && memory, Created: time.Now(), Devices: frozen,
 	}
 	vm.Snapshots = append(vm.Snapshots, vm.Current)
-	vm.setDevices(w.onNewDeltas(vm.Devices))
+	vm.setDevices(w.goOnFrom(frozen))
 	w.InventoryVersion++
 	return vm.Current, nil
 }
 
-// Revert gives the VM the snapshot's devices, on new deltas, and discards what it wrote since it last stood at one.
+// Revert gives the VM the snapshot's devices, and discards what it wrote since it last stood at one.
 func (w *World) Revert(snapshot *Snapshot) error {
 	vm := snapshot.VM
 	if err := vm.usable(snapshot.Devices); err != nil {
@@ -82,13 +88,17 @@ func (w *World) Revert(snapshot *Snapshot) error {
 			disk.abandonWrites(false)
 		}
 	}
-	vm.setDevices(append(w.onNewDeltas(snapshot.Devices), kept...))
+	vm.setDevices(append(w.goOnFrom(snapshot.Devices), kept...))
 	vm.Current, vm.On = snapshot, snapshot.On
 	return nil
 }
 
 // abandonWrites falls back to the newest file of the running chain that a snapshot needs, if there is one.
 func (d *Disk) abandonWrites(deleteFiles bool) {
+	if image := d.Running().origin; image != nil {
+		image.restore()
+		return
+	}
 	var needed []*File
 	for _, snapshot := range d.RetainedBy() {
 		needed = append(needed, snapshot.frozenFile(d).Chain()...)
@@ -123,6 +133,10 @@ func (w *World) removeSnapshots(vm *VM, consolidate bool, chosen func(*Snapshot)
 			if !device.dependent() {
 				continue
 			}
+			if device.File.imageOf != nil {
+				device.File.dropImage()
+				continue
+			}
 			// A snapshot on another branch takes with it the deltas that it alone needed.
 			device.File.abandonDownTo(chains(device.File.Disk.tops()), true)
 			if consolidate {
@@ -147,10 +161,13 @@ func (vm *VM) unlinkSnapshot(snapshot *Snapshot) {
 	}
 }
 
-func (w *World) onNewDeltas(devices []Device) []Device {
+// goOnFrom returns the devices that a VM runs on while it stands at a snapshot with these.
+func (w *World) goOnFrom(devices []Device) []Device {
 	devices = slices.Clone(devices)
 	for i, device := range devices {
-		if device.dependent() {
+		if device.File.imageOf != nil {
+			devices[i].File = device.File.restore()
+		} else if device.dependent() {
 			devices[i].File = w.AddDelta(device.File, device.File.Sibling())
 		}
 	}

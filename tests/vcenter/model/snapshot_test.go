@@ -122,12 +122,70 @@ func TestARevertCannotCrossAnFCDSnapshot(t *testing.T) {
 	s.refused(s.Revert(snapshot), "InvalidState")
 }
 
+func TestADeltaThatARevertLeftGoesStaleWhenLaterWritesAreMerged(t *testing.T) {
+	s := newScene(t, func(sw *Switches) { sw.RevertLeavesDelta = true })
+	s.attach()
+	snapshot := s.snapshot()
+	s.write("discarded")
+	left := Change{Add: []Addition{{Path: s.disk.Running().Path()}}}
+	s.ok(s.Revert(snapshot))
+	s.write("second")
+	s.ok(s.RemoveSnapshot(snapshot, false, true))
+	s.ok(s.RemoveDisk(s.vm, s.disk))
+	s.refused(s.Reconfigure(s.vm, left), "FileFault")
+
+	s.Switches.AddsStaleDelta = true
+	s.ok(s.Reconfigure(s.vm, left))
+	s.refused(s.vm.PowerOn(), "FileFault")
+	s.refused(s.Consolidate(s.vm), "FileFault")
+	s.check(s.base.Read() == "second" && s.vm.ConsolidationNeeded(), "the stale delta was merged")
+}
+
+func TestANativeSnapshotLeavesTheBaseWritableAndMergesNothing(t *testing.T) {
+	for _, showsParent := range []bool{true, false} {
+		s := newScene(t, func(sw *Switches) { sw.NativeShowsParent = showsParent })
+		s.ok(s.MoveStorage(s.vm, must(s.CreateDatastore("array", "VVOL"))))
+		without := s.snapshot()
+		s.attach()
+		s.ok(s.MoveStorage(s.vm, s.vm.Home.Datastore))
+		with := s.snapshot()
+		image := with.frozenFile(s.disk)
+		s.ok(s.base.Write("discarded"))
+		s.check(s.disk.Running() == s.base && image.Read() == "first", "the VM left its base, or wrote to the snapshot")
+		s.check((s.base.ShownParent() == image) == showsParent, "the switch had no effect")
+		s.check(len(image.AttachBreaches(s.vm, "")) == 1, "attaching the snapshot's file is no breach")
+
+		s.ok(s.Revert(without))
+		s.holds("first", 2)
+		s.check(len(s.base.RegisterBreaches()) == 1, "registering a retained disk is no breach")
+		s.ok(s.Revert(with))
+		s.write("second")
+		s.ok(s.RemoveSnapshot(with, false, false))
+		s.holds("second", 1)
+		s.check(s.base.ShownParent() == nil && !s.vm.ConsolidationNeeded(), "something is left to merge")
+	}
+}
+
+func TestPromotionMovesTheContentsAndLeavesTheOldBase(t *testing.T) {
+	s := newScene(t, nil)
+	s.attach()
+	snapshot := s.snapshot()
+	s.write("second")
+	s.refused(s.Promote(s.vm, s.disk), "InvalidState")
+	s.ok(s.RemoveSnapshot(snapshot, false, false))
+	s.ok(s.Promote(s.vm, s.disk))
+	s.holds("second", 2)
+	s.check(s.disk.Running().Path() == "[datastore1] web/web_1.vmdk" && s.base.Read() == "first", "the files are not as promoted")
+}
+
 // A ledger that knows nothing of files says what the guest must read, now and after a revert to each snapshot.
 func TestNoSequenceOfSnapshotOperationsLosesAWrite(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(600) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			s := newScene(t, func(sw *Switches) { sw.RevertLeavesDelta = seed%2 == 0 })
+			s := newScene(t, func(sw *Switches) {
+				sw.RevertLeavesDelta, sw.NativeSnapshots, sw.NativeShowsParent = seed%2 == 0, seed >= 300, seed%3 == 0
+			})
 			s.attach()
 			current, frozen := "first", map[*Snapshot]string{}
 			for step := range 60 {
@@ -154,13 +212,14 @@ func TestNoSequenceOfSnapshotOperationsLosesAWrite(t *testing.T) {
 					current = frozen[target]
 				}
 				s.check(s.disk.Running().Read() == current, fmt.Sprint("a write was lost at step ", step))
+				s.ok(s.vm.staleDelta())
 				for _, snapshot := range s.vm.Snapshots {
 					s.check(snapshot.frozenFile(s.disk).Read() == frozen[snapshot], fmt.Sprint("a snapshot changed at step ", step))
 				}
 			}
 			s.ok(s.RemoveAllSnapshots(s.vm, true))
 			s.ok(s.Consolidate(s.vm))
-			s.check(s.disk.Running().Parent == nil && s.disk.Running().Read() == current, "the chain did not merge into one file")
+			s.check(s.disk.Running().ShownParent() == nil && s.disk.Running().Read() == current, "the chain did not merge into one file")
 			s.check(s.Switches.RevertLeavesDelta || len(s.disk.Files) == 1, "files were left behind")
 			s.check(s.base.liveDelta() == nil, "a stray delta still counts")
 		})

@@ -29,6 +29,15 @@ type Switches struct {
 	ListUnrecordedSnapshots bool `json:"listUnrecordedSnapshots"`
 	MethodNotFound          bool `json:"methodNotFound"`
 	OverlapAcrossSessions   bool `json:"overlapAcrossSessions"`
+	AddsStaleDelta          bool `json:"addsStaleDelta"`
+	NativeSnapshots         bool `json:"nativeSnapshots"`
+	NativeShowsParent       bool `json:"nativeShowsParent"`
+	RegisterIgnoresPolicy   bool `json:"registerIgnoresPolicy"`
+	PlusIsLiteral           bool `json:"plusIsLiteral"`
+	RefuseNewSelections     bool `json:"refuseNewSelections"`
+	IgnoreNewSelections     bool `json:"ignoreNewSelections"`
+	ShortPageByID           bool `json:"shortPageById"`
+	HostLostAfterWork       bool `json:"hostLostAfterWork"`
 }
 
 // Profile is a vCenter release.

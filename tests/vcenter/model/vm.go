@@ -18,6 +18,8 @@ type VM struct {
 	On             bool
 	Disconnected   bool
 	ChangeTracking bool
+	KeyID          string // of the key that encrypts its home, if one does
+	GivenUp        bool   // a person has accepted losing its disks
 	Controllers    []Controller
 	Devices        []Device
 	ExtraConfig    map[string]string
@@ -52,6 +54,7 @@ type VMSpec struct {
 	On             bool
 	Datastore      string
 	ChangeTracking bool
+	KeyID          string
 }
 
 const bootDiskMB = 10240
@@ -69,7 +72,7 @@ func (w *World) CreateVM(spec VMSpec) (*VM, error) {
 		return nil, Refuse("AlreadyExists", spec.InstanceUUID, "a VM has the instance UUID %s", spec.InstanceUUID)
 	}
 	vm := &VM{
-		Ref: w.NewRef("vm"), Name: spec.Name, On: spec.On, ChangeTracking: spec.ChangeTracking,
+		Ref: w.NewRef("vm"), Name: spec.Name, On: spec.On, ChangeTracking: spec.ChangeTracking, KeyID: spec.KeyID,
 		InstanceUUID: cmp.Or(spec.InstanceUUID, uuid.NewString()), BIOSUUID: cmp.Or(spec.BIOSUUID, uuid.NewString()),
 		ExtraConfig: map[string]string{}, Home: datastore.makeFolder(spec.Name), changed: time.Now(),
 	}
@@ -78,6 +81,7 @@ func (w *World) CreateVM(spec VMSpec) (*VM, error) {
 		vm.Controllers = append(vm.Controllers, Controller{scsi.firstKey + bus, "SCSI", bus})
 	}
 	boot := w.CreateDisk(Location{datastore, vm.homeStem() + ".vmdk"}, bootDiskMB, "")
+	boot.KeyID = spec.KeyID
 	vm.setDevices([]Device{{
 		Key: firstDiskKey, ControllerKey: scsi.firstKey, File: boot.Running(),
 		DiskMode: persistent, Sharing: sharingNone, Boot: true,
@@ -124,6 +128,30 @@ func (vm *VM) AddController(kindName string, bus int32) error {
 		vm.Controllers = append(vm.Controllers, controller)
 		vm.touch()
 	}
+	return nil
+}
+
+// TrackChanges turns changed block tracking on or off, for the VM and the disks that it has.
+func (vm *VM) TrackChanges(on bool) {
+	vm.ChangeTracking = on
+	for _, device := range vm.Devices {
+		device.File.Disk.ChangeTracking = on
+	}
+	vm.touch()
+}
+
+// Encrypt gives the VM's home a key, or none. Its disks keep theirs.
+func (vm *VM) Encrypt(keyID string) {
+	vm.KeyID = keyID
+	vm.touch()
+}
+
+// PowerOn starts the VM, which opens its disks.
+func (vm *VM) PowerOn() error {
+	if err := vm.staleDelta(); err != nil && !vm.On {
+		return err
+	}
+	vm.On = true
 	return nil
 }
 
@@ -184,7 +212,7 @@ func (w *World) Destroy(vm *VM) error {
 	}
 	vm.setDevices(nil)
 	for _, disk := range disks {
-		if disk.FCD == nil || !disk.FCD.KeepAfterDeleteVM {
+		if !disk.outlivesVM() {
 			disk.DeleteFiles()
 		}
 	}
@@ -224,17 +252,22 @@ func (vm *VM) moveHome(file *File) {
 		return
 	}
 	file.unlink()
-	if file.Parent == nil {
-		file.link(vm.Home.Datastore.numbered(vm.homeStem(), "_%d.vmdk"))
+	namesake := cmp.Or(file.Parent, file.imageOf)
+	if namesake == nil {
+		file.link(vm.nextDiskLocation())
 		return
 	}
-	vm.moveHome(file.Parent)
-	file.link(file.Parent.Sibling())
+	vm.moveHome(namesake)
+	file.link(namesake.Sibling())
+}
+
+func (vm *VM) nextDiskLocation() Location {
+	return vm.Home.Datastore.numbered(vm.homeStem(), "_%d.vmdk")
 }
 
 // homeStem is the path, less any suffix, of the files that are named after the VM.
 func (vm *VM) homeStem() string {
-	return vm.Home.Relative + "/" + vm.Home.Relative
+	return vm.Home.Relative + "/" + vm.Home.Datastore.friendlyName(vm.Home.Relative)
 }
 
 // allDevices lists the live devices, then those of each snapshot.
@@ -257,12 +290,14 @@ func (vm *VM) disks() []*Disk {
 	return disks
 }
 
-// setDevices is the one way to change the device list, so that each disk knows where it last ran.
+// setDevices is the one way to change the device list, so that each disk knows where it last ran, and picks up the
+// VM's changed block tracking, which it then keeps.
 func (vm *VM) setDevices(devices []Device) {
 	vm.Devices = devices
 	for _, device := range devices {
 		disk := device.File.Disk
 		disk.lastRan = device.File
+		disk.ChangeTracking = disk.ChangeTracking || vm.ChangeTracking
 		if !slices.Contains(disk.users, vm) {
 			disk.users = append(disk.users, vm)
 		}

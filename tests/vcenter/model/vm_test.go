@@ -95,3 +95,27 @@ func TestWithoutHotRemovalTheVMMustBeOff(t *testing.T) {
 	s.ok(s.vm.PowerOff())
 	s.ok(s.RemoveDisk(s.vm, s.disk))
 }
+
+func TestADiskKeepsTheTrackingThatItPicksUpFromAVM(t *testing.T) {
+	s := newScene(t, nil)
+	s.vm.TrackChanges(true)
+	s.attach()
+	s.ok(s.RemoveDisk(s.vm, s.disk))
+	must(s.RegisterFile(s.base, volumeID, record))
+	_, err := s.Attach(volumeID, must(s.CreateVM(VMSpec{Name: "untracked"})), Placement{})
+	s.refused(err, "CnsFault")
+	must(s.Attach(volumeID, s.vm, Placement{}))
+	s.vm.TrackChanges(false)
+	s.check(!s.disk.ChangeTracking, "turning the VM's tracking off left the disk's on")
+}
+
+func TestAVsanFolderHasTwoNamesAndRepliesGiveItsUUID(t *testing.T) {
+	s := newScene(t, nil)
+	const friendly = "[vsanDatastore] kubevols/a.vmdk"
+	file := s.CreateDisk(must(s.Vacant(friendly)), 1, "").Running()
+	s.check(!strings.Contains(file.Path(), "kubevols"), "the file is known by its friendly name")
+	s.check(must(s.File(friendly)) == file && must(s.File(file.Path())) == file, "a name does not lead to the file")
+	s.check(len(must(s.Folder(must(s.Locate("[vsanDatastore] kubevols"))))) == 1, "the folder does not list the file")
+	_, err := s.Vacant(friendly)
+	s.refused(err, "FileAlreadyExists")
+}

@@ -24,6 +24,8 @@ type Volume struct {
 	Record
 	ID   string
 	Disk *Disk
+	// Static says that the disk existed before CNS was told of it.
+	Static bool
 
 	// unlisted hides a new record from the next query.
 	unlisted bool
@@ -56,6 +58,8 @@ type VolumeSpec struct {
 	Datastore    string
 	Token        string
 	FromSnapshot string // "<volume>+<snapshot>"
+	KeyID        string
+	Static       bool
 }
 
 // Provision makes a disk and its volume, as the CSI driver does. The metadata is not checked, so that a test can
@@ -83,7 +87,10 @@ func (w *World) Provision(spec VolumeSpec) (*Volume, error) {
 	disk := w.CreateDisk(datastore.UniqueLocation(folder), cmp.Or(spec.CapacityMB, DefaultCapacityMB), spec.Token)
 	w.addFCD(disk, cmp.Or(spec.ID, prefix+uuid.NewString()), spec.Name)
 	disk.FCD.Share = spec.Type == FileVolume
-	return w.addVolume(disk, spec.Record), nil
+	disk.KeyID = spec.KeyID
+	volume := w.addVolume(disk, spec.Record)
+	volume.Static = spec.Static
+	return volume, nil
 }
 
 // restore gives the spec the contents and the size of its snapshot.
@@ -102,6 +109,7 @@ func (w *World) restore(spec *VolumeSpec) error {
 		return Invalid("capacityMb", "a restore must ask for the snapshot's size, %d MB", size)
 	}
 	spec.CapacityMB, spec.Token = size, snapshot.Token
+	spec.KeyID = cmp.Or(spec.KeyID, source.Disk.KeyID)
 	return nil
 }
 
@@ -114,8 +122,11 @@ func (w *World) RegisterByID(id string, record Record) (*Volume, error) {
 	if disk == nil || disk.unreadable() || disk.FCD.Share != (record.Type == FileVolume) {
 		return nil, Refuse("NotFound", id, "there is no %s backing with the id %s", record.Type, id)
 	}
+	if record.PolicyID == "" || w.Switches.RegisterIgnoresPolicy {
+		record.PolicyID = disk.FCD.PolicyID
+	}
 	volume := w.addVolume(disk, record)
-	volume.unlisted = w.Switches.LateVisibility
+	volume.Static, volume.unlisted = true, w.Switches.LateVisibility
 	return volume, nil
 }
 
@@ -140,7 +151,7 @@ func (w *World) addVolume(disk *Disk, record Record) *Volume {
 	record.Metadata = Metadata{}
 	record.Merge(given)
 	volume := &Volume{Record: record, ID: disk.FCD.ID, Disk: disk}
-	disk.FCD.KeepAfterDeleteVM = true
+	disk.FCD.KeepAfterDeleteVM, disk.FCD.PolicyID = true, record.PolicyID
 	w.volumes[volume.ID] = volume
 	w.Volumes = append(w.Volumes, volume)
 	return volume

@@ -20,7 +20,7 @@ type World struct {
 	VMs        []*VM
 	Volumes    []*Volume // in order of registration
 	Pending    []PendingRow
-	// InventoryVersion advances whenever a VM, VM snapshot or datastore comes or goes.
+	// InventoryVersion advances whenever a VM, VM snapshot, datastore or other client's task comes or goes.
 	InventoryVersion int
 
 	disksByID map[string]*Disk // by every id that a disk ever had
@@ -54,6 +54,10 @@ func (w *World) NewRef(prefix string) string {
 // newDiskUUID has the prefix and the mixed case of a real one.
 func newDiskUUID() string {
 	return "6000C29" + uuid.NewString()[7:]
+}
+
+func newContentID() string {
+	return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64())
 }
 
 // find returns the first item that matches, or nil.

@@ -1,8 +1,10 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/vmware/govmomi/vim25/types"
@@ -116,7 +118,7 @@ func (c *call) plan(arguments any, malformed error) error {
 	if path, _ := c.method.endpoint(c.request.Method); path != c.path || this.Type != c.method.on || !c.exists(this) {
 		return model.NoSuchObject(this.Type, this.Value)
 	}
-	return invalid
+	return cmp.Or(invalid, c.Account.Authorize(slices.Concat(privileges[c.request.Method], operation.privileges)))
 }
 
 func notAuthenticated() error {
@@ -139,7 +141,7 @@ func nearestAction(action sim.Action, style style) sim.Action {
 		return action
 	}
 	switch action {
-	case sim.TaskError:
+	case sim.TaskError, sim.LandLate:
 		return sim.SOAPFault
 	case sim.Vanish:
 		return sim.Drop
@@ -176,6 +178,10 @@ func (c *call) interfere(moment sim.Moment) (err error) {
 // inject fires the rule, and returns its fault as one about this call.
 func (c *call) inject() *model.Fault {
 	c.rule.Fire()
+	return c.ruleFault()
+}
+
+func (c *call) ruleFault() *model.Fault {
 	fault := c.rule.Fault
 	switch {
 	case fault.Type == "ManagedObjectNotFound" && c.entry.VM != "":

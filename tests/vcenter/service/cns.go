@@ -88,6 +88,7 @@ func createVolume(c *call, request *cns.CnsCreateVolume) (operation, error) {
 		return op, err
 	}
 	record := model.Record{Metadata: metadata, Name: spec.Name, Type: spec.VolumeType, PolicyID: policyOf(spec.Profile)}
+	op.privileges = privilegesToRegister(record)
 	op.run = func() (any, error) {
 		volume, err := register(record)
 		if err != nil {
@@ -132,7 +133,7 @@ func (c *call) planRegistration(spec cns.CnsVolumeCreateSpec) (operation, regist
 }
 
 func (c *call) planRegistrationByURL(folderURL string, wanted *cns.CnsVolumeId) (operation, registration, error) {
-	datastorePath, err := pathOfURL(folderURL)
+	datastorePath, err := c.pathOfURL(folderURL)
 	volumes, wantedID := c.volumeAt(datastorePath), ""
 	if wanted != nil {
 		wantedID = wanted.Id
@@ -159,13 +160,15 @@ func updateMetadata(c *call, request *cns.CnsUpdateVolumeMetadata) (operation, e
 	if volume := c.World.Listed(id); err == nil && volume != nil {
 		err = update.Validate(volume.Type)
 	}
-	return onVolume(id, func() error { return c.World.UpdateMetadata(id, update) }), err
+	op := onVolume(id, func() error { return c.World.UpdateMetadata(id, update) })
+	op.privileges = c.privilegesToWrite(id)
+	return op, err
 }
 
 func deleteVolume(c *call, request *cns.CnsDeleteVolume) (operation, error) {
 	volume, err := only("volumeIds", request.VolumeIds)
 	op := onVolume(volume.Id, func() error { return c.World.DeleteVolume(volume.Id, request.DeleteDisk) })
-	op.volumes = idsOf(request.VolumeIds)
+	op.volumes, op.privileges = idsOf(request.VolumeIds), c.privilegesToWrite(volume.Id)
 	if request.DeleteDisk {
 		op.breaches = []model.Breach{model.Breached("S1", "sent deleteDisk=true for %v", op.volumes)}
 	}

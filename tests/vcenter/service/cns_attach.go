@@ -10,6 +10,9 @@ import (
 
 type attachSpec = cns.CnsVolumeAttachDetachSpec
 
+// backingTypes are those that the model's disks can have.
+var backingTypes = []cns.CnsVolumeBackingType{cns.CnsVolumeBackingTypeFlatVer2BackingInfo, cns.CnsVolumeBackingTypeSeSparseBackingInfo}
+
 func attachVolume(c *call, request *cns.CnsAttachVolume) (operation, error) {
 	specs := request.AttachSpecs
 	if _, err := only("attachSpecs", specs); err != nil && (len(specs) == 0 || !c.World.Switches.BatchAttach) {
@@ -39,6 +42,9 @@ func (c *call) attach(spec attachSpec) volumeResult {
 	}
 	var breaches []model.Breach
 	if volume := c.World.Listed(id); volume != nil {
+		if err := checkHints(spec, volume); err != nil {
+			return failure(id, err)
+		}
 		breaches = volume.Disk.Running().AttachBreaches(vm, spec.Sharing)
 	}
 	volume, err := c.World.Attach(id, vm, model.Placement{
@@ -48,6 +54,21 @@ func (c *call) attach(spec attachSpec) volumeResult {
 		return failure(id, err)
 	}
 	return &cns.CnsVolumeAttachResult{CnsVolumeOperationResult: resultFor(id), DiskUUID: volume.Disk.UUID}
+}
+
+// checkHints holds a spec to what it may say about the disk since 9.1, which CNS trusts instead of looking.
+func checkHints(spec attachSpec, volume *model.Volume) error {
+	switch {
+	case spec == attachSpec{VolumeId: spec.VolumeId, Vm: spec.Vm}:
+		return nil // the older form, in which the stock driver attaches static volumes too
+	case volume.Static && spec.BackingTypeName == "":
+		return model.Refuse("CnsFault", volume.ID, "CNS: volume %s is statically provisioned, so it needs a backingTypeName", volume.ID)
+	case spec.BackingTypeName != "" && !slices.Contains(backingTypes, spec.BackingTypeName):
+		return model.Refuse("CnsFault", volume.ID, "CNS: volume %s has no backing of type %q", volume.ID, spec.BackingTypeName)
+	case volume.Disk.KeyID != "" && spec.VolumeEncrypted != nil && !*spec.VolumeEncrypted:
+		return model.Refuse("CnsFault", volume.ID, "CNS: volume %s is encrypted, and its key was not sent to the host", volume.ID)
+	}
+	return nil
 }
 
 func detachVolume(c *call, request *cns.CnsDetachVolume) (operation, error) {

@@ -2,6 +2,8 @@ package service
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 
 	cns "github.com/vmware/govmomi/cns/types"
 
@@ -29,6 +31,13 @@ var projections = map[string]projection{
 	},
 }
 
+var (
+	// newSelections are the names that an older vCenter may not know.
+	newSelections = []string{"DATASTORE_URL", "POLICY_ID", "VOLUME_METADATA"}
+	// policySelections are answered by the storage policy service.
+	policySelections = []string{"COMPLIANCE_STATUS", "HEALTH_STATUS"}
+)
+
 func backingDetails(volume *model.Volume) cns.BaseCnsBackingObjectDetails {
 	size := cns.CnsBackingObjectDetails{CapacityInMb: volume.Disk.CapacityMB}
 	if volume.Type == model.FileVolume {
@@ -47,7 +56,7 @@ type query struct {
 	projections []projection
 }
 
-func readQuery(filter *cns.CnsQueryFilter, selection *cns.CnsQuerySelection) (query, error) {
+func (c *call) readQuery(filter *cns.CnsQueryFilter, selection *cns.CnsQuerySelection) (query, error) {
 	q := query{cursor: readCursor(filter.Cursor), filter: model.Filter{
 		IDs: idsOf(filter.VolumeIds), Names: filter.Names, ClusterIDs: filter.ContainerClusterIds,
 		PolicyID: filter.StoragePolicyId, Labels: readLabels(filter.Labels),
@@ -55,19 +64,35 @@ func readQuery(filter *cns.CnsQueryFilter, selection *cns.CnsQuerySelection) (qu
 	for _, datastore := range filter.Datastores {
 		q.filter.DatastoreRefs = append(q.filter.DatastoreRefs, datastore.Value)
 	}
-	if selection == nil {
-		for _, project := range projections {
-			q.projections = append(q.projections, project)
-		}
-	} else {
+	if filter.Cursor == nil {
+		q.cursor = c.World.DefaultCursor(q.filter)
+	}
+	names, err := c.selected(selection)
+	for _, name := range names {
+		q.projections = append(q.projections, projections[name])
+	}
+	return q, cmp.Or(err, q.filter.Validate(), q.cursor.Validate())
+}
+
+// selected lists the parts of a volume that a query gets. Without a selection that is all of them.
+func (c *call) selected(selection *cns.CnsQuerySelection) ([]string, error) {
+	names := slices.Collect(maps.Keys(projections))
+	if selection != nil {
+		names = nil
 		for _, name := range selection.Names {
-			if projections[name] == nil {
-				return q, model.Invalid("selection", "%q is not a selection name", name)
+			isNew := slices.Contains(newSelections, name)
+			if projections[name] == nil || isNew && c.World.Switches.RefuseNewSelections {
+				return nil, model.Invalid("selection", "%q is not a selection name", name)
 			}
-			q.projections = append(q.projections, projections[name])
+			if !isNew || !c.World.Switches.IgnoreNewSelections {
+				names = append(names, name)
+			}
 		}
 	}
-	return q, cmp.Or(q.filter.Validate(), q.cursor.Validate())
+	if c.PolicyOutage && slices.ContainsFunc(names, func(name string) bool { return slices.Contains(policySelections, name) }) {
+		return nil, model.Refuse("CnsFault", "", "CNS: the storage policy service did not answer")
+	}
+	return names, nil
 }
 
 func readCursor(sent *cns.CnsCursor) model.Cursor {
@@ -93,21 +118,21 @@ func (q query) result(volumes []*model.Volume, next model.Cursor) wire.CnsQueryR
 }
 
 func queryVolume(c *call, request *wire.CnsQueryVolume) (operation, error) {
-	q, err := readQuery(request.Filter.GetCnsQueryFilter(), request.Selection)
+	q, err := c.readQuery(request.Filter.GetCnsQueryFilter(), request.Selection)
 	return operation{volumes: q.filter.IDs, run: func() (any, error) {
 		return q.result(c.World.Query(q.filter, q.cursor)), nil
 	}}, err
 }
 
 func queryAsync(c *call, request *cns.CnsQueryAsync) (operation, error) {
-	q, err := readQuery(&request.Filter, request.Selection)
+	q, err := c.readQuery(&request.Filter, request.Selection)
 	return operation{volumes: q.filter.IDs, run: func() (any, error) {
 		return batch(&wire.CnsAsyncQueryResult{QueryResult: q.result(c.World.Query(q.filter, q.cursor))}), nil
 	}}, err
 }
 
 func queryAllVolume(c *call, request *cns.CnsQueryAllVolume) (operation, error) {
-	q, err := readQuery(&request.Filter, &request.Selection)
+	q, err := c.readQuery(&request.Filter, &request.Selection)
 	return operation{volumes: q.filter.IDs, run: func() (any, error) {
 		volumes := c.World.Matching(q.filter)
 		total := int64(len(volumes))

@@ -42,8 +42,15 @@ func deleteFCDSnapshot(c *call, request *types.DeleteSnapshot_Task) (operation, 
 	})
 }
 
+func updateFCDPolicy(c *call, request *types.UpdateVStorageObjectPolicy_Task) (operation, error) {
+	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
+		c.World.SetPolicy(disk, policyOf(request.Profile))
+		return nil, nil
+	})
+}
+
 func registerDisk(c *call, request *wire.RegisterDisk) (operation, error) {
-	datastorePath, err := pathOfURL(request.Path)
+	datastorePath, err := c.pathOfURL(request.Path)
 	wantedID := ""
 	if request.ID != nil {
 		wantedID = request.ID.Id
@@ -61,7 +68,7 @@ func registerDisk(c *call, request *wire.RegisterDisk) (operation, error) {
 }
 
 func storageObject(disk *model.Disk) types.VStorageObject {
-	chain := disk.Running().Chain()
+	chain := disk.Running().ShownChain()
 	var backing *types.BaseConfigInfoDiskFileBackingInfo
 	if disk.LinkedClone {
 		backing = fcdBacking(model.Location{Datastore: chain[0].Datastore, Relative: "fcd/clone-source.vmdk"}, nil)
@@ -69,6 +76,7 @@ func storageObject(disk *model.Disk) types.VStorageObject {
 	for i := range chain {
 		backing = fcdBacking(chain[len(chain)-1-i].Location, backing)
 	}
+	backing.KeyId = cryptoKey(disk.KeyID)
 	config := types.VStorageObjectConfigInfo{
 		BaseConfigInfo: types.BaseConfigInfo{
 			Id: types.ID{Id: disk.FCD.ID}, Name: disk.FCD.Name, CreateTime: disk.FCD.Created.UTC(), Backing: backing,

@@ -30,12 +30,15 @@ func (c *call) volumeAt(datastorePath string) []string {
 }
 
 // pathOfURL turns https://HOST/folder/FILE?dcPath=DC&dsName=DS into a datastore path.
-func pathOfURL(folderURL string) (string, error) {
+func (c *call) pathOfURL(folderURL string) (string, error) {
 	parsed, err := url.Parse(folderURL)
 	if err != nil || strings.Contains(folderURL, " ") {
 		return "", model.Invalid("path", "%q is not a URL", folderURL)
 	}
 	relative, inFolder := strings.CutPrefix(parsed.Path, "/folder/")
+	if c.World.Switches.PlusIsLiteral {
+		parsed.RawQuery = strings.ReplaceAll(parsed.RawQuery, "+", "%2B")
+	}
 	query := parsed.Query()
 	if parsed.Scheme != "https" || parsed.Host == "" || !inFolder || query.Get("dsName") == "" {
 		return "", model.Invalid("path", "%q is not of the form https://HOST/folder/FILE?dcPath=DC&dsName=DS", folderURL)
@@ -75,15 +78,15 @@ func queryDiskUUID(c *call, request *types.QueryVirtualDiskUuid) (operation, err
 // queryDiskInfo lists the base first, and the file that was asked about last.
 func queryDiskInfo(c *call, request *wire.QueryVirtualDiskInfo) (operation, error) {
 	return c.onFile(request.Name, request.Datacenter, func(top *model.File) any {
-		chain := top.Chain()
+		chain := top.ShownChain()
 		if !request.IncludeParents {
 			chain = chain[:1]
 		}
 		var result wire.ArrayOfVirtualDiskInfo
 		for _, file := range slices.Backward(chain) {
 			info := wire.VirtualDiskInfo{Name: file.Path(), DiskType: formatOf(file).diskType}
-			if file.Parent != nil {
-				info.Parent = file.Parent.Path()
+			if parent := file.ShownParent(); parent != nil {
+				info.Parent = parent.Path()
 			}
 			result.VirtualDiskInfo = append(result.VirtualDiskInfo, info)
 		}

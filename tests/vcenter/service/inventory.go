@@ -26,6 +26,7 @@ var (
 
 func vmRef(value string) reference        { return reference{Type: vmType, Value: value} }
 func snapshotRef(value string) reference  { return reference{Type: vmSnapshot, Value: value} }
+func taskRef(value string) reference      { return reference{Type: "Task", Value: value} }
 func datastoreRef(value string) reference { return reference{Type: "Datastore", Value: value} }
 
 func browserRef(datastore *model.Datastore) reference {
@@ -55,15 +56,15 @@ type live struct {
 // Get is the hook by which the property collector reads the object.
 func (l *live) Get() mo.Reference { return l.read() }
 
-func newInventory(profile model.Profile, tasks *tasks) *inventory {
+func newInventory(state *sim.State, tasks *tasks) *inventory {
 	i := &inventory{
-		content: serviceContent(profile), registry: simulator.NewRegistry(),
+		content: serviceContent(state.Profile), registry: simulator.NewRegistry(),
 		sessions: map[string]*simulator.Session{},
 	}
 	simulator.NewServiceInstance(i.context(nil), i.content, *folder(rootFolder, "Datacenters", nil, datacenter))
 	// Named only now, or govmomi would have made its own.
 	i.content.TaskManager = &taskManager
-	i.publish(taskManager, tasks.manager)
+	i.publish(taskManager, func() mo.Reference { return tasks.manager(state) })
 	i.datacenter = &mo.Datacenter{
 		ManagedEntity: entity(datacenter, model.Datacenter, &rootFolder),
 		VmFolder:      vmFolder, HostFolder: hostFolder, DatastoreFolder: datastoreFolder, NetworkFolder: networkFolder,
@@ -137,7 +138,7 @@ func (i *inventory) addSession(account *sim.Account, user types.UserSession) {
 	i.sessions[user.Key] = &simulator.Session{UserSession: user, Registry: simulator.NewRegistry(), Map: i.registry}
 }
 
-// refresh publishes the VMs, snapshots and datastores that have come, and withdraws those that have gone.
+// refresh publishes the VMs, snapshots, datastores and others' tasks that have come, and withdraws those that have gone.
 func (i *inventory) refresh(s *service) {
 	if i.version == s.World.InventoryVersion {
 		return
@@ -152,10 +153,13 @@ func (i *inventory) refresh(s *service) {
 	i.datacenter.Datastore = i.datastores.ChildEntity
 	for _, vm := range s.World.VMs {
 		i.vms.ChildEntity = append(i.vms.ChildEntity, vmRef(vm.Ref))
-		objects[vmRef(vm.Ref)] = func() mo.Reference { return vmObject(vm, s.tasks.byVM[vm.Ref]) }
+		objects[vmRef(vm.Ref)] = func() mo.Reference { return vmObject(vm, s.tasksOf(vm)) }
 		for _, snapshot := range vm.Snapshots {
 			objects[snapshotRef(snapshot.Ref)] = func() mo.Reference { return snapshotObject(snapshot) }
 		}
+	}
+	for _, task := range s.OtherTasks {
+		objects[taskRef(task.Ref)] = func() mo.Reference { return otherTaskObject(task) }
 	}
 	for ref := range i.published {
 		if objects[ref] == nil {

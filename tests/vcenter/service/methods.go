@@ -22,6 +22,8 @@ type method struct {
 	on    string
 	style style
 	write bool
+	// onHost methods change a VM's devices, for which vCenter must reach its host.
+	onHost bool
 	// open methods need no session.
 	open bool
 	// since is the first API version that has the method.
@@ -42,7 +44,9 @@ type operation struct {
 	vms     []string
 	// breaches are those that asking for the operation is, whatever becomes of it.
 	breaches []model.Breach
-	run      func() (any, error)
+	// privileges are those that these arguments need, beyond the method's own.
+	privileges []string
+	run        func() (any, error)
 	// spoil adjusts the world and an injected fault to each other, after a run that the fault is to follow.
 	spoil func(*model.Fault)
 }
@@ -82,17 +86,19 @@ var methods = map[string]method{
 	"DestroyView":                  {on: "ContainerView", handler: direct(destroyView)},
 	"FindByUuid":                   {on: "SearchIndex", handler: planned(findByUUID)},
 
-	"ReconfigVM_Task":         {on: vmType, style: asTask, write: true, handler: planned(reconfigure)},
+	"ReconfigVM_Task":         {on: vmType, style: asTask, write: true, onHost: true, handler: planned(reconfigure)},
 	"PowerOffVM_Task":         {on: vmType, style: asTask, write: true, handler: planned(powerOff)},
 	"Destroy_Task":            {on: vmType, style: asTask, write: true, handler: planned(destroyVM)},
 	"ConsolidateVMDisks_Task": {on: vmType, style: asTask, write: true, handler: planned(consolidate)},
 	"RemoveAllSnapshots_Task": {on: vmType, style: asTask, write: true, handler: planned(removeAllSnapshots)},
 	"RemoveSnapshot_Task":     {on: vmSnapshot, style: asTask, write: true, handler: planned(removeSnapshot)},
 
-	"RetrieveVStorageObject":    {on: fcdManager, handler: planned(retrieveFCD)},
-	"RetrieveSnapshotInfo":      {on: fcdManager, handler: planned(retrieveFCDSnapshots)},
-	"DeleteSnapshot_Task":       {on: fcdManager, style: asTask, write: true, handler: planned(deleteFCDSnapshot)},
-	"RegisterDisk":              {on: fcdManager, write: true, handler: planned(registerDisk)},
+	"RetrieveVStorageObject":          {on: fcdManager, handler: planned(retrieveFCD)},
+	"RetrieveSnapshotInfo":            {on: fcdManager, handler: planned(retrieveFCDSnapshots)},
+	"DeleteSnapshot_Task":             {on: fcdManager, style: asTask, write: true, handler: planned(deleteFCDSnapshot)},
+	"RegisterDisk":                    {on: fcdManager, write: true, handler: planned(registerDisk)},
+	"UpdateVStorageObjectPolicy_Task": {on: fcdManager, style: asTask, write: true, handler: planned(updateFCDPolicy)},
+
 	"QueryVirtualDiskUuid":      {on: diskManager, handler: planned(queryDiskUUID)},
 	"QueryVirtualDiskInfo_Task": {on: diskManager, style: asTask, handler: planned(queryDiskInfo)},
 	"SearchDatastore_Task":      {on: "HostDatastoreBrowser", style: asTask, handler: direct(searchDatastore)},
@@ -103,8 +109,8 @@ var methods = map[string]method{
 	"CnsCreateVolume":         {on: cnsManager, style: asCNSTask, write: true, handler: planned(createVolume)},
 	"CnsUpdateVolumeMetadata": {on: cnsManager, style: asCNSTask, write: true, handler: planned(updateMetadata)},
 	"CnsDeleteVolume":         {on: cnsManager, style: asCNSTask, write: true, handler: planned(deleteVolume)},
-	"CnsAttachVolume":         {on: cnsManager, style: asCNSTask, write: true, handler: planned(attachVolume)},
-	"CnsDetachVolume":         {on: cnsManager, style: asCNSTask, write: true, handler: planned(detachVolume)},
+	"CnsAttachVolume":         {on: cnsManager, style: asCNSTask, write: true, onHost: true, handler: planned(attachVolume)},
+	"CnsDetachVolume":         {on: cnsManager, style: asCNSTask, write: true, onHost: true, handler: planned(detachVolume)},
 	"CnsCreateSnapshots":      {on: cnsManager, style: asCNSTask, write: true, handler: planned(createSnapshots)},
 	"CnsDeleteSnapshots":      {on: cnsManager, style: asCNSTask, write: true, handler: planned(deleteSnapshots)},
 	"CnsQuerySnapshots":       {on: cnsManager, style: asTask, handler: planned(querySnapshots)},
@@ -119,6 +125,11 @@ var methods = map[string]method{
 func HasMethod(name string) bool {
 	_, served := methods[name]
 	return served
+}
+
+// StartsTask says whether a SOAP method of this name is served as a task.
+func StartsTask(name string) bool {
+	return methods[name].style != immediate
 }
 
 // endpoint returns the path and the XML namespace of the method.

@@ -38,7 +38,7 @@ func browserObject(datastore *model.Datastore) *mo.HostDatastoreBrowser {
 	return &mo.HostDatastoreBrowser{Self: browserRef(datastore), Datastore: []reference{datastoreRef(datastore.Ref)}}
 }
 
-func vmObject(vm *model.VM, recent []*task) *mo.VirtualMachine {
+func vmObject(vm *model.VM, recent []reference) *mo.VirtualMachine {
 	object := &mo.VirtualMachine{
 		ManagedEntity: entity(vmRef(vm.Ref), vm.Name, &vmFolder),
 		Config:        config(vm, vm.Devices),
@@ -51,9 +51,7 @@ func vmObject(vm *model.VM, recent []*task) *mo.VirtualMachine {
 	if vm.Disconnected {
 		object.Config.Hardware.Device = nil
 	}
-	for _, task := range recent {
-		object.RecentTask = append(object.RecentTask, task.ref)
-	}
+	object.RecentTask = recent
 	for _, datastore := range vm.Datastores() {
 		object.Datastore = append(object.Datastore, datastoreRef(datastore.Ref))
 	}
@@ -90,8 +88,8 @@ func snapshotObject(snapshot *model.Snapshot) *mo.VirtualMachineSnapshot {
 func config(vm *model.VM, disks []model.Device) *types.VirtualMachineConfigInfo {
 	info := &types.VirtualMachineConfigInfo{
 		ChangeVersion: vm.ChangeVersion(), Name: vm.Name, Uuid: vm.BIOSUUID, InstanceUuid: vm.InstanceUUID,
-		ChangeTrackingEnabled: types.NewBool(vm.ChangeTracking),
-		Files:                 types.VirtualMachineFileInfo{VmPathName: vm.Home.Path() + "/" + vm.Home.Name() + ".vmx"},
+		ChangeTrackingEnabled: types.NewBool(vm.ChangeTracking), KeyId: cryptoKey(vm.KeyID),
+		Files: types.VirtualMachineFileInfo{VmPathName: vm.Home.Path() + "/" + vm.Home.Name() + ".vmx"},
 	}
 	for _, key := range slices.Sorted(maps.Keys(vm.ExtraConfig)) {
 		info.ExtraConfig = append(info.ExtraConfig, &types.OptionValue{Key: key, Value: vm.ExtraConfig[key]})
@@ -103,6 +101,13 @@ func config(vm *model.VM, disks []model.Device) *types.VirtualMachineConfigInfo 
 		info.Hardware.Device = append(info.Hardware.Device, diskDevice(disk, i+1))
 	}
 	return info
+}
+
+func cryptoKey(id string) *types.CryptoKeyId {
+	if id == "" {
+		return nil
+	}
+	return &types.CryptoKeyId{KeyId: id, ProviderId: &types.KeyProviderId{Id: "key-provider"}}
 }
 
 func controllerDevice(controller model.Controller, disks []model.Device) types.BaseVirtualDevice {
@@ -148,10 +153,15 @@ func flatBacking(file *model.File, device model.Device) *types.VirtualDiskFlatVe
 	if file == nil {
 		return nil
 	}
-	return &types.VirtualDiskFlatVer2BackingInfo{
+	backing := &types.VirtualDiskFlatVer2BackingInfo{
 		VirtualDeviceFileBackingInfo: fileBacking(file), DiskMode: device.DiskMode, ThinProvisioned: types.NewBool(true),
-		Uuid: file.Disk.UUID, Parent: flatBacking(file.Parent, device), Sharing: device.Sharing,
+		Uuid: file.Disk.UUID, Parent: flatBacking(file.ShownParent(), device), Sharing: device.Sharing,
+		ContentId: file.ContentID, KeyId: cryptoKey(file.Disk.KeyID),
 	}
+	if file.ShownParent() != file.Parent {
+		backing.DeltaDiskFormat = string(types.VirtualDiskDeltaDiskFormatNativeFormat)
+	}
+	return backing
 }
 
 func seSparseBacking(file *model.File, device model.Device) *types.VirtualDiskSeSparseBackingInfo {
@@ -161,6 +171,7 @@ func seSparseBacking(file *model.File, device model.Device) *types.VirtualDiskSe
 	return &types.VirtualDiskSeSparseBackingInfo{
 		VirtualDeviceFileBackingInfo: fileBacking(file), DiskMode: device.DiskMode,
 		Uuid: file.Disk.UUID, Parent: seSparseBacking(file.Parent, device),
+		ContentId: file.ContentID, KeyId: cryptoKey(file.Disk.KeyID),
 	}
 }
 

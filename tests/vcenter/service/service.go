@@ -36,7 +36,7 @@ type service struct {
 // New returns the handler of the SOAP endpoints and of the version files.
 func New(state *sim.State) http.Handler {
 	tasks := newTasks()
-	s := &service{State: state, inventory: newInventory(state.Profile, tasks), tasks: tasks}
+	s := &service{State: state, inventory: newInventory(state, tasks), tasks: tasks}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+vimPath, s.serveSOAP)
 	mux.HandleFunc("POST "+cnsPath, s.serveSOAP)

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"volwarden.io/vcenter/model"
 	"volwarden.io/vcenter/sim"
 	"volwarden.io/vcenter/wire"
 )
@@ -37,14 +39,41 @@ var descriptionIDs = map[string]string{
 }
 
 // manager lists every running task and the latest finished ones, but none that has vanished.
-func (ts *tasks) manager() mo.Reference {
-	object := &mo.TaskManager{Self: taskManager}
+func (ts *tasks) manager(state *sim.State) mo.Reference {
+	object := &mo.TaskManager{Self: taskManager, RecentTask: otherTasks(state, "")}
 	for _, t := range slices.Concat(ts.finished[max(0, len(ts.finished)-recentTasks):], ts.running) {
 		if ts.byRef[t.ref] != nil {
 			object.RecentTask = append(object.RecentTask, t.ref)
 		}
 	}
 	return object
+}
+
+// otherTasks lists the recent tasks of other clients: those on one VM, or else all.
+func otherTasks(state *sim.State, vm string) []reference {
+	var refs []reference
+	for _, t := range state.OtherTasks {
+		if (vm == "" || t.VM == vm) && t.Ended(time.Now().Add(-taskLifetime)) == nil {
+			refs = append(refs, taskRef(t.Ref))
+		}
+	}
+	return refs
+}
+
+func (s *service) tasksOf(vm *model.VM) []reference {
+	refs := otherTasks(s.State, vm.Ref)
+	for _, t := range s.tasks.byVM[vm.Ref] {
+		refs = append(refs, t.ref)
+	}
+	return refs
+}
+
+func otherTaskObject(other *sim.OtherTask) mo.Reference {
+	t := task{
+		ref: taskRef(other.Ref), entry: &sim.Call{Method: other.Method, VM: other.VM}, user: other.User,
+		started: other.Started, ended: other.Ended(time.Now()),
+	}
+	return t.object()
 }
 
 // object is the task as the property collector reads it. The collector copies values by way of XML and govmomi's
@@ -57,7 +86,7 @@ func (t *task) object() mo.Reference {
 	info := types.TaskInfo{
 		Key: t.ref.Value, Task: t.ref, Name: t.entry.Method, Entity: &entity,
 		DescriptionId: cmp.Or(descriptionIDs[t.entry.Method], t.entry.Method),
-		State:         types.TaskInfoStateRunning, Reason: &types.TaskReasonUser{UserName: sim.SessionUser},
+		State:         types.TaskInfoStateRunning, Reason: &types.TaskReasonUser{UserName: t.user},
 		QueueTime: t.started, StartTime: &t.started, CompleteTime: t.ended,
 		ActivationId: fmt.Sprintf("op-%d", t.entry.Seq), Error: wire.Localized(t.fault),
 	}

@@ -18,6 +18,7 @@ const taskLifetime = 10 * time.Minute
 type task struct {
 	ref   types.ManagedObjectReference
 	entry *sim.Call
+	user  string
 	// cns tasks have results that only the vsan API version can express.
 	cns bool
 	// told says that the caller got the task's reference, and so could wait for it.
@@ -47,7 +48,10 @@ func (c *call) runAsTask() (any, error) {
 	var delay time.Duration
 	c.Locked(func() { t, delay = c.startTask(), c.TaskDelay })
 	// Without a delay the task ends before the reply, so that a test needs no wait to see its effect.
-	if c.action == sim.HoldTask || delay > 0 && !c.due(sim.After, sim.Hold) {
+	if c.action == sim.LandLate {
+		c.Locked(func() { c.endTask(t, nil, c.ruleFault()) })
+		go c.landLate()
+	} else if c.action == sim.HoldTask || delay > 0 && !c.due(sim.After, sim.Hold) {
 		go c.work(t, delay)
 	} else {
 		c.work(t, delay)
@@ -63,7 +67,7 @@ func (c *call) startTask() *task {
 	c.forgetOldTasks()
 	c.reportOverlaps()
 	t := &task{
-		ref:   types.ManagedObjectReference{Type: "Task", Value: c.World.NewRef("task")},
+		ref: taskRef(c.World.NewRef("task")), user: sim.SessionUser,
 		entry: c.entry, cns: c.method.on == cnsManager, started: time.Now().UTC(),
 	}
 	c.tasks.running = append(c.tasks.running, t)
@@ -103,6 +107,13 @@ func (c *call) work(t *task, delay time.Duration) {
 	c.Locked(func() { c.endTask(t, result, fault) })
 }
 
+// landLate runs the operation once its rule is released, although its task has failed by then.
+func (c *call) landLate() {
+	if c.Park(c.rule) {
+		c.Locked(func() { _, _ = c.operation.run() }) // nobody is left to tell
+	}
+}
+
 // apply runs the operation, unless a rule fails it first, and returns the task's result or its error.
 func (c *call) apply() (any, *model.Fault) {
 	injects := c.action == sim.TaskError || c.action == sim.VolumeFault
@@ -115,6 +126,8 @@ func (c *call) apply() (any, *model.Fault) {
 		result, err = nil, c.inject()
 	}
 	switch {
+	case err == nil && c.method.onHost && c.World.Switches.HostLostAfterWork:
+		return nil, model.Refuse("HostNotReachable", "", "Unable to communicate with the remote host.")
 	case err == nil:
 		return result, nil
 	case c.method.style == asCNSTask && c.action != sim.TaskError:

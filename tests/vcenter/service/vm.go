@@ -30,7 +30,10 @@ func consolidate(c *call, request *types.ConsolidateVMDisks_Task) (operation, er
 }
 
 func destroyVM(c *call, request *types.Destroy_Task) (operation, error) {
-	destroy := c.onVM(request.This, c.World.Destroy)
+	destroy := c.onVM(request.This, func(vm *model.VM) error {
+		breaches := vm.DestroyBreaches()
+		return c.committed(breaches, c.World.Destroy(vm))
+	})
 	destroy.breaches = []model.Breach{model.Breached("S1", "asked to destroy %s with its disks", request.This.Value)}
 	return destroy, nil
 }
@@ -69,7 +72,7 @@ func reconfigure(c *call, request *types.ReconfigVM_Task) (operation, error) {
 		}
 		return c.committed(breaches, c.World.Reconfigure(vm, change))
 	})
-	op.volumes = c.volumesChanged(request.This, change)
+	op.volumes, op.privileges = c.volumesChanged(request.This, change), c.privilegesToChange(change)
 	for _, item := range request.Spec.DeviceChange {
 		spec := item.GetVirtualDeviceConfigSpec()
 		if spec.FileOperation == types.VirtualDeviceConfigSpecFileOperationDestroy ||

@@ -27,6 +27,8 @@ const (
 // Account is the user, and the sessions that it has open.
 type Account struct {
 	Password string
+	// Privileges are what the user has beyond the Read-only role. Nil means everything.
+	Privileges []string
 
 	sessions       map[string]bool
 	logins         int
@@ -72,6 +74,16 @@ func (a *Account) countFailure(now time.Time) {
 	if len(a.recentFailures) >= lockoutFailures {
 		a.lockedUntil = now.Add(lockoutDuration)
 	}
+}
+
+// Authorize refuses a call that needs a privilege which the user lacks.
+func (a *Account) Authorize(needed []string) error {
+	for _, privilege := range needed {
+		if a.Privileges != nil && !slices.Contains(a.Privileges, privilege) {
+			return model.Refuse("NoPermission", privilege, "Permission to perform this operation was denied.")
+		}
+	}
+	return nil
 }
 
 // Unlock ends a lockout, as an administrator can.

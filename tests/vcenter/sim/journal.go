@@ -63,6 +63,11 @@ func (j *Journal) Report(call *Call, breaches ...model.Breach) {
 	}
 }
 
+// ReportUncalled adds breaches that no SOAP call made. They get the number of the call before them.
+func (j *Journal) ReportUncalled(breaches ...model.Breach) {
+	j.Report(&Call{Seq: len(j.Calls)}, breaches...)
+}
+
 // Counts sums up the calls so far.
 func (j *Journal) Counts() Counts {
 	counts := Counts{Total: len(j.Calls), LastSeq: len(j.Calls), ByMethod: map[string]int{}}

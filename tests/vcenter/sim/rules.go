@@ -21,9 +21,10 @@ const (
 	Vanish      Action = "vanish"
 	Hold        Action = "hold"
 	HoldTask    Action = "hold-task"
+	LandLate    Action = "land-late"
 )
 
-var actions = []Action{SOAPFault, HTTP503, TaskError, VolumeFault, Drop, Vanish, Hold, HoldTask}
+var actions = []Action{SOAPFault, HTTP503, TaskError, VolumeFault, Drop, Vanish, Hold, HoldTask, LandLate}
 
 // Moment says whether a rule acts before a call takes effect or after.
 type Moment string
@@ -81,6 +82,8 @@ func (r *Rules) Add(spec RuleSpec) (*Rule, error) {
 		return nil, model.Invalid("when", "when is before or after, not %q", spec.When)
 	case !slices.Contains(actions, spec.Do):
 		return nil, model.Invalid("do", "do is one of %v, not %q", actions, spec.Do)
+	case spec.Do == LandLate && spec.When == After:
+		return nil, model.Invalid("when", "a call that is to land late cannot have been applied")
 	case spec.Skip < 0 || spec.Count < forever:
 		return nil, model.Invalid("count", "skip and count cannot be negative, except that a count of -1 is for ever")
 	}

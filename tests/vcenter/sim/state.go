@@ -18,7 +18,12 @@ type State struct {
 	Journal Journal
 	Rules   Rules
 
-	Outage       bool
+	// OtherTasks are those that other users have started, oldest first.
+	OtherTasks []*OtherTask
+
+	Outage bool
+	// PolicyOutage fails the queries that ask the storage policy service.
+	PolicyOutage bool
 	RequestDelay time.Duration
 	TaskDelay    time.Duration
 }

@@ -37,6 +37,7 @@ func Localized(fault *model.Fault) *types.LocalizedMethodFault {
 		"File":            fault.Subject,
 		"DatastorePath":   fault.Subject,
 		"InvalidProperty": fault.Subject,
+		"PrivilegeId":     fault.Subject,
 		"ExistingState":   types.VirtualMachinePowerState(fault.Subject),
 		"Obj":             object,
 		"Receiver":        object,

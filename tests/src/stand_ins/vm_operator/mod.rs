@@ -10,6 +10,7 @@ mod status;
 mod volumes;
 
 use serde_json::{Value, json};
+use volwarden_shared::markers::vm::GIVE_UP_DISKS;
 
 pub use self::guard::{RECONCILER, hold_guard};
 pub use self::revert::{RevertStep, STALL_REVERT};
@@ -205,7 +206,11 @@ impl VmOperator {
             }
             if let Some(machine) = self.find(vm).await? {
                 self.vcenter.power(&machine.moref, false).await?;
-                self.vcenter.destroy_vm(&machine.moref).await?;
+                // VM Operator knows nothing of this annotation. It only tells the simulator who asked.
+                let given_up = vm.annotation(GIVE_UP_DISKS) == Some(vm.uid());
+                self.vcenter
+                    .destroy_vm_with(&machine.moref, given_up)
+                    .await?;
             }
         }
         self.vms.remove_finalizers(vm, &[FINALIZER]).await

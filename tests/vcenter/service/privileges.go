@@ -1,0 +1,81 @@
+package service
+
+import "volwarden.io/vcenter/model"
+
+const (
+	search          = "Cns.Searchable"
+	manageFiles     = "Datastore.FileManagement"
+	addExistingDisk = "VirtualMachine.Config.AddExistingDisk"
+	removeDisk      = "VirtualMachine.Config.RemoveDisk"
+	removeSnapshots = "VirtualMachine.State.RemoveSnapshot"
+)
+
+// privileges are what each method needs beyond the Read-only role, whatever its arguments.
+var privileges = map[string][]string{
+	"PowerOffVM_Task":         {"VirtualMachine.Interact.PowerOff"},
+	"Destroy_Task":            {"VirtualMachine.Inventory.Delete"},
+	"ConsolidateVMDisks_Task": {removeSnapshots},
+	"RemoveAllSnapshots_Task": {removeSnapshots},
+	"RemoveSnapshot_Task":     {removeSnapshots},
+
+	"RetrieveVStorageObject":          {manageFiles},
+	"RetrieveSnapshotInfo":            {manageFiles},
+	"DeleteSnapshot_Task":             {manageFiles},
+	"RegisterDisk":                    {manageFiles},
+	"UpdateVStorageObjectPolicy_Task": {manageFiles},
+	"QueryVirtualDiskUuid":            {manageFiles},
+	"QueryVirtualDiskInfo_Task":       {manageFiles},
+	"SearchDatastore_Task":            {"Datastore.Browse"},
+
+	"CnsQueryVolume":             {search},
+	"CnsQueryAllVolume":          {search},
+	"CnsQueryAsync":              {search},
+	"CnsQuerySnapshots":          {search},
+	"CnsQueryPendingUnregisters": {search},
+	"CnsAttachVolume":            {manageFiles, addExistingDisk, "VirtualMachine.Config.AddRemoveDevice"},
+	"CnsDetachVolume":            {manageFiles, removeDisk},
+	"CnsCreateSnapshots":         {manageFiles},
+	"CnsDeleteSnapshots":         {manageFiles},
+	"CnsUnregisterVolume":        {manageFiles},
+	"CnsUnregisterVolumeEx":      {manageFiles},
+	"CnsAcknowledgeUnregister":   {manageFiles},
+}
+
+func privilegeToWrite(volumeType string) string {
+	if volumeType == model.FileVolume {
+		return "Host.Config.Storage"
+	}
+	return manageFiles
+}
+
+func (c *call) privilegesToWrite(id string) []string {
+	if volume := c.World.Listed(id); volume != nil {
+		return []string{privilegeToWrite(volume.Type)}
+	}
+	return nil
+}
+
+func privilegesToRegister(record model.Record) []string {
+	needed := []string{privilegeToWrite(record.Type)}
+	if record.PolicyID != "" {
+		needed = append(needed, "StorageProfile.View")
+	}
+	return needed
+}
+
+func (c *call) privilegesToChange(change model.Change) []string {
+	var needed []string
+	for _, addition := range change.Add {
+		needed = append(needed, addExistingDisk)
+		if file, err := c.World.File(addition.Path); err == nil && file.Disk.KeyID != "" {
+			needed = append(needed, "Cryptographer.AddDisk")
+		}
+	}
+	if len(change.Remove) > 0 {
+		needed = append(needed, removeDisk)
+	}
+	if len(change.ExtraConfig) > 0 {
+		needed = append(needed, "VirtualMachine.Config.AdvancedConfig")
+	}
+	return needed
+}
