@@ -28,6 +28,9 @@ vcenter:
     name: vsphere-config-secret
   # PEM certificates of vCenter's CA. Needed when the Secret's ca-file names a file that only the driver's Pod has.
   caBundle: ""
+  # A VM that vCenter cannot show might have any disk on its datastores, and so blocks them all.
+  # Name here, as vCenter does, those that you know to have none of the cluster's disks.
+  ignoredVms: []
 
 # VM-owned volumes: a claim attached to a VM leaves CNS and becomes a plain disk of that VM.
 ownership:

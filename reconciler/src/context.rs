@@ -11,7 +11,7 @@ use volwarden_shared::{
     views::{Claim, PersistentVolume},
 };
 
-use crate::{events::Events, locks::VolumeLocks, vcenters::Vcenters};
+use crate::{disk_users::DiskUsers, events::Events, locks::VolumeLocks, vcenters::Vcenters};
 
 /// A request costs the API server at least as much as this many more objects in a list.
 const OBJECTS_PER_REQUEST: usize = 4;
@@ -25,6 +25,7 @@ pub struct Context {
     pub namespace: String,
     pub metrics: Metrics,
     pub vcenters: Vcenters,
+    pub disk_users: DiskUsers,
     pub locks: VolumeLocks,
     pub events: Events,
     pub claims: Watched<Claim>,
@@ -79,12 +80,14 @@ impl Context {
         namespace: String,
         metrics: Metrics,
         vcenters: Vcenters,
+        disk_users: DiskUsers,
     ) -> Self {
         let context = Self {
             mode,
             namespace,
             metrics,
             vcenters,
+            disk_users,
             locks: VolumeLocks::default(),
             events: Events::start(client.clone()),
             claims: Watched::start(&client),

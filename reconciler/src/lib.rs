@@ -7,6 +7,7 @@
 //! This library exists for the binary and its tests. It is not an API.
 
 pub mod context;
+pub mod disk_users;
 pub mod events;
 pub mod groups;
 pub mod leader;

@@ -10,6 +10,7 @@ use clap::{Parser, Subcommand};
 use tracing::{error, info};
 use volwarden_reconciler::{
     context::Context,
+    disk_users::DiskUsers,
     groups,
     leader::{self, Election},
     leave, ownership, sync,
@@ -37,6 +38,8 @@ struct Arguments {
     monitoring: monitoring::Settings,
     #[command(flatten)]
     vcenters: vcenters::Settings,
+    #[command(flatten)]
+    disk_users: DiskUsers,
     #[command(flatten)]
     leader: leader::Settings,
     #[command(flatten)]
@@ -137,6 +140,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
             arguments.namespace.clone(),
             metrics,
             vcenters.clone(),
+            arguments.disk_users.clone(),
         )
         .await;
         info!(mode = ?context.mode, "started");

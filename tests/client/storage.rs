@@ -14,7 +14,7 @@ async fn an_fcd_shows_what_would_block_its_transfer() -> Result {
         .await?
         .unwrap();
     assert_eq!(
-        (&plain.uuid, plain.snapshots),
+        (&plain.uuid, plain.snapshots.len()),
         (&volume.disk_uuid.parse()?, 0)
     );
     let expected = volwarden_vsphere::Fcd {
@@ -53,7 +53,7 @@ async fn an_fcd_shows_what_would_block_its_transfer() -> Result {
         .vcenter
         .snapshot_volume(id.as_str(), "nightly")
         .await?;
-    assert_eq!(details().await?.snapshots, 1);
+    assert_eq!(details().await?.snapshots.len(), 1);
 
     assert_eq!(
         world

@@ -2,7 +2,13 @@
 
 use std::fmt;
 
+use volwarden_shared::markers::vm::GIVE_UP_DISKS;
+
 use super::step::Action;
+use crate::disk_users::Taken;
+
+/// The condition, and the event, of a volume that has returned without its storage policy.
+pub const POLICY_LOST: &str = "PolicyNotRestored";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Cause {
@@ -21,7 +27,7 @@ pub enum Cause {
 
     #[error(
         "no VirtualMachine of the attachment's name and namespace has instance UUID {0}; \
-         leave attachments to VM Operator"
+         if the VM was deleted and made again, delete this attachment, and VM Operator makes a new one"
     )]
     VmNotInNamespace(String),
     #[error(
@@ -80,6 +86,11 @@ pub enum Cause {
          make Volwarden's reconciler a privileged user of VM Operator: {0}"
     )]
     HoldRefused(String),
+    #[error(
+        "the VM's deletion is not held, so it gets no plain disk; remove its annotation {GIVE_UP_DISKS}"
+    )]
+    #[strum(serialize = "HoldRefused")]
+    DisksGivenUp,
 
     #[error(
         "VM {0} holds the disk; take it out of that VM's volumes, and delete the snapshots that retain it"
@@ -92,20 +103,33 @@ pub enum Cause {
     )]
     NotInCns,
     #[error(
-        "the disk is out of CNS but its CsiVolumeInfo is gone; restore that object, \
-         or register the disk under its old id by hand"
+        "CNS does not have the volume, so the VM may have its disk, and is not destroyed; \
+         register the disk with `kubectl volwarden sync`, or delete the claim to give it up"
+    )]
+    #[strum(serialize = "NotInCns")]
+    UnaccountedFor,
+    #[error(
+        "the disk is out of CNS, and nothing says where, so no held VM of this namespace is destroyed; \
+         name its file with `kubectl volwarden resolve --file`, or give the disk up with `--abandon`"
     )]
     RecordMissing,
     #[error(
-        "the volume has {0} snapshot(s) of its own, which a plain disk cannot keep; delete its VolumeSnapshots"
+        "the volume has snapshots of its own, which a plain disk cannot keep: {handles}; \
+         delete the VolumeSnapshot whose content has each handle, or where there is none, \
+         run `govc disk.snapshot.rm` with the two ids in the handle"
     )]
-    HasSnapshots(usize),
-    #[error("the disk has changed block tracking on; turn it off in the backup tool that set it")]
+    HasSnapshots { handles: Names },
+    #[error(
+        "the disk has changed block tracking on, and the VM has not; turn it off for the disk \
+         in the backup tool that set it, or turn it on for the VM, which then gets the disk through CNS"
+    )]
     ChangedBlockTracking,
     #[error("the disk is a linked clone; copy it to a volume of its own")]
     LinkedClone,
     #[error("the disk is in use by {0}; free it there first")]
     InUse(String),
+    #[error("{0}")]
+    VmUnreadable(Taken),
 
     #[error("vSphere will not remove a disk that a VM snapshot holds; delete {0}")]
     DetachBlocked(Names),
@@ -130,6 +154,13 @@ pub enum Cause {
     )]
     #[strum(serialize = "DiskAmbiguous")]
     DeltaLeftBehind { parent: Names, delta: Names },
+    #[error(
+        "the disk left the VM unobserved, so {0} may be a delta that a revert left behind; \
+         if its parent has not been written since, choose it with `kubectl volwarden resolve --file`, \
+         and otherwise move it to another folder"
+    )]
+    #[strum(serialize = "DiskAmbiguous")]
+    DeltaInDoubt(Names),
     #[error("the newest writes are in a delta that {0}; merge it into its base disk in vCenter")]
     NeedsConsolidation(String),
     #[error(
@@ -169,6 +200,15 @@ impl Cause {
 
     pub fn is_routine(&self) -> bool {
         is_routine(self.reason())
+    }
+}
+
+impl From<Taken> for Cause {
+    fn from(taken: Taken) -> Self {
+        match taken {
+            Taken::By(vm) => Self::InUse(format!("VM {vm:?} or its snapshots")),
+            unknown @ Taken::PerhapsBy(_) => Self::VmUnreadable(unknown),
+        }
     }
 }
 

@@ -48,7 +48,7 @@ impl Collector for Gauges {
         for state in OwnershipState::ALL {
             let matching = records
                 .iter()
-                .filter(|record| record.status.ownership_state == state);
+                .filter(|record| !record.is_blank() && record.status.ownership_state == state);
             by_state
                 .get_or_create(&[("state", state.to_string())])
                 .set(count(matching.count()));

@@ -5,6 +5,7 @@
 
 mod apply;
 pub mod cause;
+mod copied_markers;
 mod metrics;
 mod observe;
 pub mod plan;
@@ -125,6 +126,7 @@ pub async fn run(context: Context, settings: Settings) {
         workers.run(job.settings.concurrency, |work| job.reconcile(work)),
         probe_workers.run(NonZeroUsize::MIN, |()| probe::advance(&job)),
         wake::on_vcenter_changes(&job, &queue),
+        copied_markers::run(&job.context),
     );
 }
 

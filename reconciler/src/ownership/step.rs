@@ -1,6 +1,10 @@
 //! What a plan can ask for. Nothing here leaves the executor a choice.
 
-use volwarden_shared::{Meta, MetaPatch, api::CsiVolumeInfoStatus, views::AttachmentStatus};
+use volwarden_shared::{
+    Meta, MetaPatch,
+    api::CsiVolumeInfoStatus,
+    views::{AttachmentStatus, DiskHolder},
+};
 use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, NewDisk, VolumeId};
 
 use super::{cause::Cause, world::Look};
@@ -20,7 +24,7 @@ pub struct Plan {
     /// Why claims wait, by name.
     pub waits: Vec<(String, Cause)>,
     /// Whether to look again though no claim waits: vCenter could not be read, or a change to the
-    /// VM's markers has failed and is not yet due again.
+    /// VM's markers has to wait.
     pub deferred: bool,
 }
 
@@ -36,20 +40,32 @@ impl Plan {
 /// Work on one volume. Each status is stored, by compare-and-swap, before the call beside it (S2).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Stores the status, and brings the claim's and the record's markers into line with it.
+    /// Stores the status, and brings the markers of the record, the claim and the PersistentVolume into line with it.
     Record(CsiVolumeInfoStatus),
     /// Like `Record`, and uses up a person's answer.
     Resolve(CsiVolumeInfoStatus),
     /// Like `Record`, for a disk that left CNS unrecorded: its UUID is first read from its file.
     RecordStray(CsiVolumeInfoStatus, DatastorePath),
-    /// Deletes a record that describes an earlier life of the volume.
+    /// Deletes a record that is a copy, or describes an earlier life of the volume.
     Discard(Meta),
+    /// Takes every marker, and any blank record, from a volume that CNS has.
+    Unmark,
     Unregister(CsiVolumeInfoStatus),
     Acknowledge,
     Register(CsiVolumeInfoStatus, DatastorePath),
+    /// Gives a returned disk the status's policy, and then stores the status.
+    RestorePolicy(CsiVolumeInfoStatus),
     AttachThroughCns(vsphere::Attachment),
     DetachThroughCns,
     MarkClaim(Box<MetaPatch>),
+    MarkVolume(HolderMark),
+}
+
+/// A change to the holder that a PersistentVolume names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HolderMark {
+    Set(DiskHolder),
+    Clear,
 }
 
 /// A change to the vCenter VM, and the volumes for whose sake it is made.
@@ -85,6 +101,8 @@ pub enum Action {
     Acknowledge,
     #[strum(to_string = "return the disk to CNS")]
     Register,
+    #[strum(to_string = "give the volume its storage policy back")]
+    RestorePolicy,
     #[strum(to_string = "attach the volume through CNS")]
     AttachThroughCns,
     #[strum(to_string = "detach the volume through CNS")]
@@ -112,10 +130,13 @@ impl Step {
             | Self::Resolve(_)
             | Self::RecordStray(..)
             | Self::Discard(_)
-            | Self::MarkClaim(_) => Action::Record,
+            | Self::Unmark
+            | Self::MarkClaim(_)
+            | Self::MarkVolume(_) => Action::Record,
             Self::Unregister(_) => Action::Unregister,
             Self::Acknowledge => Action::Acknowledge,
             Self::Register(..) => Action::Register,
+            Self::RestorePolicy(_) => Action::RestorePolicy,
             Self::AttachThroughCns(_) => Action::AttachThroughCns,
             Self::DetachThroughCns => Action::DetachThroughCns,
         }
@@ -128,6 +149,7 @@ impl Step {
             | Self::Resolve(status)
             | Self::RecordStray(status, _)
             | Self::Unregister(status)
+            | Self::RestorePolicy(status)
             | Self::Register(status, _) => Some(status),
             _ => None,
         }

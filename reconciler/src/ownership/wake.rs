@@ -23,6 +23,8 @@ pub(super) fn on_changes(job: &Job, queue: &Queue<Work>) {
         attachments: job.attachments.cache.clone(),
         volumes: job.context.volumes.cache.clone(),
         records: job.context.volume_infos.cache.clone(),
+        claims: job.context.claims.cache.clone(),
+        own_namespace: job.context.namespace.clone(),
     };
     wake(queue, &job.vms.cache, |vm| {
         let departed = vm.instance_uuid().map(|uuid| departed(&vm.metadata, uuid));
@@ -38,23 +40,22 @@ pub(super) fn on_changes(job: &Job, queue: &Queue<Work>) {
     let of = users.clone();
     wake(queue, &job.context.volume_infos.cache, move |record| {
         let claim = Key::new(&record.metadata.namespace, &record.spec.pvc_name);
-        of.claim(&claim).into_iter().chain(keeper(record)).collect()
+        let volumes = of.volumes.find(&record.spec.volume_id);
+        let noted = volumes.iter().find_map(|volume| holder(volume));
+        // The record of a transfer is blank at first, and then only its PersistentVolume names the VM.
+        let named = matches!(&noted, Some(Work::Vm(vm)) if vm.namespace == claim.namespace);
+        let keeper = keeper(record).filter(|_| !(record.is_blank() && named));
+        let others = noted.into_iter().chain(keeper).chain(of.suspects(record));
+        of.claim(&claim).into_iter().chain(others).collect()
+    });
+    let of = users.clone();
+    wake(queue, &job.context.volumes.cache, move |volume| {
+        of.keepers(volume)
     });
     wake(queue, &job.context.claims.cache, move |claim| {
         let volume = users.volumes.get(&Key::cluster(&claim.spec.volume_name));
-        let records = volume
-            .as_deref()
-            .and_then(PersistentVolume::volume_id)
-            .map(|id| users.records.find(id));
-        // A dead leader's write can bring the finalizer back to a claim whose record is at rest.
-        let protected = claim.metadata.has_finalizer(markers::claim::FINALIZER);
-        let keepers = records
-            .into_iter()
-            .flatten()
-            .filter_map(|record| keeper(&record).or_else(|| protected.then(|| loose(&record))));
-        users
-            .claim(&claim.metadata.key())
-            .into_iter()
+        let keepers = volume.iter().flat_map(|volume| users.keepers(volume));
+        (users.claim(&claim.metadata.key()).into_iter())
             .chain(keepers)
             .chain(users.marked_on(claim))
             .collect()
@@ -81,6 +82,8 @@ struct Users {
     attachments: Cache<Attachment>,
     volumes: Cache<PersistentVolume>,
     records: Cache<CsiVolumeInfo>,
+    claims: Cache<Claim>,
+    own_namespace: String,
 }
 
 impl Users {
@@ -96,6 +99,46 @@ impl Users {
             .filter(|vm| vm.claims().any(|name| name == claim.name))
             .map(|vm| vm.metadata.key());
         attachments.chain(vms).map(Work::Vm).collect()
+    }
+
+    /// The work that looks after a volume, by whichever of its record and its markers are left (S12).
+    fn keepers(&self, volume: &PersistentVolume) -> Vec<Work> {
+        let Some(id) = volume.volume_id() else {
+            return Vec::new();
+        };
+        let records = self.records.find(id);
+        let usable = records.iter().filter(|record| !record.is_blank());
+        let mut keepers: Vec<Work> = usable.filter_map(|record| keeper(record)).collect();
+        keepers.extend(holder(volume));
+        let claim = volume.claim_key();
+        let protected = volume.is_protected()
+            || (claim.as_ref().and_then(|claim| self.claims.get(claim)))
+                .is_some_and(|claim| claim.is_protected());
+        if keepers.is_empty() && protected {
+            keepers.push(Work::Loose {
+                namespace: claim
+                    .map_or_else(|| self.own_namespace.clone(), |claim| claim.namespace),
+                id: id.into(),
+                host: (records.first())
+                    .map(|record| record.status.vcenter.clone())
+                    .unwrap_or_default(),
+            });
+        }
+        keepers
+    }
+
+    /// The VMs that may have a disk whose holder nobody knows.
+    fn suspects(&self, record: &CsiVolumeInfo) -> Vec<Work> {
+        if !record.has_reason(CsiVolumeInfo::RECORD_MISSING) {
+            return Vec::new();
+        }
+        let vms = self
+            .vms
+            .in_namespace(&record.metadata.namespace)
+            .into_iter();
+        (vms.filter(|vm| vm.is_held())
+            .map(|vm| Work::Vm(vm.metadata.key())))
+        .collect()
     }
 
     /// The VMs that a claim is marked with, whether or not they still ask for it, or exist.
@@ -126,6 +169,20 @@ fn keeper(record: &CsiVolumeInfo) -> Option<Work> {
             .metadata
             .has_finalizer(markers::volume_info::FINALIZER);
     unfinished.then(|| loose(record))
+}
+
+/// The work on the holder that a PersistentVolume names.
+fn holder(volume: &PersistentVolume) -> Option<Work> {
+    let holder = volume.holder()?;
+    Some(if holder.vm_name.is_empty() {
+        Work::Loose {
+            namespace: holder.namespace,
+            id: volume.volume_id()?.into(),
+            host: holder.vcenter,
+        }
+    } else {
+        Work::Vm(holder.vm())
+    })
 }
 
 fn loose(record: &CsiVolumeInfo) -> Work {

@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use volwarden_shared::{
     Key,
     api::{CsiVolumeInfo, CsiVolumeInfoStatus},
-    views::{Attachment, Claim, PersistentVolume, Vm, VmSnapshot},
+    markers::volume_info::RESOLVE,
+    views::{Attachment, Claim, DiskHolder, PersistentVolume, Vm, VmSnapshot},
 };
 use volwarden_vsphere::{
     self as vsphere, DatastorePath, DiskUuid, FcdDetails, PendingUnregister, VolumeId,
 };
 
 use super::{cause::Cause, refusals::Refusals};
+use crate::disk_users::DiskUser;
 
 /// A fact that is costly to read, and so is `None` until a plan asks for it with a [`Look`].
 pub type Seen<T> = Option<Result<T, String>>;
@@ -24,7 +26,7 @@ pub enum Look {
     Calls,
     /// [`World::way_back`].
     WayBack,
-    /// [`World::named_by_any_record`].
+    /// [`World::may_hold_more`].
     Records,
     /// [`Volume::fcd`].
     Fcd,
@@ -43,6 +45,10 @@ pub struct World {
     pub instance_uuid: String,
     /// `None` if the object is gone, or stands for another vCenter VM.
     pub vm: Option<Vm>,
+    /// Whether a VirtualMachine of this name stands for another vCenter VM.
+    pub superseded: bool,
+    /// Whether the vCenter VM's object is in another namespace.
+    pub foreign: bool,
     /// `None` if the object is gone, or names another vCenter VM.
     pub attachment: Option<Attachment>,
     pub snapshots: Vec<VmSnapshot>,
@@ -65,8 +71,8 @@ pub struct World {
     /// Whether CNS is running a task that this process is not waiting for.
     pub calls_running: Seen<bool>,
     pub way_back: Seen<WayBack>,
-    /// Whether a live listing shows a record that names the VM.
-    pub named_by_any_record: Option<bool>,
+    /// Whether a live listing shows a record or a claim whose disk this VM may have.
+    pub may_hold_more: Option<bool>,
 }
 
 /// What vCenter showed.
@@ -108,8 +114,8 @@ pub struct Volume {
     pub fcd: Seen<Option<FcdDetails>>,
     /// The files in its recorded folders that may be its own.
     pub files: Seen<Vec<DiskFile>>,
-    /// The other VMs on its datastores, by name, each with the files that it or its snapshots use.
-    pub other_vms: Seen<Vec<(String, Vec<DatastorePath>)>>,
+    /// The other VMs on its datastores.
+    pub other_vms: Seen<Vec<DiskUser>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,6 +133,8 @@ impl World {
             key,
             instance_uuid: instance_uuid.to_owned(),
             vm: None,
+            superseded: false,
+            foreign: false,
             attachment: None,
             snapshots: Vec::new(),
             site: Err("it has not been asked".to_owned()),
@@ -140,7 +148,7 @@ impl World {
             leading_since: Timestamp::UNIX_EPOCH,
             calls_running: None,
             way_back: None,
-            named_by_any_record: None,
+            may_hold_more: None,
         }
     }
 
@@ -153,7 +161,9 @@ impl World {
         let holder = record
             .holder()
             .map_or(("", ""), |vm| (vm.name, vm.instance_uuid));
-        record.is_out_of_cns() && holder == (&self.key.name, &self.instance_uuid)
+        record.is_out_of_cns()
+            && !record.is_blank()
+            && holder == (&self.key.name, &self.instance_uuid)
     }
 }
 
@@ -173,7 +183,30 @@ impl Volume {
         users.any(|uuid| uuid == instance_uuid)
     }
 
-    /// A volume with no record is in CNS's hands.
+    /// Whether its claim or its PersistentVolume says that the disk may be out of CNS.
+    pub fn is_protected(&self) -> bool {
+        self.claim.as_ref().is_some_and(Claim::is_protected)
+            || (self.persistent_volume.as_ref()).is_some_and(PersistentVolume::is_protected)
+    }
+
+    /// The holder that its PersistentVolume names.
+    pub fn holder(&self) -> Option<DiskHolder> {
+        self.persistent_volume.as_ref()?.holder()
+    }
+
+    /// The record, in whichever namespace, that says how the disk is out of CNS.
+    pub fn recorded_out(&self) -> Option<&CsiVolumeInfo> {
+        let mut records = self.record.iter().chain(&self.twin);
+        records.find(|record| record.is_out_of_cns() && !record.is_blank())
+    }
+
+    /// A person's answer. One that came with a restored copy of the record answers nothing (S12).
+    pub fn answer(&self) -> Option<&str> {
+        let record = self.record.as_ref()?;
+        record.ready().and(record.metadata.annotation(RESOLVE))
+    }
+
+    /// Empty if there is no record.
     pub fn status(&self) -> CsiVolumeInfoStatus {
         self.record
             .as_ref()

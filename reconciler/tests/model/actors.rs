@@ -1,7 +1,7 @@
 //! What users ask for, and what VM Operator does about it.
 
 use crate::{
-    cluster::{Object, Ownership, Revert, Vm},
+    cluster::{Object, Ownership, Record, Revert, Vm},
     scenario::Scenario,
     state::State,
     switches::Switch,
@@ -17,6 +17,9 @@ pub enum UserAction {
     Drain,
     PowerOff,
     Delete,
+    ForceRecordAway(usize),
+    /// A copy has no status.
+    RestoreRecord(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,10 +40,17 @@ pub fn user_actions(scenario: &Scenario, state: &State, vm: usize) -> Vec<UserAc
     else {
         return Vec::new();
     };
+    let meddled_with = (0..scenario.volumes).filter(|_| scenario.careless && vm == 0);
+    let mut actions: Vec<_> = meddled_with
+        .map(|volume| match state.cluster.records[volume] {
+            Some(_) => UserAction::ForceRecordAway(volume),
+            None => UserAction::RestoreRecord(volume),
+        })
+        .collect();
     if object.terminating {
-        return Vec::new();
+        return actions;
     }
-    let mut actions = vec![UserAction::Delete];
+    actions.push(UserAction::Delete);
     actions.extend((0..scenario.volumes).map(|volume| {
         if object.manifest.volumes[volume] {
             UserAction::Detach(volume)
@@ -89,12 +99,20 @@ pub fn act(state: &mut State, vm: usize, action: UserAction) {
             state.vcenter.remove_snapshot(vm, snapshot);
             state.touch(Object::Machine(vm));
         }
+        UserAction::ForceRecordAway(volume) => meddle(state, volume, None),
+        UserAction::RestoreRecord(volume) => meddle(state, volume, Some(Record::CREATED)),
         UserAction::PowerOff => {
             state.vcenter.machines[vm]
                 .iter_mut()
                 .for_each(|machine| machine.off = true);
         }
     }
+}
+
+fn meddle(state: &mut State, volume: usize, record: Option<Record>) {
+    state.cluster.records[volume] = record;
+    state.meddled_with[volume] = true;
+    state.touch(Object::Record(volume));
 }
 
 /// VM Operator works on a VM in order, so it has one next step at most.

@@ -3,8 +3,8 @@
 //! A change to that order must be made here too.
 
 use volwarden_reconciler::ownership::{
-    plan::{claim_markers, record_markers},
-    step::{Change, Mark, Plan, Step},
+    plan::{claim_markers, holder_mark, record_markers},
+    step::{Change, HolderMark, Mark, Plan, Step},
     world::{Volume, World},
 };
 use volwarden_shared::{
@@ -112,7 +112,7 @@ impl Writer<'_> {
         let sabotaged = |how| self.explorer.scenario.is_sabotaged(how);
         let call = |call| vec![Op::Call(call)];
         match step {
-            Step::Record(status) => self.store(volume, status),
+            Step::Record(status) | Step::Resolve(status) => self.store(volume, status),
             Step::RecordStray(status, _) => {
                 let disk_uuid = DISK_UUIDS[volume].to_owned();
                 self.store(
@@ -162,10 +162,48 @@ impl Writer<'_> {
                 volume,
                 claim: views::claim_from(patch.result()),
             }],
-            Step::Resolve(_) | Step::Discard(_) => {
-                panic!("nothing in the model calls for {step:?}")
+            Step::MarkVolume(mark) => vec![self.mark_volume(volume, mark.clone())],
+            Step::Discard(_) => self.discard(volume),
+            Step::Unmark => {
+                let markers = self.markers(volume, &CsiVolumeInfoStatus::default());
+                (markers.into_iter().flatten().chain(self.discard(volume))).collect()
             }
+            Step::RestorePolicy(_) => panic!("the model has no storage policies"),
         }
+    }
+
+    fn discard(&self, volume: usize) -> Vec<Op> {
+        let finalizer = false;
+        let ops = [
+            Op::MarkRecord { volume, finalizer },
+            Op::DeleteRecord { volume },
+        ];
+        self.volume(volume)
+            .record
+            .iter()
+            .flat_map(|_| ops)
+            .collect()
+    }
+
+    fn mark_volume(&self, volume: usize, mark: HolderMark) -> Op {
+        let note = match mark {
+            HolderMark::Set(holder) => Some(self.explorer.notes.intern(holder)),
+            HolderMark::Clear => None,
+        };
+        Op::MarkVolume { volume, note }
+    }
+
+    /// The writes to the PersistentVolume and to the claim that go with a status.
+    fn markers(&self, volume: usize, status: &CsiVolumeInfoStatus) -> [Option<Op>; 2] {
+        let view = self.volume(volume);
+        let patch = (view.claim.as_ref()).and_then(|claim| claim_markers(claim, status));
+        [
+            holder_mark(self.world, view, status).map(|mark| self.mark_volume(volume, mark)),
+            patch.map(|patch| Op::MarkClaim {
+                volume,
+                claim: views::claim_from(patch.result()),
+            }),
+        ]
     }
 
     fn change(&self, change: &Change) -> Vec<Op> {
@@ -209,15 +247,7 @@ impl Writer<'_> {
     fn store(&self, volume: usize, status: &CsiVolumeInfoStatus) -> Vec<Op> {
         let view = self.volume(volume);
         let create = view.record.is_none().then_some(Op::CreateRecord { volume });
-        let created = || {
-            views::record(
-                volume,
-                Record {
-                    finalizer: true,
-                    status: None,
-                },
-            )
-        };
+        let created = || views::record(volume, Record::CREATED);
         let record = view.record.clone().unwrap_or_else(created);
         let mark_record = record_markers(&record, status).map(|patch| Op::MarkRecord {
             volume,
@@ -225,23 +255,17 @@ impl Writer<'_> {
                 .result()
                 .has_finalizer(markers::volume_info::FINALIZER),
         });
-        let patch = view
-            .claim
-            .as_ref()
-            .and_then(|claim| claim_markers(claim, status));
-        let mark_claim = patch.map(|patch| Op::MarkClaim {
-            volume,
-            claim: views::claim_from(patch.result()),
-        });
+        let [mark_volume, mark_claim] = self.markers(volume, status);
         let store = (record.status != *status).then(|| Op::Store {
             volume,
             status: self.status(status.clone()),
         });
-        let ops = if !record.is_out_of_cns() && status.ownership_state != OwnershipState::CsiManaged
-        {
-            [create, mark_record, mark_claim, store]
+        let [was_out, is_out] = [&record.status, status]
+            .map(|status| status.ownership_state != OwnershipState::CsiManaged);
+        let ops = if is_out && !was_out {
+            [mark_volume, create, mark_record, mark_claim, store]
         } else {
-            [create, store, mark_claim, mark_record]
+            [create, store, mark_volume, mark_claim, mark_record]
         };
         ops.into_iter().flatten().collect()
     }

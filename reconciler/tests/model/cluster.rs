@@ -2,7 +2,7 @@
 
 use volwarden_shared::{
     api::{CsiVolumeInfoStatus, OwnershipState},
-    views::AttachmentStatus,
+    views::{AttachmentStatus, DiskHolder},
 };
 
 use crate::{
@@ -16,6 +16,8 @@ pub struct Cluster {
     pub attachments: [Option<Attachment>; 2],
     pub claims: [Claim; 2],
     pub records: [Option<Record>; 2],
+    /// What each PersistentVolume says of its disk's holder.
+    pub notes: [Option<Interned<DiskHolder>>; 2],
     /// What each snapshot keeps of its VM's object.
     pub manifests: [Option<Manifest>; 2],
 }
@@ -76,6 +78,13 @@ pub struct Claim {
 pub struct Record {
     pub finalizer: bool,
     pub status: Option<Status>,
+}
+
+impl Record {
+    pub const CREATED: Self = Self {
+        finalizer: true,
+        status: None,
+    };
 }
 
 /// A record's status, with its clock time and change version reduced to what can be learnt from them.
@@ -141,6 +150,17 @@ impl Cluster {
             _ => (&status.vm_name, &status.vm_instance_uuid),
         };
         (0..2).find(|vm| name == VMS[*vm] && uuid == INSTANCE_UUIDS[*vm])
+    }
+
+    /// The VM that the PersistentVolume names.
+    pub fn noted_holder(&self, volume: usize) -> Option<usize> {
+        let note = self.notes[volume]?;
+        (0..2).find(|vm| note.vm_name == VMS[*vm] && note.vm_instance_uuid == INSTANCE_UUIDS[*vm])
+    }
+
+    pub fn is_blank(&self, volume: usize) -> bool {
+        self.records[volume].is_some()
+            && (self.status(volume)).is_none_or(|status| status.disk_uuid.is_empty())
     }
 
     pub fn is_held(&self, vm: usize) -> bool {

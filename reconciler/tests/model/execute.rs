@@ -217,12 +217,9 @@ fn write(state: &mut State, op: Op, work: Work, outdated: Outdated) -> Option<()
             (vm.manifest.held, vm.finalizer) = (held, finalizer);
         }
         Op::MarkClaim { volume, claim } => cluster.claims[volume] = claim,
-        Op::CreateRecord { volume } => {
-            cluster.records[volume] = Some(Record {
-                finalizer: true,
-                status: None,
-            });
-        }
+        Op::MarkVolume { volume, note } => cluster.notes[volume] = note,
+        Op::CreateRecord { volume } => cluster.records[volume] = Some(Record::CREATED),
+        Op::DeleteRecord { volume } => cluster.records[volume] = None,
         Op::MarkRecord { volume, finalizer } => {
             cluster.records[volume].as_mut()?.finalizer = finalizer;
         }

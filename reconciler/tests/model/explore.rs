@@ -8,7 +8,10 @@ use std::{
 use parking_lot::Mutex;
 use stateright::{Checker, HasDiscoveries, Model, Property};
 use volwarden_reconciler::ownership::refusals::Refusals;
-use volwarden_shared::{api::CsiVolumeInfoStatus, views::AttachmentStatus};
+use volwarden_shared::{
+    api::CsiVolumeInfoStatus,
+    views::{AttachmentStatus, DiskHolder},
+};
 
 use crate::{
     invariants::{self, Breach, Rule},
@@ -26,6 +29,7 @@ pub struct Explorer {
     pub refusals: Pool<Refusals>,
     pub statuses: Pool<CsiVolumeInfoStatus>,
     pub reports: Pool<AttachmentStatus>,
+    pub notes: Pool<DiskHolder>,
     /// The states that are known to come to a proper rest.
     settling: Mutex<HashSet<u64>>,
     /// The first breach of each rule, with the run to rest that shows it, if it takes one.
@@ -52,6 +56,7 @@ pub fn explore(scenario: Scenario, until: Option<Rule>) -> Findings {
         refusals: Pool::default(),
         statuses: Pool::default(),
         reports: Pool::default(),
+        notes: Pool::default(),
         settling: Mutex::default(),
         breaches: Mutex::default(),
     };
@@ -169,6 +174,6 @@ impl Model for Explorer {
                 vec![$(Property::<Self>::always(Rule::$rule.into(), |model, node| model.keeps(Rule::$rule, &node.0))),*]
             };
         }
-        always![S1, S2, S3, S4, S5, S6, S7, S8, NoLostWrite]
+        always![S1, S2, S3, S4, S5, S6, S7, S8, S12, NoLostWrite]
     }
 }

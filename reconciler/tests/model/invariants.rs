@@ -21,6 +21,7 @@ pub enum Rule {
     S6,
     S7,
     S8,
+    S12,
     NoLostWrite,
 }
 
@@ -58,20 +59,19 @@ pub fn check_state(state: &State, volume: usize) -> Verdict {
         return Ok(());
     }
 
-    let protected = matches!(cluster.records[volume], Some(record) if record.finalizer)
-        && cluster.claims[volume].finalizer;
-    Rule::S2.demands(
-        protected,
-        "a disk is out of CNS, and its record or its claim has no finalizer",
-    )?;
-    let findable = cluster.is_recorded_out(volume)
-        && cluster.status(volume).is_some_and(|status| {
-            status.disk_uuid == DISK_UUIDS[volume] && !status.disk_path.is_empty()
-        });
-    let holder = cluster.holder(volume);
-    Rule::S2.demands(
-        findable && holder.is_some(),
-        "a disk is out of CNS, and no record gives its holder and file",
+    let holder = if state.meddled_with[volume] {
+        Rule::S12.demands(
+            (0..2).all(|vm| !vcenter.has(vm, volume) || cluster.is_held(vm)),
+            "a VM's hold was released for want of a record",
+        )?;
+        cluster.holder(volume).or(cluster.noted_holder(volume))
+    } else {
+        check_record(state, volume)?;
+        cluster.holder(volume)
+    };
+    Rule::S12.demands(
+        cluster.claims[volume].finalizer,
+        "a disk is out of CNS, and its claim has no finalizer",
     )?;
 
     for vm in [0, 1] {
@@ -87,6 +87,23 @@ pub fn check_state(state: &State, volume: usize) -> Verdict {
         }
     }
     Ok(())
+}
+
+/// The record of a disk that is out of CNS.
+fn check_record(state: &State, volume: usize) -> Verdict {
+    let cluster = &state.cluster;
+    Rule::S2.demands(
+        matches!(cluster.records[volume], Some(record) if record.finalizer),
+        "a disk is out of CNS, and its record has no finalizer",
+    )?;
+    let findable = cluster.is_recorded_out(volume)
+        && cluster.status(volume).is_some_and(|status| {
+            status.disk_uuid == DISK_UUIDS[volume] && !status.disk_path.is_empty()
+        });
+    Rule::S2.demands(
+        findable && cluster.holder(volume).is_some(),
+        "a disk is out of CNS, and no record gives its holder and file",
+    )
 }
 
 /// What must be true when the reconciler sends a call, whatever comes of it.
@@ -115,7 +132,10 @@ pub fn check_sending(scenario: &Scenario, state: &State, work: Work, call: Call)
     )?;
     match call {
         Call::Unregister { volume } => {
-            let holder = cluster.holder(volume);
+            let noted = cluster
+                .noted_holder(volume)
+                .filter(|_| state.meddled_with[volume]);
+            let holder = cluster.holder(volume).or(noted);
             Rule::S2.demands(
                 holder.is_some(),
                 "an unregister was sent before its intent was stored",
@@ -281,12 +301,21 @@ fn check_home(state: &State, volume: usize) -> Verdict {
         "an unregister is never acknowledged",
     )?;
     if !disk.is_in_cns() {
+        check_record(state, volume).map_err(|breach| Breach {
+            rule: Rule::S8,
+            ..breach
+        })?;
+        Rule::S8.demands(
+            cluster.noted_holder(volume) == cluster.holder(volume),
+            "a PersistentVolume does not name its disk's holder",
+        )?;
         return Rule::S8.demands(
             state.vcenter.is_used(volume),
             "a disk never returns to CNS, and no condition says why",
         );
     }
     let marked = cluster.claims[volume].finalizer
+        || cluster.notes[volume].is_some()
         || cluster.records[volume].is_some_and(|record| record.finalizer);
     Rule::S8.demands(
         !marked && !cluster.is_recorded_out(volume),

@@ -45,6 +45,7 @@ const ONE_DISK: Scenario = Scenario {
     volumes: 1,
     snapshots: 2,
     probe_passed: true,
+    careless: false,
     opening: &[],
     actions: 3,
     disturbances: 1,
@@ -202,6 +203,35 @@ mod safe {
     }
 
     #[test]
+    fn records_that_are_forced_away_and_restored() {
+        let (owned, retained) = (
+            &[(A, Attach(0))],
+            &[
+                (A, Snapshot(0)),
+                (A, Attach(0)),
+                (A, Snapshot(1)),
+                (A, Revert(0)),
+            ],
+        );
+        for opening in [&[][..], owned, retained] {
+            assert_safe(Scenario {
+                careless: true,
+                opening,
+                ..SHORT
+            });
+        }
+    }
+
+    #[test]
+    fn a_delta_that_goes_stale_unobserved() {
+        let opening = &[(A, Snapshot(0)), (A, Attach(0)), (A, Snapshot(1))];
+        assert_safe(Scenario {
+            opening,
+            ..ONE_DISK
+        });
+    }
+
+    #[test]
     fn a_forged_attachment() {
         assert_safe(Scenario {
             tenants: &[Owner, Forger],
@@ -300,6 +330,22 @@ mod caught {
             Sabotage::StoreWithoutVersion,
             Rule::S3,
             "names another VM",
+            scenario,
+        );
+    }
+
+    #[test]
+    fn a_release_on_the_records_alone_breaks_s12() {
+        let scenario = Scenario {
+            careless: true,
+            opening: &[(0, Attach(0)), (0, Snapshot(0)), (0, Detach(0))],
+            actions: 1,
+            ..CALM
+        };
+        assert_caught(
+            Sabotage::TrustRecordsAlone,
+            Rule::S12,
+            "for want of a record",
             scenario,
         );
     }

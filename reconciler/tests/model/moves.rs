@@ -164,7 +164,8 @@ impl Explorer {
                 task,
                 fate: Fate::Refused,
             }));
-            if state.stray.is_none() && (is_call || op.guard().is_some()) {
+            let is_read = matches!(op, Op::ConfirmHeld { .. } | Op::ConfirmDoomed { .. });
+            if state.stray.is_none() && !is_read {
                 moves.extend(
                     [Fate::Unanswered, Fate::Orphaned].map(|fate| Move::Advance { task, fate }),
                 );

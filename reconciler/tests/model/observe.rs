@@ -1,16 +1,19 @@
 //! Stands in for `ownership::observe`, and runs the real planner on what it sees.
 
-use volwarden_reconciler::ownership::{
-    plan::plan,
-    refusals::Refusals,
-    step::Plan,
-    world::{DiskFile, Look, Site, Volume, WayBack, World},
+use volwarden_reconciler::{
+    disk_users::DiskUser,
+    ownership::{
+        plan::plan,
+        refusals::Refusals,
+        step::Plan,
+        world::{DiskFile, Look, Site, Volume, WayBack, World},
+    },
 };
-use volwarden_shared::Key;
+use volwarden_shared::{Key, views::DiskHolder};
 use volwarden_vsphere as vsphere;
 
 use crate::{
-    cluster::{Attachment, Claim, Record, Vm},
+    cluster::{Attachment, Claim, Cluster, Record, Vm},
     disk::{Disk, Files},
     names::{INSTANCE_UUIDS, NAMESPACE, VMS, VOLUMES, path, volume_of},
     pool::Interned,
@@ -43,6 +46,7 @@ pub struct Sight {
     cns_busy: bool,
     volumes: [Option<VolumeSight>; 2],
     named_by_any_record: bool,
+    named_by_any_marker: bool,
     refusals: Option<Interned<Refusals>>,
     just_started: bool,
     outage: Outage,
@@ -52,6 +56,7 @@ pub struct Sight {
 struct VolumeSight {
     claim: Claim,
     record: Option<Record>,
+    note: Option<Interned<DiskHolder>>,
     disk: Disk,
     /// By VM: whether it is attached there, and the top files there and in the snapshots.
     users: [(bool, Files); 2],
@@ -66,15 +71,16 @@ impl Sight {
                 let attachment = cluster.attachments[vm];
                 let known = cluster.vms[vm].is_some()
                     || attachment.is_some()
-                    || caches.holders.contains(&Some(vm));
+                    || caches.holders.contains(&Some(vm))
+                    || caches.noted_holders.contains(&Some(vm));
                 let instance =
                     known.then_some(attachment.map_or(vm, |attachment| attachment.machine))?;
                 (cluster.vms[vm], attachment, Some(instance))
             }
             Work::Loose(volume) => {
-                let unfinished =
-                    caches.unfinished[volume] || vcenter.disks[volume].pending_row.is_some();
-                (unfinished && caches.holders[volume].is_none()).then_some((None, None, None))?
+                let unacknowledged =
+                    vcenter.disks[volume].pending_row.is_some() && caches.holders[volume].is_none();
+                (caches.unfinished[volume] || unacknowledged).then_some((None, None, None))?
             }
             Work::Departed(vm) => {
                 let marked = caches.used_by.iter().any(|used_by| used_by[vm]);
@@ -105,11 +111,17 @@ impl Sight {
                     tops.unwrap_or_default(),
                 )
             };
-            concerns(work, attachment.as_ref(), caches, volume).then(|| VolumeSight {
-                claim: cluster.claims[volume],
-                record: cluster.records[volume],
-                disk: vcenter.disks[volume],
-                users: [user(0), user(1)],
+            let last_chance = vm.is_some_and(|vm| {
+                vm.terminating && vm.manifest.held && vm.manifest.volumes[volume]
+            });
+            (last_chance || concerns(work, attachment.as_ref(), caches, volume)).then(|| {
+                VolumeSight {
+                    claim: cluster.claims[volume],
+                    record: cluster.records[volume],
+                    note: cluster.notes[volume],
+                    disk: vcenter.disks[volume],
+                    users: [user(0), user(1)],
+                }
             })
         };
         Some(Self {
@@ -127,6 +139,7 @@ impl Sight {
             volumes: [volume(0), volume(1)],
             named_by_any_record: (0..2)
                 .any(|volume| cluster.holder(volume).map(Work::Vm) == Some(work)),
+            named_by_any_marker: (0..2).any(|volume| marks_as_held(cluster, work, volume)),
             refusals: state.reconciler.refusals[work.index()],
             just_started: state.reconciler.just_started,
             outage,
@@ -209,7 +222,11 @@ impl Sight {
             .iter_mut()
             .find(|view| Some(volume_of(&view.id)) == volume);
         match (look, view) {
-            (Look::Records, _) => world.named_by_any_record = Some(self.named_by_any_record),
+            (Look::Records, _) => {
+                let marked =
+                    self.named_by_any_marker && !scenario.is_sabotaged(Sabotage::TrustRecordsAlone);
+                world.may_hold_more = Some(self.named_by_any_record || marked);
+            }
             (Look::Calls, _) => world.calls_running = Some(answer(works, || self.cns_busy)),
             (Look::WayBack, _) => {
                 let proven =
@@ -254,6 +271,10 @@ impl Sight {
                 let machines = world.site.iter_mut().flat_map(|site| &mut site.machine);
                 machines.for_each(|machine| machine.snapshots.clear());
             }
+            (Some(Sabotage::TrustRecordsAlone), ..) => {
+                let listed = self.vm.map(|vm| vm.manifest.volumes).unwrap_or_default();
+                (world.volumes).retain(|view| view.record.is_some() || listed[volume_of(&view.id)]);
+            }
             (Some(Sabotage::TrustListing), ..) => {
                 let moving = world
                     .volumes
@@ -279,7 +300,18 @@ fn concerns(work: Work, attachment: Option<&Attachment>, caches: &Caches, volume
             || reported.any(|entry| entry.persistent_volume_claim.cns_volume_id == VOLUMES[volume])
     });
     let instance = attachment.map_or(vm, |attachment| attachment.machine);
-    listed || caches.holders[volume] == Some(vm) || caches.used_by[volume][instance]
+    let named = [caches.holders[volume], caches.noted_holders[volume]].contains(&Some(vm));
+    listed || named || caches.used_by[volume][instance]
+}
+
+/// Whether, read live, a volume with no usable record may be this held VM's.
+fn marks_as_held(cluster: &Cluster, work: Work, volume: usize) -> bool {
+    let Work::Vm(vm) = work else { return false };
+    let unexplained = cluster.is_blank(volume)
+        || cluster.claims[volume].finalizer && !cluster.is_recorded_out(volume);
+    cluster.is_held(vm)
+        && unexplained
+        && (cluster.notes[volume].is_none() || cluster.noted_holder(volume) == Some(vm))
 }
 
 fn answer<T>(works: bool, fact: impl FnOnce() -> T) -> Result<T, String> {
@@ -295,7 +327,7 @@ impl VolumeSight {
         Volume {
             claim_name: VOLUMES[index].to_owned(),
             claim: Some(views::claim(index, self.claim)),
-            persistent_volume: Some(views::persistent_volume(index)),
+            persistent_volume: Some(views::persistent_volume(index, self.note.as_deref())),
             handles: 1,
             record: self.record.map(|record| views::record(index, record)),
             locked: true,
@@ -325,7 +357,7 @@ impl VolumeSight {
                 ..vsphere::Fcd::default()
             },
             uuid: views::disk_uuid(index),
-            snapshots: 0,
+            snapshots: Vec::new(),
         })
     }
 
@@ -338,17 +370,14 @@ impl VolumeSight {
         self.disk.files.iter().map(view).collect()
     }
 
-    fn other_vms(
-        &self,
-        index: usize,
-        own: Option<usize>,
-    ) -> Vec<(String, Vec<vsphere::DatastorePath>)> {
-        let view = |vm: usize| {
-            let files = self.disk.needed_by(self.users[vm].1).iter();
-            (
-                VMS[vm].to_owned(),
-                files.map(|file| path(index, file)).collect(),
-            )
+    fn other_vms(&self, index: usize, own: Option<usize>) -> Vec<DiskUser> {
+        let disk = |top| vsphere::Disk {
+            chain: self.disk.chain(top).map(|file| path(index, file)).collect(),
+            ..vsphere::Disk::default()
+        };
+        let view = |vm: usize| DiskUser {
+            name: VMS[vm].to_owned(),
+            disks: Some(self.users[vm].1.iter().map(disk).collect()),
         };
         (0..2).filter(|vm| Some(*vm) != own).map(view).collect()
     }

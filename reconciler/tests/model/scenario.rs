@@ -31,6 +31,8 @@ pub enum Sabotage {
     TrustListing,
     StoreWithoutVersion,
     TrustAttachment,
+    /// Only records say which disks are out of CNS.
+    TrustRecordsAlone,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +42,8 @@ pub struct Scenario {
     pub snapshots: usize,
     /// Whether the probe has seen this vCenter give an id back.
     pub probe_passed: bool,
+    /// Whether an administrator forces records away, and applies copies of them.
+    pub careless: bool,
     /// What users have already done, each to which VM, waiting for the system to come to rest every time.
     pub opening: &'static [(usize, UserAction)],
     /// The most user actions after that.
@@ -97,6 +101,7 @@ impl Scenario {
             reconciler: Reconciler::default(),
             stray: None,
             restored_in_cns: [[false; 2]; 2],
+            meddled_with: [false; 2],
             budget: Budget {
                 opening: Some(0),
                 actions: self.actions,

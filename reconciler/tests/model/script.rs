@@ -4,7 +4,7 @@ use volwarden_reconciler::ownership::{
     refusals::Refusals,
     step::{Action, Change},
 };
-use volwarden_shared::views::AttachmentStatus;
+use volwarden_shared::views::{AttachmentStatus, DiskHolder};
 
 use crate::{
     cluster::{Claim, Object, Status},
@@ -33,7 +33,14 @@ pub enum Op {
         volume: usize,
         claim: Claim,
     },
+    MarkVolume {
+        volume: usize,
+        note: Option<Interned<DiskHolder>>,
+    },
     CreateRecord {
+        volume: usize,
+    },
+    DeleteRecord {
         volume: usize,
     },
     MarkRecord {
@@ -99,11 +106,15 @@ impl Op {
             Self::MarkVm { vm, .. } => Some(Object::Vm(vm)),
             Self::MarkClaim { volume, .. } => Some(Object::Claim(volume)),
             Self::CreateRecord { volume }
+            | Self::DeleteRecord { volume }
             | Self::MarkRecord { volume, .. }
             | Self::Store { volume, .. }
             | Self::StoreNewId { volume, .. } => Some(Object::Record(volume)),
             Self::Call(Call::Reconfigure { vm, .. }) => Some(Object::Machine(vm)),
-            Self::ConfirmHeld { .. } | Self::ConfirmDoomed { .. } | Self::Call(_) => None,
+            Self::MarkVolume { .. }
+            | Self::ConfirmHeld { .. }
+            | Self::ConfirmDoomed { .. }
+            | Self::Call(_) => None,
         }
     }
 

@@ -21,6 +21,8 @@ pub struct State {
     pub stray: Option<Stray>,
     /// By VM and volume: a revert has brought back a disk that is in CNS.
     pub restored_in_cns: [[bool; 2]; 2],
+    /// By volume: an administrator has removed or replaced its record.
+    pub meddled_with: [bool; 2],
     pub budget: Budget,
     pub breach: Option<Breach>,
 }
@@ -60,7 +62,8 @@ pub struct Round {
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Caches {
     pub holders: [Option<usize>; 2],
-    /// Whether there is a record that says that the disk is out, or it or its claim has a finalizer.
+    pub noted_holders: [Option<usize>; 2],
+    /// Whether it may be out of CNS, and nothing names a VM to look after it.
     pub unfinished: [bool; 2],
     pub used_by: [[bool; 2]; 2],
 }
@@ -117,12 +120,18 @@ impl Work {
 impl Caches {
     pub fn of(cluster: &Cluster) -> Self {
         let unfinished = |volume: usize| {
-            let protected = cluster.claims[volume].finalizer;
-            matches!(cluster.records[volume], Some(record) if record.finalizer || protected)
-                || cluster.is_recorded_out(volume)
+            let recorded = cluster.records[volume].filter(|_| !cluster.is_blank(volume));
+            let on_record =
+                recorded.is_some_and(|record| record.finalizer) || cluster.is_recorded_out(volume);
+            let marked = cluster.claims[volume].finalizer
+                || cluster.notes[volume].is_some()
+                || cluster.is_blank(volume);
+            cluster.holder(volume).is_none()
+                && (on_record || marked && cluster.noted_holder(volume).is_none())
         };
         Self {
             holders: [cluster.holder(0), cluster.holder(1)],
+            noted_holders: [cluster.noted_holder(0), cluster.noted_holder(1)],
             unfinished: [unfinished(0), unfinished(1)],
             used_by: [cluster.claims[0].used_by, cluster.claims[1].used_by],
         }

@@ -120,6 +120,13 @@ fn user(action: UserAction) -> String {
             format!("deletes snapshot {} of", SNAPSHOTS[snapshot])
         }
         UserAction::Revert(snapshot) => format!("asks for a revert to {} of", SNAPSHOTS[snapshot]),
+        UserAction::ForceRecordAway(volume) => {
+            format!("forces away the record of {}, beside", VOLUMES[volume])
+        }
+        UserAction::RestoreRecord(volume) => format!(
+            "applies a copy of the record of {}, beside",
+            VOLUMES[volume]
+        ),
         UserAction::Drain => "drains".to_owned(),
         UserAction::PowerOff => "powers off".to_owned(),
         UserAction::Delete => "deletes".to_owned(),
@@ -163,6 +170,14 @@ fn request(op: Op) -> String {
         Op::MarkVm { held: false, .. } => "releases the VM".to_owned(),
         Op::MarkAttachment { .. } => "marks the attachment".to_owned(),
         Op::MarkClaim { volume, .. } => format!("marks claim {}", VOLUMES[volume]),
+        Op::MarkVolume { volume, note } => {
+            let holder = note.as_ref().map_or("nobody", |note| &note.vm_name);
+            format!(
+                "notes on its PersistentVolume that {holder} holds {}",
+                VOLUMES[volume]
+            )
+        }
+        Op::DeleteRecord { volume } => format!("deletes the record of {}", VOLUMES[volume]),
         Op::CreateRecord { volume } => format!("creates the record of {}", VOLUMES[volume]),
         Op::MarkRecord { volume, .. } => format!("marks the record of {}", VOLUMES[volume]),
         Op::Store { volume, status } => {

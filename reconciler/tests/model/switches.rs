@@ -14,18 +14,20 @@ pub enum Switch {
     MergesRemovedDelta,
     RevertKeepsLaterDisk,
     RevertLeavesDelta,
+    /// Off, only a power-on or a merge notices a delta whose parent has changed.
+    AddChecksContentId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub struct Switches {
-    decided: u8,
-    on: u8,
+    decided: u16,
+    on: u16,
     /// The first undecided switch that the current move has needed.
     pub wanted: Option<Switch>,
 }
 
 impl Switch {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::TwoPhase,
         Self::KeepsId,
         Self::UnregistersInUse,
@@ -34,10 +36,11 @@ impl Switch {
         Self::MergesRemovedDelta,
         Self::RevertKeepsLaterDisk,
         Self::RevertLeavesDelta,
+        Self::AddChecksContentId,
     ];
 
-    fn bit(self) -> u8 {
-        1 << self as u8
+    fn bit(self) -> u16 {
+        1 << self as u16
     }
 }
 

@@ -291,7 +291,8 @@ impl VCenter {
         let disk = &self.disks[volume];
         require(disk.files.has(device.file))?;
         // vSphere opens no delta whose parent's content id has changed (VMware's article 1007969).
-        require(disk.chain(device.file).all(|file| !disk.corrupt.has(file)))?;
+        let stale = disk.chain(device.file).any(|file| disk.corrupt.has(file));
+        require(!stale || !self.switches.ask(Switch::AddChecksContentId))?;
         let devices = &mut self.machine(vm)?.devices;
         let slot_taken = devices
             .iter()

@@ -138,9 +138,19 @@ pub fn claim_from(metadata: &Meta) -> Claim {
     }
 }
 
-pub fn persistent_volume(volume: usize) -> views::PersistentVolume {
+pub fn persistent_volume(
+    volume: usize,
+    note: Option<&views::DiskHolder>,
+) -> views::PersistentVolume {
     let mut view = views::PersistentVolume::default();
     view.metadata.name = VOLUMES[volume].to_owned();
+    view.spec.claim_ref = Some(views::ClaimRef {
+        namespace: NAMESPACE.to_owned(),
+        ..views::ClaimRef::default()
+    });
+    let name = markers::persistent_volume::HOLDER;
+    let note = note.map(|note| (name.to_owned(), serde_json::json!(note).to_string()));
+    view.metadata.annotations.extend(note);
     view
 }
 

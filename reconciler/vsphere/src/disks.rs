@@ -20,6 +20,8 @@ pub struct Fcd {
     /// Not every server says so. [`Client::fcd_details`] also infers it, from a parent that no snapshot explains.
     pub linked_clone: bool,
     pub changed_block_tracking: bool,
+    /// Whether it has a key, whatever asked for one.
+    pub encrypted: bool,
     /// The ids of the VMs that it is attached to.
     pub consumers: Vec<String>,
     pub capacity_bytes: u64,
@@ -31,7 +33,7 @@ pub struct FcdDetails {
     pub fcd: Fcd,
     pub uuid: DiskUuid,
     /// Includes snapshots that were not taken through CNS.
-    pub snapshots: usize,
+    pub snapshots: Vec<Snapshot>,
 }
 
 impl Client {
@@ -61,8 +63,8 @@ impl Client {
             self.fcd_snapshots(id, datastore_url)
         );
         let Some(mut fcd) = fcd? else { return Ok(None) };
-        let snapshots = snapshots?.len();
-        fcd.linked_clone |= fcd.parent.is_some() && snapshots == 0;
+        let snapshots = snapshots?;
+        fcd.linked_clone |= fcd.parent.is_some() && snapshots.is_empty();
         if self.datastore_named(&fcd.path.datastore).await?.url != datastore.url {
             let problem = format!(
                 "{} is in a datacenter that `datacenters` does not list; add it there",
@@ -107,6 +109,23 @@ impl Client {
             .children("snapshots")
             .map(read)
             .collect()
+    }
+
+    /// Gives an FCD a storage policy. CNS's own call can only apply again the policy that a volume has.
+    pub async fn set_fcd_policy(
+        &self,
+        id: &VolumeId,
+        datastore_url: &str,
+        policy_id: &str,
+    ) -> Result<()> {
+        let datastore = (self.datastore_at(datastore_url).await).map_err(Error::before_write)?;
+        let arguments = Xml::new()
+            .id("id", id)
+            .reference("datastore", &datastore.moref)
+            .storage_policy(Some(policy_id));
+        let fcds = self.session().await?.managers.fcds.clone();
+        let request = Request::write("UpdateVStorageObjectPolicy_Task", &fcds, arguments);
+        self.run(request, |_| Ok(())).await
     }
 
     /// The virtual disks in a folder, deltas included, in order. A folder that does not exist has none.
@@ -257,6 +276,7 @@ pub(crate) fn read_fcd(config: Element<'_>) -> Result<Fcd> {
         changed_block_tracking: config
             .child("changedBlockTrackingEnabled")
             .is_some_and(Element::is_true),
+        encrypted: backing.child("keyId").is_some(),
         consumers: config
             .children("consumerId")
             .filter_map(|consumer| consumer.string("id"))

@@ -19,7 +19,7 @@ use crate::{
 pub struct CsiVolumeInfo {
     pub metadata: Meta,
     pub spec: CsiVolumeInfoSpec,
-    /// A create drops the status, so a missing one means that CNS has the volume.
+    /// A create drops the status, and so does a restore: see [`CsiVolumeInfo::is_blank`].
     #[serde(deserialize_with = "or_default")]
     pub status: CsiVolumeInfoStatus,
 }
@@ -33,12 +33,17 @@ view!(
 impl CsiVolumeInfo {
     /// The condition that sums the volume up. Its reason names what the volume waits for.
     pub const READY: &str = "Ready";
+    /// The reason of a disk that a person has given up.
+    pub const ABANDONED: &str = "Abandoned";
+    /// The reason of a disk that is out of CNS, and whose record could not be rebuilt.
+    pub const RECORD_MISSING: &str = "RecordMissing";
     /// The reasons that need a person. Each is also a condition of its own while it lasts.
-    pub const STUCK: [&str; 4] = [
+    pub const STUCK: [&str; 5] = [
         "DiskLost",
         "DiskAmbiguous",
         "NeedsConsolidation",
         "VolumeIdChanged",
+        Self::RECORD_MISSING,
     ];
 
     /// Where the record of a volume is kept: in its claim's namespace.
@@ -46,9 +51,24 @@ impl CsiVolumeInfo {
         Key::new(namespace, format!("csi-volume-info-{volume_id}"))
     }
 
-    /// Whether the disk has left CNS, or may leave at any moment.
+    /// Whether the record does not even say which disk it is about, so that nothing follows from it (S12).
+    pub fn is_blank(&self) -> bool {
+        self.status.disk_uuid.is_empty() && !self.is_abandoned()
+    }
+
+    /// Whether the disk has left CNS, may leave at any moment, or may have left for all that the record says.
     pub fn is_out_of_cns(&self) -> bool {
-        self.status.ownership_state != OwnershipState::CsiManaged
+        self.is_blank() || self.status.ownership_state != OwnershipState::CsiManaged
+    }
+
+    /// Whether a person has given the disk up.
+    pub fn is_abandoned(&self) -> bool {
+        self.status.ownership_state == OwnershipState::CsiManaged
+            && self.has_reason(Self::ABANDONED)
+    }
+
+    pub fn has_reason(&self, reason: &str) -> bool {
+        self.ready().is_some_and(|ready| ready.reason == reason)
     }
 
     /// Whether the disk is off its VM but still in one of that VM's snapshots.
@@ -160,6 +180,9 @@ pub struct CsiVolumeInfoStatus {
     /// Files of this disk that a revert left behind. Volwarden neither uses nor deletes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub abandoned_files: Vec<String>,
+    /// Deltas that the disk had when it left the VM unobserved. Only a person can say that one is still its newest file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubtful_files: Vec<String>,
     /// The VM snapshots that keep the disk out of CNS after it has left the VM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retained_by: Option<RetainedBy>,

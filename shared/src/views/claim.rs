@@ -55,6 +55,13 @@ impl Claim {
         (self.spec.volume_name.is_empty() && !uid.is_empty()).then_some(uid)
     }
 
+    /// Whether its markers say that its disk may be out of CNS.
+    pub fn is_protected(&self) -> bool {
+        use markers::claim::{FINALIZER, OWNERSHIP, RETAINED, VM_OWNED};
+        self.metadata.has_finalizer(FINALIZER)
+            || matches!(self.metadata.label(OWNERSHIP), Some(VM_OWNED | RETAINED))
+    }
+
     pub fn is_encrypted(&self) -> bool {
         self.metadata
             .annotation(markers::claim::ENCRYPTION_CLASS)

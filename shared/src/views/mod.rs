@@ -16,7 +16,7 @@ pub use attachment::{
 pub use claim::{Claim, ClaimSpec, Requests, Resources};
 pub use config_map::ConfigMap;
 pub use persistent_volume::{
-    ClaimRef, CsiSource, InTreeSource, PersistentVolume, PersistentVolumeSpec,
+    ClaimRef, CsiSource, DiskHolder, InTreeSource, PersistentVolume, PersistentVolumeSpec,
     PersistentVolumeStatus, ReclaimPolicy, VolumeAttributes, VolumePhase,
 };
 pub use vm::{ClaimSource, Vm, VmSpec, VmStatus, VmVolume};

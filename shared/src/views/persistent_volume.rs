@@ -1,9 +1,10 @@
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Claim;
 use crate::{Key, Kind, Meta, markers, or_default, view};
 
-/// A PersistentVolume of any driver. Indexed by CNS volume id, or by path if it is in-tree.
+/// A PersistentVolume of any driver. Indexed by CNS volume id, or by path if it is in-tree, and by
+/// the key of its holder, as text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct PersistentVolume {
@@ -17,7 +18,10 @@ pub struct PersistentVolume {
 view!(
     PersistentVolume,
     Kind { group: "", versions: &["v1"], name: "PersistentVolume", plural: "persistentvolumes" },
-    index: |volume| volume.volume_id().or(volume.in_tree_path()),
+    index: |volume| {
+        let name = volume.volume_id().or(volume.in_tree_path()).map(str::to_owned);
+        name.into_iter().chain(volume.holder().map(|holder| holder.vm().to_string()))
+    },
 );
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -89,7 +93,50 @@ pub struct VolumeAttributes {
     pub storage_policy_id: Option<String>,
 }
 
+/// What it takes to rebuild the record of a disk that is out of CNS. It is kept on the
+/// PersistentVolume, which no tenant can write.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DiskHolder {
+    /// The PersistentVolume's. A copy may be of another disk or in another cluster, and is not believed.
+    pub uid: String,
+    #[serde(rename = "diskUUID")]
+    pub disk_uuid: String,
+    pub disk_path: String,
+    pub namespace: String,
+    /// Empty for a disk that no VM holds.
+    pub vm_name: String,
+    #[serde(rename = "vmInstanceUUID")]
+    pub vm_instance_uuid: String,
+    pub vcenter: String,
+    #[serde(rename = "storagePolicyID")]
+    pub storage_policy_id: String,
+}
+
+impl DiskHolder {
+    pub fn vm(&self) -> Key {
+        Key::new(&self.namespace, &self.vm_name)
+    }
+
+    pub fn is(&self, vm: &Key, instance_uuid: &str) -> bool {
+        self.vm() == *vm && self.vm_instance_uuid == instance_uuid
+    }
+}
+
 impl PersistentVolume {
+    /// Whether it says that its disk may be out of CNS, even in words that cannot be read.
+    pub fn is_protected(&self) -> bool {
+        (self.metadata.annotations).contains_key(markers::persistent_volume::HOLDER)
+    }
+
+    pub fn holder(&self) -> Option<DiskHolder> {
+        let text = self
+            .metadata
+            .annotation(markers::persistent_volume::HOLDER)?;
+        let holder: DiskHolder = serde_json::from_str(text).ok()?;
+        (holder.uid == self.metadata.uid && !holder.disk_uuid.is_empty()).then_some(holder)
+    }
+
     /// The CNS volume id, if the vSphere CSI driver serves this volume.
     pub fn volume_id(&self) -> Option<&str> {
         let csi = self

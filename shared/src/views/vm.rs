@@ -88,6 +88,12 @@ impl Vm {
         self.metadata.annotations.contains_key(marker::HOLD)
     }
 
+    /// Whether a privileged user has accepted losing its disks. A copy of the annotation names another UID.
+    pub fn has_given_up_disks(&self) -> bool {
+        let uid = self.metadata.uid.as_str();
+        !uid.is_empty() && self.metadata.annotation(marker::GIVE_UP_DISKS) == Some(uid)
+    }
+
     /// Whether someone has paused our work on it.
     pub fn is_paused(&self) -> bool {
         self.metadata.annotations.contains_key(marker::PAUSED)

@@ -24,6 +24,9 @@ spec:
             {{- with .Values.vcenter.caBundle }}
             - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
             {{- end }}
+            {{- range .Values.vcenter.ignoredVms }}
+            - {{ printf "--vcenter-ignored-vm=%s" . | quote }}
+            {{- end }}
             - --ownership={{ .Values.ownership.enabled }}
             - --ownership-concurrency={{ int64 .Values.ownership.concurrency }}
             - --ownership-poll-interval={{ .Values.ownership.pollInterval }}

@@ -3,16 +3,18 @@
 use serde_json::json;
 use tracing::info;
 use volwarden_shared::{
-    View,
+    Meta, View,
     api::{CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState},
-    conditions::Condition,
-    markers::volume_info as marker,
+    conditions::{self, Condition},
+    markers::{persistent_volume::HOLDER, volume_info as marker},
 };
 
 use super::Error;
 use crate::ownership::{
     Job,
-    plan::{claim_markers, record_markers},
+    cause::{POLICY_LOST, is_routine},
+    plan::{claim_markers, holder_mark, record_markers},
+    step::HolderMark,
     world::{Volume, World},
 };
 
@@ -23,12 +25,17 @@ pub(super) async fn store(
     volume: &Volume,
     status: &CsiVolumeInfoStatus,
 ) -> Result<CsiVolumeInfo, Error> {
+    let recorded_out = (volume.record.as_ref())
+        .is_some_and(|record| record.status.ownership_state != OwnershipState::CsiManaged);
+    let leaving_cns = !recorded_out && status.ownership_state != OwnershipState::CsiManaged;
+    let holder = holder_mark(world, volume, status);
+    if leaving_cns {
+        mark_volume(job, volume, holder.as_ref()).await?;
+    }
     let mut record = match &volume.record {
         Some(record) => record.clone(),
         None => create(job, world, volume, status).await?,
     };
-    let leaving_cns =
-        !record.is_out_of_cns() && status.ownership_state != OwnershipState::CsiManaged;
     if leaving_cns {
         record = mark_record(job, rebind(job, record, volume).await?, status).await?;
         if record.metadata.is_terminating() && !record.metadata.has_finalizer(marker::FINALIZER) {
@@ -37,21 +44,65 @@ pub(super) async fn store(
         mark_claim(job, volume, status).await?;
     }
     if record.status != *status {
-        let before = record.ready().cloned();
+        let before = record.status.conditions.clone();
         record = job
             .context
             .volume_infos
             .live
             .replace_status(&record.metadata, status)
             .await?;
-        announce(job, volume, &record, before.as_ref());
+        announce(job, volume, &record, &before);
     }
     if leaving_cns {
         return Ok(record);
     }
     // The record's finalizer goes last: while it is there, a crash leaves a sign of unfinished work.
+    mark_volume(job, volume, holder.as_ref()).await?;
     mark_claim(job, volume, status).await?;
     mark_record(job, record, status).await
+}
+
+pub(super) async fn unmark(job: &Job, world: &World, volume: &Volume) -> Result<(), Error> {
+    let in_cns = CsiVolumeInfoStatus::default();
+    mark_volume(job, volume, holder_mark(world, volume, &in_cns).as_ref()).await?;
+    mark_claim(job, volume, &in_cns).await?;
+    match &volume.record {
+        Some(record) => discard(job, &record.metadata).await,
+        None => Ok(()),
+    }
+}
+
+pub(super) async fn discard(job: &Job, record: &Meta) -> Result<(), Error> {
+    let records = &job.context.volume_infos.live;
+    let released = match record
+        .patch()
+        .finalizer(marker::FINALIZER, false)
+        .if_needed()
+    {
+        Some(patch) => &records.mark(&patch).await?.metadata,
+        None => record,
+    };
+    Ok(records.delete(released).await?)
+}
+
+/// Names no version, since the PersistentVolume came from a cache. A write that lands late is put
+/// right when its change is seen.
+pub(super) async fn mark_volume(
+    job: &Job,
+    volume: &Volume,
+    mark: Option<&HolderMark>,
+) -> Result<(), Error> {
+    let (Some(persistent_volume), Some(mark)) = (&volume.persistent_volume, mark) else {
+        return Ok(());
+    };
+    let holder = match mark {
+        HolderMark::Set(holder) => Some(json!(holder).to_string()),
+        HolderMark::Clear => None,
+    };
+    let meta = &persistent_volume.metadata;
+    let patch = json!({"metadata": {"uid": meta.uid, "annotations": {HOLDER: holder}}});
+    job.context.volumes.live.patch(&meta.key(), &patch).await?;
+    Ok(())
 }
 
 async fn create(
@@ -60,22 +111,24 @@ async fn create(
     volume: &Volume,
     status: &CsiVolumeInfoStatus,
 ) -> Result<CsiVolumeInfo, Error> {
-    let owner = &volume
+    let key = CsiVolumeInfo::key(&world.key.namespace, volume.id.as_str());
+    // A disk whose PersistentVolume was forced away still has to be brought back.
+    let owner = volume
         .persistent_volume
         .as_ref()
-        .ok_or_else(|| Error::Gone("its PersistentVolume".to_owned()))?
-        .metadata;
-    let key = CsiVolumeInfo::key(&world.key.namespace, volume.id.as_str());
+        .map(|owner| &owner.metadata);
+    let owners = owner.map(|owner| {
+        json!([{"apiVersion": "v1", "kind": "PersistentVolume", "name": owner.name, "uid": owner.uid, "controller": true}])
+    });
+    let pv_name = owner.map_or("", |owner| &owner.name);
     let record = json!({
         "metadata": {
             "name": key.name,
             "labels": {marker::DISK_UUID: status.disk_uuid},
             "finalizers": [marker::FINALIZER],
-            "ownerReferences": [{
-                "apiVersion": "v1", "kind": "PersistentVolume", "name": owner.name, "uid": owner.uid, "controller": true,
-            }],
+            "ownerReferences": owners,
         },
-        "spec": {"volumeID": volume.id.as_str(), "pvName": owner.name, "pvcName": volume.claim_name},
+        "spec": {"volumeID": volume.id.as_str(), "pvName": pv_name, "pvcName": volume.claim_name},
     });
     Ok(job
         .context
@@ -122,18 +175,20 @@ async fn mark_claim(job: &Job, volume: &Volume, status: &CsiVolumeInfoStatus) ->
 }
 
 /// Tells of a new state or cause, on the claim, where its user looks, and on the record.
-fn announce(job: &Job, volume: &Volume, record: &CsiVolumeInfo, before: Option<&Condition>) {
-    let Some(ready) = record
-        .ready()
-        .filter(|ready| before.is_none_or(|before| before.reason != ready.reason))
-    else {
-        return;
-    };
-    info!(volume = %volume.id, claim = volume.claim_name, reason = ready.reason, "{}", ready.message);
-    let routine = ready.holds() || crate::ownership::cause::is_routine(&ready.reason);
-    event(job, record, ready, routine);
-    if let Some(claim) = &volume.claim {
-        event(job, claim, ready, routine);
+fn announce(job: &Job, volume: &Volume, record: &CsiVolumeInfo, before: &[Condition]) {
+    for kind in [CsiVolumeInfo::READY, POLICY_LOST] {
+        let earlier = conditions::find(before, kind);
+        let Some(news) = conditions::find(&record.status.conditions, kind)
+            .filter(|now| earlier.is_none_or(|earlier| earlier.reason != now.reason))
+        else {
+            continue;
+        };
+        info!(volume = %volume.id, claim = volume.claim_name, reason = news.reason, "{}", news.message);
+        let routine = kind == CsiVolumeInfo::READY && (news.holds() || is_routine(&news.reason));
+        event(job, record, news, routine);
+        if let Some(claim) = &volume.claim {
+            event(job, claim, news, routine);
+        }
     }
 }
 

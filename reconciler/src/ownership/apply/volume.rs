@@ -4,7 +4,10 @@ use tracing::{error, info};
 use volwarden_shared::{api::CsiVolumeInfoStatus, markers::volume_info::RESOLVE};
 use volwarden_vsphere::{Backing, DatastorePath, Registration, UnregisterSupport, VolumeId};
 
-use super::{Error, record::store};
+use super::{
+    Error,
+    record::{discard, mark_volume, store, unmark},
+};
 use crate::{
     ownership::{
         Job,
@@ -51,7 +54,8 @@ pub async fn step(job: &Job, scene: &Scene, volume: &Volume, step: &Step) -> Res
             )
             .await?;
         }
-        Step::Discard(record) => records.delete(record).await?,
+        Step::Discard(record) => discard(job, record).await?,
+        Step::Unmark => unmark(job, world, volume).await?,
         Step::Unregister(status) => {
             let client = &vcenter()?.client;
             let support = client.unregister_support().await?;
@@ -82,6 +86,13 @@ pub async fn step(job: &Job, scene: &Scene, volume: &Volume, step: &Step) -> Res
                 records.replace_status(&record.metadata, &status).await?;
             }
         }
+        Step::RestorePolicy(status) => {
+            let datastore = &volume.in_cns.as_ref().ok_or(Error::Outdated)?.datastore_url;
+            (vcenter()?.client)
+                .set_fcd_policy(id, datastore, &status.storage_policy_id)
+                .await?;
+            store(job, world, volume, status).await?;
+        }
         Step::AttachThroughCns(how) => {
             vcenter()?.client.attach(id, &machine()?.moref, how).await?;
             info!(volume = %id, claim = volume.claim_name, "attached through CNS");
@@ -91,6 +102,7 @@ pub async fn step(job: &Job, scene: &Scene, volume: &Volume, step: &Step) -> Res
             info!(volume = %id, claim = volume.claim_name, "detached through CNS");
         }
         Step::MarkClaim(patch) => drop(job.context.claims.live.mark(patch).await?),
+        Step::MarkVolume(mark) => mark_volume(job, volume, Some(mark)).await?,
     }
     Ok(())
 }

@@ -9,10 +9,11 @@ use futures::{TryFutureExt, future::try_join_all};
 use volwarden_shared::{
     Key, ObjectError,
     api::CsiVolumeInfo,
-    views::{Claim, PersistentVolume},
+    views::{Claim, PersistentVolume, Vm},
 };
 use volwarden_vsphere::VolumeId;
 
+use super::traces;
 use crate::ownership::{
     Job,
     cause::Cause,
@@ -27,14 +28,14 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
         job.vms.live.get(&world.key),
         job.attachments.live.get(&world.key)
     )?;
-    world.vm = vm.filter(|vm| {
-        vm.instance_uuid()
-            .is_none_or(|uuid| uuid == world.instance_uuid)
-    });
+    let own_uuid = vm.as_ref().and_then(Vm::instance_uuid);
+    world.superseded = own_uuid.is_some_and(|uuid| uuid != world.instance_uuid);
+    world.vm = vm.filter(|_| !world.superseded);
     world.attachment =
         attachment.filter(|attachment| attachment.spec.instance_uuid == world.instance_uuid);
 
-    let remembered = remembered_volumes(job, world);
+    let mut remembered = traces::unrecorded_volumes(job, world);
+    remembered.extend(remembered_volumes(job, world));
     let specified = world
         .attachment
         .iter()
@@ -50,6 +51,11 @@ pub(super) async fn read_vm(job: &Job, world: &mut World) -> Result<(), ObjectEr
         .flat_map(|vm| vm.claims().map(str::to_owned))
         .chain(specified)
         .collect();
+
+    // S12: the attachment may have been forced away, and the hold is released on what CNS shows.
+    if (world.vm.as_ref()).is_some_and(|vm| vm.is_held() && vm.metadata.is_terminating()) {
+        concerned.extend(listed.clone());
+    }
 
     let names = concerned.iter().chain(&listed).chain(remembered.values());
     let bindings = bindings(job, &world.key.namespace, names.cloned().collect()).await?;
@@ -196,7 +202,10 @@ async fn twin(
     let records = &job.context.volume_infos;
     let mut twins = records.cache.find(id.as_str());
     twins.retain(|twin| twin.metadata.namespace != namespace && twin.spec.volume_id == id.as_str());
-    match twins.iter().max_by_key(|twin| twin.is_out_of_cns()) {
+    match twins
+        .iter()
+        .max_by_key(|twin| (!twin.is_blank(), twin.is_out_of_cns()))
+    {
         Some(twin) => records.live.get(&twin.metadata.key()).await,
         None => Ok(None),
     }
@@ -251,7 +260,7 @@ async fn bindings(
 }
 
 /// The API server would refuse to look anything else up.
-fn could_be_a_name(text: &str) -> bool {
+pub(in crate::ownership) fn could_be_a_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric()) && !text.contains(['/', '%'])
 }
 

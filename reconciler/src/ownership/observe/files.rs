@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use volwarden_shared::markers::volume_info::RESOLVE;
 use volwarden_vsphere::{self as vsphere, Client, DatastorePath, DiskUuid};
 
 use crate::ownership::world::{DiskFile, Volume, disk_uuid, paths, recorded_files};
@@ -15,13 +14,13 @@ const READS_AT_ONCE: usize = 8;
 /// The files that are named after the disk, as its deltas are, and any other that has its UUID.
 pub(super) async fn search(client: &Client, volume: &Volume) -> vsphere::Result<Vec<DiskFile>> {
     let status = volume.status();
-    let answer = volume
-        .record
-        .as_ref()
-        .and_then(|record| record.metadata.annotation(RESOLVE));
     let mut known = recorded_files(&status);
     known.extend(paths(&status.abandoned_files));
-    known.extend(answer.and_then(|answer| answer.parse::<DatastorePath>().ok()));
+    known.extend(
+        volume
+            .answer()
+            .and_then(|answer| answer.parse::<DatastorePath>().ok()),
+    );
 
     let folders: BTreeSet<DatastorePath> = known.iter().map(DatastorePath::folder).collect();
     let listed = try_join_all(folders.iter().map(|folder| client.disk_files(folder)))

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use volwarden_shared::{ObjectError, api::CsiVolumeInfo};
-use volwarden_vsphere::{self as vsphere, Client, DatastorePath, FcdDetails, MoRef, VolumeId};
+use volwarden_shared::ObjectError;
+use volwarden_vsphere::{self as vsphere, Client, FcdDetails, VolumeId};
 
-use super::{Scene, files, site};
+use super::{Scene, files, site, traces};
 use crate::{
+    disk_users::DiskUser,
     ownership::{
         Job,
         world::{Look, Volume, World, recorded_files},
@@ -16,13 +17,12 @@ use crate::{
 };
 
 type Looks = [(Option<VolumeId>, Look)];
-type FilesByVm = Vec<(String, Vec<DatastorePath>)>;
 
 pub async fn look(job: &Job, scene: &mut Scene, looks: &Looks) -> Result<(), ObjectError> {
     let world = &mut scene.world;
     let asked = |wanted| looks.iter().any(|(_, look)| *look == wanted);
     if asked(Look::Records) {
-        world.named_by_any_record = Some(is_named_by_any_record(job, world).await?);
+        world.may_hold_more = Some(traces::may_hold_more(job, world).await?);
     }
     let Some(vcenter) = &scene.vcenter else {
         if looks.iter().any(|(_, look)| *look != Look::Records) {
@@ -47,25 +47,11 @@ pub async fn look(job: &Job, scene: &mut Scene, looks: &Looks) -> Result<(), Obj
                 .await,
         ));
     }
-    look_at_volumes(vcenter, world, looks).await;
+    look_at_volumes(job, vcenter, world, looks).await;
     Ok(())
 }
 
-async fn is_named_by_any_record(job: &Job, world: &World) -> Result<bool, ObjectError> {
-    let own_uuid = world.vm.as_ref().and_then(|vm| vm.instance_uuid());
-    let records = job
-        .context
-        .volume_infos
-        .live
-        .list(&world.key.namespace)
-        .await?;
-    let mut holders = records.iter().filter_map(CsiVolumeInfo::holder);
-    Ok(holders.any(|vm| {
-        vm.name == world.key.name && own_uuid.is_none_or(|uuid| uuid == vm.instance_uuid)
-    }))
-}
-
-async fn look_at_volumes(vcenter: &Vcenter, world: &mut World, looks: &Looks) {
+async fn look_at_volumes(job: &Job, vcenter: &Vcenter, world: &mut World, looks: &Looks) {
     let client = &vcenter.client;
     let asked = |volume: &Volume, look| looks.contains(&(Some(volume.id.clone()), look));
     let own = world.machine().map(|machine| machine.moref.clone());
@@ -80,10 +66,10 @@ async fn look_at_volumes(vcenter: &Vcenter, world: &mut World, looks: &Looks) {
     let users = join_all(
         datastores
             .iter()
-            .map(|datastore| other_vms(client, datastore, own.as_ref())),
+            .map(|datastore| job.context.disk_users.on(client, datastore, own.as_ref())),
     )
     .await;
-    let users: BTreeMap<&String, Result<FilesByVm, String>> = datastores
+    let users: BTreeMap<&String, Result<Vec<DiskUser>, String>> = datastores
         .iter()
         .zip(users.into_iter().map(summarised))
         .collect();
@@ -121,31 +107,10 @@ fn datastores_of(volume: &Volume) -> BTreeSet<String> {
         Some(Ok(Some(details))) => vec![details.fcd.path.clone()],
         _ => recorded_files(&volume.status()),
     };
-    files.into_iter().map(|file| file.datastore).collect()
-}
-
-/// Leaves out a VM that vCenter cannot show, or one broken VM would stop every return on its datastore.
-async fn other_vms(
-    client: &Client,
-    datastore: &str,
-    own: Option<&MoRef>,
-) -> vsphere::Result<FilesByVm> {
-    let mut morefs = client.vms_on_datastore(datastore).await?;
-    morefs.retain(|moref| Some(moref) != own);
-    let vms = client
-        .vms(&morefs)
-        .await?
-        .into_iter()
-        .filter_map(|vm| vm.ok().flatten());
-    let files_of = |vm: vsphere::Vm| {
-        let disks = vm
-            .snapshots
-            .into_iter()
-            .flat_map(|snapshot| snapshot.disks)
-            .chain(vm.disks);
-        (vm.name, disks.flat_map(|disk| disk.chain).collect())
-    };
-    Ok(vms.map(files_of).collect())
+    let chosen = volume.answer().and_then(|answer| answer.parse().ok());
+    (files.into_iter().chain(chosen))
+        .map(|file| file.datastore)
+        .collect()
 }
 
 fn summarised<T>(read: vsphere::Result<T>) -> Result<T, String> {

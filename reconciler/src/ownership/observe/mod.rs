@@ -4,6 +4,7 @@ mod cluster;
 mod files;
 mod looks;
 mod site;
+mod traces;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -12,7 +13,10 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 use volwarden_shared::{Key, ObjectError};
 
-pub(super) use self::{cluster::binding, looks::look};
+pub(super) use self::{
+    cluster::{binding, could_be_a_name},
+    looks::look,
+};
 use super::{
     Job, Memory, Work,
     world::{Site, World},
@@ -66,6 +70,8 @@ fn instances_named(job: &Job, key: &Key) -> BTreeSet<String> {
                 .map(|vm| vm.instance_uuid.to_owned()),
         );
     }
+    let noted = traces::holders(job, key).into_iter();
+    uuids.extend(noted.map(|holder| holder.vm_instance_uuid));
     if uuids.is_empty() {
         uuids.insert(String::new());
     }
@@ -111,6 +117,7 @@ pub(super) async fn scene(
     });
     let locks = join_all(locking).await.into_iter().flatten().collect();
     cluster::read_records(job, &mut world).await?;
+    traces::confirm_holders(job, &mut world).await?;
 
     let mut vcenter = None;
     world.site = match found {
@@ -155,6 +162,8 @@ fn empty_world(job: &Job, work: &Work, instance_uuid: &str) -> World {
         Work::Loose { namespace, .. } | Work::Departed { namespace, .. } => Key::new(namespace, ""),
     };
     World {
+        foreign: (job.vms.cache.find(instance_uuid).iter())
+            .any(|vm| vm.metadata.namespace != key.namespace),
         rival: job.rival.name(),
         all_disks_are_claims: job
             .capabilities

@@ -10,7 +10,7 @@ use super::{
     verdict::{Next, Verdict},
 };
 use crate::ownership::{
-    cause::{Cause, Names},
+    cause::{Cause, Names, POLICY_LOST},
     step::{Action, Step},
     world::World,
 };
@@ -23,15 +23,16 @@ pub(super) fn conditions(world: &World, verdict: &mut Verdict<'_>) {
         if status.ownership_state != stored.ownership_state {
             status.since = Some(world.now);
         }
-        let wanted = if abandoned {
+        let mut wanted = if abandoned {
             vec![ready(
                 false,
-                "Abandoned",
+                CsiVolumeInfo::ABANDONED,
                 "a person gave the disk up; Volwarden no longer protects it",
             )]
         } else {
             describe(status, cause.as_ref())
         };
+        wanted.extend(conditions::find(&status.conditions, POLICY_LOST).cloned());
         status.conditions = conditions::stamp(wanted, &stored.conditions, world.now);
     };
     match &mut verdict.next {
@@ -50,6 +51,9 @@ pub(super) fn conditions(world: &World, verdict: &mut Verdict<'_>) {
         Next::Look(_) => {}
         Next::Rest | Next::Ask(_) => {
             let mut status = stored.clone();
+            if lacks_a_record(verdict) {
+                status.ownership_state = State::TransferringToCsi;
+            }
             complete(&mut status, false);
             if status != stored && may_describe(world, verdict) {
                 verdict.next = Next::Do(Step::Record(status));
@@ -58,23 +62,25 @@ pub(super) fn conditions(world: &World, verdict: &mut Verdict<'_>) {
     }
 }
 
+/// Such a volume gets a blank record, to carry the condition and to take a person's answer.
+fn lacks_a_record(verdict: &Verdict<'_>) -> bool {
+    (verdict.cause.as_ref()).is_some_and(|cause| cause.reason() == CsiVolumeInfo::RECORD_MISSING)
+}
+
 fn may_describe(world: &World, verdict: &Verdict<'_>) -> bool {
-    let Some(record) = verdict
-        .volume
-        .record
-        .as_ref()
-        .filter(|record| world.holds(record))
-    else {
-        return false;
-    };
     let refusal = world.refusals.get(Some(&verdict.volume.id), Action::Record);
+    if !verdict.volume.locked || refusal.is_some_and(|refusal| world.now < refusal.retry_at) {
+        return false;
+    }
+    let record = verdict.volume.record.as_ref();
+    let Some(record) = record.filter(|record| world.holds(record)) else {
+        return lacks_a_record(verdict) && verdict.volume.can_be_recorded();
+    };
     // An outage is no news for a disk that needs nothing from vCenter.
     let at_rest = record.status.ownership_state == State::VmManaged
         && record.is_retained() == (verdict.demand == Demand::Unwanted);
     let unseen = matches!(verdict.cause, Some(Cause::VCenterUnavailable(_)));
-    verdict.volume.locked
-        && !(at_rest && unseen)
-        && refusal.is_none_or(|refusal| refusal.retry_at <= world.now)
+    !(at_rest && unseen)
 }
 
 fn describe(status: &CsiVolumeInfoStatus, cause: Option<&Cause>) -> Vec<Condition> {

@@ -7,6 +7,7 @@ use super::{
     sighting::Sighting,
     verdict::{Halt, need},
 };
+use crate::disk_users::ensure_free;
 use crate::ownership::{
     cause::{Cause, Names},
     world::{DiskFile, Look, Volume, disk_uuid, paths, recorded_files},
@@ -77,11 +78,8 @@ pub(super) fn running_point<'a>(
         disk_uuid(status).as_ref(),
     );
     let top = choose(&family, status, sighting)?;
-    for (vm, files) in need(&volume.other_vms, Look::OtherVms)? {
-        if family.paths().any(|path| files.contains(path)) {
-            return Err(Cause::InUse(format!("VM {vm:?}")).into());
-        }
-    }
+    let others = need(&volume.other_vms, Look::OtherVms)?;
+    ensure_free(others, Some(&top.uuid), family.paths()).map_err(Cause::from)?;
     Ok(top)
 }
 
@@ -139,5 +137,8 @@ fn choose<'a>(
     family.chain(top).map_err(|parent| {
         Cause::DiskLost(format!("{parent}, on which {name} is built, is gone"))
     })?;
+    if top.parent.is_some() && paths(&status.doubtful_files).contains(&top.path) {
+        return Err(Cause::DeltaInDoubt(name));
+    }
     Ok(top)
 }

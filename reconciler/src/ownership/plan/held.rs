@@ -8,12 +8,12 @@ use volwarden_vsphere::DatastorePath;
 
 use super::{
     files::Family,
-    marks::{claim_markers, record_markers},
+    marks::{holder_of, is_mismarked},
     sighting::Sighting,
     verdict::{Halt, Next, need},
 };
 use crate::ownership::{
-    step::Step,
+    step::{HolderMark, Step},
     world::{Look, Volume, World, disk_uuid, recorded_files},
 };
 
@@ -35,17 +35,39 @@ impl Held<'_> {
 
     /// Stores the status if it is news, and repairs the markers that go with it.
     pub fn store(&self, status: CsiVolumeInfoStatus) -> Next {
-        let unmarked = self
-            .volume
-            .claim
-            .as_ref()
-            .is_some_and(|claim| claim_markers(claim, &status).is_some())
-            || record_markers(self.record, &status).is_some();
-        if unmarked || status != *self.status {
-            Next::Do(Step::Record(status))
-        } else {
-            Next::Rest
+        if status != *self.status || is_mismarked(self.world, self.volume, self.record, &status) {
+            return Next::Do(Step::Record(status));
         }
+        // Where the record and the PersistentVolume name different VMs, the one that has the disk is right.
+        match holder_of(self.world, self.volume, &status) {
+            Some(holder)
+                if !self.sighting.is_empty() && self.volume.holder().as_ref() != Some(&holder) =>
+            {
+                Next::Do(Step::MarkVolume(HolderMark::Set(holder)))
+            }
+            _ => Next::Rest,
+        }
+    }
+
+    /// Notes the deltas of a disk that has left the VM without our removal. Unless a snapshot
+    /// vouches for one, a revert may have abandoned it, and its parent may have changed since (S4).
+    pub fn doubt_deltas(&self) -> Result<Option<Step>, Halt> {
+        let was_on_vm =
+            self.status.ownership_state == State::VmManaged && !self.record.is_retained();
+        let mut loose = recorded_files(self.status);
+        loose.retain(|file| self.sighting.frozen_files().all(|frozen| frozen != file));
+        if !was_on_vm || self.status.disk_chain.len() < 2 || loose.is_empty() {
+            return Ok(None);
+        }
+        let files = need(&self.volume.files, Look::Files)?.iter();
+        let deltas = files.filter(|file| file.parent.is_some() && loose.contains(&file.path));
+        let doubtful_files = distinct(deltas.map(|file| &file.path));
+        Ok((!doubtful_files.is_empty()).then(|| {
+            Step::Record(CsiVolumeInfoStatus {
+                doubtful_files,
+                ..self.with_state(State::TransferringToCsi)
+            })
+        }))
     }
 
     pub fn with_state(&self, ownership_state: State) -> CsiVolumeInfoStatus {
@@ -88,6 +110,7 @@ impl Held<'_> {
             status.disk_path.clone_from(top);
         }
         status.disk_chain = disk_chain;
+        status.doubtful_files.clear();
         if state == State::VmManaged {
             status.retained_by = None;
         }
@@ -123,6 +146,7 @@ pub(super) fn released(status: &CsiVolumeInfoStatus) -> CsiVolumeInfoStatus {
         vm_name: String::new(),
         vm_instance_uuid: String::new(),
         retained_by: None,
+        doubtful_files: Vec::new(),
         vm_change_version: String::new(),
         pending_call: None,
         ..status.clone()

@@ -9,28 +9,27 @@ use volwarden_shared::{
     },
     views::{Claim, ClaimEntry, PersistentVolume, Vm},
 };
-use volwarden_vsphere::{self as vsphere, DatastorePath, FcdDetails};
+use volwarden_vsphere::{self as vsphere, DatastorePath, Fcd, FcdDetails};
 
 use super::{
     demand::{Demand, stored_entry},
-    marks::{claim_markers, missing_hold, record_markers, used_by_markers},
+    marks::{is_mismarked, keeps_the_hold, missing_hold, used_by_markers},
     sighting::Sighting,
     verdict::{Decision, Halt, Next, Route, Verdict, await_outcome, need},
 };
+use crate::disk_users::ensure_free;
 use crate::ownership::{
     cause::Cause,
     step::{Action, Step},
     world::{Look, Volume, WayBack, World, disk_uuid, spell},
 };
 
+/// CNS demands a type for a volume that it did not provision, as after a return. This is the stock controller's default.
+const DEFAULT_BACKING_TYPE: &str = "FlatVer2BackingInfo";
+
 pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
     let volume = verdict.volume;
-    if let Some(record) = volume
-        .record
-        .iter()
-        .chain(&volume.twin)
-        .find(|record| record.is_out_of_cns())
-    {
+    if let Some(record) = volume.recorded_out() {
         let cause = match record.holder() {
             Some(vm) if record.metadata.namespace == world.key.namespace => {
                 Cause::HeldByAnotherVm(vm.name.to_owned())
@@ -38,13 +37,13 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
             Some(_) => Cause::InUse("a VM in another namespace".to_owned()),
             None => Cause::Returning,
         };
-        return if verdict.demand == Demand::Unwanted {
+        return if verdict.demand == Demand::Unwanted && !verdict.unrecorded {
             Ok(Next::Rest)
         } else {
             Err(cause.into())
         };
     }
-    if let Some(step) = loose_end(world, volume)? {
+    if let Some(step) = unrecorded_unregister(world, volume).or_else(|| untidiness(world, volume)) {
         return Ok(Next::Do(step));
     }
     let sighting = Sighting::of_fcd(world.machine(), &volume.id);
@@ -52,12 +51,20 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
         (Demand::Wanted(_), true) => Ok(mark_used(world, volume, true)),
         (Demand::Wanted(entry), false) => attach(world, verdict, entry),
         // S3: with no object to say what a living VM wants, an attach may be on its way to it.
-        (Demand::Unwanted, _) if world.key.name.is_empty() && world.machine().is_some() => {
+        (Demand::Unwanted, on_vm)
+            if world.key.name.is_empty()
+                && world.machine().is_some()
+                && (on_vm || !world.foreign) =>
+        {
             Ok(Next::Rest)
         }
         (Demand::Unwanted, true) => detach(world, verdict, &sighting),
         (Demand::Unwanted, false) => {
             await_announced_attach(world, volume)?;
+            let doomed = (world.vm.as_ref()).is_some_and(|vm| vm.metadata.is_terminating());
+            if doomed && keeps_the_hold(world, volume) {
+                return Err(Cause::UnaccountedFor.into());
+            }
             Ok(mark_used(world, volume, false))
         }
         (Demand::Undecided(_), true) => Ok(Next::Rest),
@@ -71,41 +78,22 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>) -> Decision {
     }
 }
 
-/// What a crash, or someone else's unregister, has left unfinished.
-fn loose_end(world: &World, volume: &Volume) -> Result<Option<Step>, Halt> {
-    let status = volume.status();
-    if volume.in_cns.is_none() {
-        if let Some(path) = volume.pending_row.as_ref().and_then(|row| row.path.clone()) {
-            let mut status = departure(world, volume, &path);
-            status.ownership_state = OwnershipState::TransferringToCsi;
-            return Ok(Some(Step::RecordStray(status, path)));
-        }
-        if has_lost_its_record(volume) {
-            return Err(Cause::RecordMissing.into());
-        }
-    }
-    let untidy = volume
-        .record
+/// Takes up a disk that left CNS by a call that no record tells of.
+pub(super) fn unrecorded_unregister(world: &World, volume: &Volume) -> Option<Step> {
+    let row = volume
+        .pending_row
         .as_ref()
-        .is_some_and(|record| record_markers(record, &status).is_some());
-    let claim = volume
-        .claim
-        .as_ref()
-        .and_then(|claim| claim_markers(claim, &status));
-    Ok(if untidy {
-        Some(Step::Record(status))
-    } else {
-        claim.map(|patch| Step::MarkClaim(Box::new(patch)))
-    })
+        .filter(|_| volume.in_cns.is_none());
+    let path = row?.path.clone()?;
+    let mut status = departure(world, volume, &path);
+    status.ownership_state = OwnershipState::TransferringToCsi;
+    Some(Step::RecordStray(status, path))
 }
 
-/// Whether someone has forced away the record of a disk that is out of CNS.
-pub(super) fn has_lost_its_record(volume: &Volume) -> bool {
-    volume.record.is_none()
-        && volume
-            .claim
-            .as_ref()
-            .is_some_and(|claim| claim.metadata.has_finalizer(marker::FINALIZER))
+/// The markers that a crash has left behind, after the record was released.
+fn untidiness(world: &World, volume: &Volume) -> Option<Step> {
+    let record = volume.record.as_ref()?;
+    is_mismarked(world, volume, record, &record.status).then(|| Step::Record(record.status.clone()))
 }
 
 fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decision {
@@ -129,10 +117,21 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
     }
     stand_aside_for_rival(world)?;
     await_announced_attach(world, volume)?;
-    let route = match obstacle(world, vm, volume, entry, (claim, persistent_volume)) {
+    let route = match obstacle(
+        world,
+        (vm, machine),
+        volume,
+        entry,
+        (claim, persistent_volume),
+    ) {
         Some(why) => Route::ThroughCns(why.to_owned()),
         None => match need(&world.way_back, Look::WayBack)? {
-            WayBack::Proven => Route::Transfer,
+            // The costly look waits for the hold, which a transfer needs in any case.
+            WayBack::Proven if !vm.is_held() => Route::Transfer,
+            WayBack::Proven => match disk_obstacle(machine, &fcd_details(volume)?.fcd) {
+                Some(why) => Route::ThroughCns(why.to_owned()),
+                None => Route::Transfer,
+            },
             WayBack::Probing => return Err(Cause::Probing.into()),
             WayBack::Missing(why) => Route::ThroughCns(why.clone()),
         },
@@ -150,15 +149,13 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
         return Ok(step);
     }
     verdict.route = Some(route);
+    let backing_type = claim.metadata.annotation(marker::DISK_BACKING);
     Ok(Next::Do(Step::AttachThroughCns(vsphere::Attachment {
         controller_key: entry.controller_key,
         unit_number: entry.unit_number,
         mode: Some(entry.disk_mode.clone()).filter(|mode| !mode.is_empty()),
         sharing: Some(entry.sharing_mode.clone()).filter(|mode| !mode.is_empty()),
-        backing_type: claim
-            .metadata
-            .annotation(marker::DISK_BACKING)
-            .map(str::to_owned),
+        backing_type: Some(backing_type.unwrap_or(DEFAULT_BACKING_TYPE).to_owned()),
         encrypted: claim.is_encrypted().then_some(true),
     })))
 }
@@ -166,13 +163,18 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
 /// Why the volume must stay in CNS, whatever vCenter can do.
 fn obstacle(
     world: &World,
-    vm: &Vm,
+    (vm, machine): (&Vm, &vsphere::Vm),
     volume: &Volume,
     entry: &ClaimEntry,
     (claim, persistent_volume): (&Claim, &PersistentVolume),
 ) -> Option<&'static str> {
     let obstacles = [
         (!vm.owns_volumes(), "the VM does not own its volumes"),
+        (vm.has_given_up_disks(), "the VM's deletion is not held"),
+        (
+            machine.encrypted,
+            "the VM is encrypted, and would encrypt a plain disk with its own key",
+        ),
         (
             entry.disk_mode != "persistent",
             "VM snapshots leave out a disk whose mode is not persistent",
@@ -204,14 +206,28 @@ fn obstacle(
         .find_map(|(applies, why)| applies.then_some(why))
 }
 
+/// The same, from what only the disk itself shows.
+fn disk_obstacle(machine: &vsphere::Vm, fcd: &Fcd) -> Option<&'static str> {
+    if fcd.encrypted {
+        Some("it is encrypted")
+    } else if fcd.changed_block_tracking && machine.changed_block_tracking {
+        Some("it and the VM track changed blocks, and a tracked disk cannot leave CNS")
+    } else {
+        None
+    }
+}
+
+fn fcd_details(volume: &Volume) -> Result<&FcdDetails, Halt> {
+    let details = need(&volume.fcd, Look::Fcd)?.as_ref();
+    Ok(details.ok_or(Cause::NotInCns)?)
+}
+
 fn transfer(world: &World, vm: &Vm, machine: &vsphere::Vm, volume: &Volume) -> Decision {
     // S6: without the hold, deleting the VM would destroy the disk. `marks` asks for it.
     if !vm.is_held() {
         return Err(missing_hold(world).into());
     }
-    let details = need(&volume.fcd, Look::Fcd)?
-        .as_ref()
-        .ok_or(Cause::NotInCns)?;
+    let details = fcd_details(volume)?;
     check_transferable(world, volume, details)?;
     if let Some(outdated) = outdated_record(volume, details) {
         return Ok(Next::Do(outdated));
@@ -230,10 +246,8 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
         return Err(Cause::InUse(format!("node {node}")).into());
     }
     // A VM snapshot that has the disk leaves no trace on the FCD, so the VMs themselves are asked.
-    let mut others = need(&volume.other_vms, Look::OtherVms)?.iter();
-    if let Some((name, _)) = others.find(|(_, files)| files.contains(&fcd.path)) {
-        return Err(Cause::InUse(format!("VM {name:?} or its snapshots")).into());
-    }
+    let others = need(&volume.other_vms, Look::OtherVms)?;
+    ensure_free(others, Some(&details.uuid), [&fcd.path]).map_err(Cause::from)?;
     let own = Sighting::of_file(world.machine(), &fcd.path);
     if own.is_in_snapshots() {
         return Err(Cause::InUse(format!("VM snapshot {}", own.snapshot_names())).into());
@@ -245,8 +259,11 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
     {
         return Err(Cause::InUse(format!("VM {user}")).into());
     }
-    if details.snapshots > 0 {
-        return Err(Cause::HasSnapshots(details.snapshots).into());
+    if !details.snapshots.is_empty() {
+        let handles = (details.snapshots.iter())
+            .map(|snapshot| format!("{}+{}", snapshot.volume, snapshot.id))
+            .collect();
+        return Err(Cause::HasSnapshots { handles }.into());
     }
     if fcd.linked_clone || fcd.parent.is_some() {
         return Err(Cause::LinkedClone.into());
@@ -284,7 +301,11 @@ pub fn leaving_cns(world: &World, volume: &Volume, details: &FcdDetails) -> CsiV
     }
 }
 
-fn departure(world: &World, volume: &Volume, path: &DatastorePath) -> CsiVolumeInfoStatus {
+pub(super) fn departure(
+    world: &World,
+    volume: &Volume,
+    path: &DatastorePath,
+) -> CsiVolumeInfoStatus {
     let earlier = volume.status();
     let in_cns = volume
         .in_cns
@@ -295,11 +316,12 @@ fn departure(world: &World, volume: &Volume, path: &DatastorePath) -> CsiVolumeI
         .as_ref()
         .and_then(|pv| pv.spec.csi.as_ref());
     let provisioned = csi.and_then(|csi| csi.volume_attributes.storage_policy_id.clone());
+    let noted = volume.holder().map(|holder| holder.storage_policy_id);
     CsiVolumeInfoStatus {
         disk_uuid: earlier.disk_uuid,
         disk_path: path.to_string(),
         since: Some(world.now),
-        storage_policy_id: in_cns.or(provisioned).unwrap_or(earlier.storage_policy_id),
+        storage_policy_id: (in_cns.or(noted).or(provisioned)).unwrap_or(earlier.storage_policy_id),
         vcenter: world
             .site
             .as_ref()

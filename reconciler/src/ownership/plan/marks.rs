@@ -4,18 +4,17 @@ use volwarden_shared::{
     MetaPatch,
     api::{CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State},
     markers,
-    views::{Attachment, Claim, Vm, VmSnapshot},
+    views::{Attachment, Claim, DiskHolder, Vm, VmSnapshot},
 };
 
 use super::{
     demand::Demand,
-    in_cns::has_lost_its_record,
     verdict::{Route, Verdict},
 };
 use crate::ownership::{
     cause::Cause,
-    step::{Action, Mark, Plan},
-    world::{Look, World},
+    step::{Action, HolderMark, Mark, Plan},
+    world::{Look, Volume, World},
 };
 
 pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
@@ -25,16 +24,17 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
             .get(None, Action::MarkVm)
             .is_none_or(|refusal| refusal.retry_at <= world.now);
         match vm_markers(world, vm, verdicts) {
-            Ok(Some(_)) if !due => plan.deferred = true,
-            Ok(Some(patch)) => {
-                plan.marks.push(Mark::Vm(patch));
+            VmMarkers::Unsure => plan.deferred = true,
+            VmMarkers::Change(_) if !due => plan.deferred = true,
+            VmMarkers::Change(patch) => {
+                plan.marks.push(Mark::Vm(*patch));
                 // A wait that this very round ends is not worth a write to the attachment.
                 if only_awaits_the_hold(plan) {
                     plan.report = None;
                 }
             }
-            Ok(None) => {}
-            Err(look) => plan.looks.push((None, look)),
+            VmMarkers::Right => {}
+            VmMarkers::Look(look) => plan.looks.push((None, look)),
         }
     }
     if world.vm.as_ref().is_some_and(Vm::is_paused) {
@@ -52,7 +52,8 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
         .filter(|record| world.holds(record));
     let held: Vec<&CsiVolumeInfo> = held.collect();
     let seen = world.site.is_ok() && world.volumes.iter().all(|volume| volume.locked);
-    let current = plan.steps.is_empty() && (held.is_empty() || seen);
+    let recorded = verdicts.iter().all(|verdict| !verdict.unrecorded);
+    let current = plan.steps.is_empty() && recorded && (held.is_empty() || seen);
     if current && (world.vm.is_some() || world.instance_uuid.is_empty() || !held.is_empty()) {
         plan.marks.extend(
             world
@@ -71,42 +72,72 @@ fn only_awaits_the_hold(plan: &Plan) -> bool {
         && causes.any(|cause| *cause == Cause::AwaitingHold)
 }
 
-fn vm_markers(world: &World, vm: &Vm, verdicts: &[Verdict<'_>]) -> Result<Option<MetaPatch>, Look> {
+enum VmMarkers {
+    Right,
+    Change(Box<MetaPatch>),
+    /// The hold may no longer be needed, but there is no evidence of that yet (S12).
+    Unsure,
+    Look(Look),
+}
+
+fn vm_markers(world: &World, vm: &Vm, verdicts: &[Verdict<'_>]) -> VmMarkers {
     use markers::vm::{FINALIZER, HOLD, HOLD_REASON};
-    let terminating = vm.metadata.is_terminating();
+    let (terminating, given_up) = (vm.metadata.is_terminating(), vm.has_given_up_disks());
+    let change = |patch: MetaPatch| {
+        (patch.if_needed()).map_or(VmMarkers::Right, |patch| VmMarkers::Change(Box::new(patch)))
+    };
     let patch = vm.metadata.patch();
-    if verdicts.iter().any(|verdict| {
-        verdict.route == Some(Route::Transfer) || has_lost_its_record(verdict.volume)
-    }) {
+    if (verdicts.iter())
+        .any(|verdict| verdict.route == Some(Route::Transfer) || verdict.unrecorded && !given_up)
+    {
         // On a terminating VM a new hold would come too late to be trusted.
-        let patch = if vm.is_held() || terminating {
+        let patch = if vm.is_held() || terminating || given_up {
             patch
         } else {
             patch.annotation(HOLD, Some(HOLD_REASON))
         };
-        return Ok(patch.finalizer(FINALIZER, true).if_needed());
+        return change(patch.finalizer(FINALIZER, true));
     }
     // S6: a slow release could land after a transfer has begun. Once no claim is listed, any transfer
     // needs a write to the VM first, and that makes the late release a conflict.
     if !terminating && vm.owns_volumes() && vm.claims().next().is_some() {
-        return Ok(None);
+        return VmMarkers::Right;
     }
     let patch = patch.annotation(HOLD, None);
-    let release = if terminating {
+    let release = change(if terminating {
         patch.finalizer(FINALIZER, false)
     } else {
         patch
+    });
+    if matches!(release, VmMarkers::Right) {
+        return release;
     }
-    .if_needed();
-    // S5: the volumes in hand came from a cache, which may not have seen the newest record.
-    if release.is_some() && world.named_by_any_record.ok_or(Look::Records)? {
-        return Ok(None);
+    if (world.volumes.iter()).any(|volume| keeps_the_hold(world, volume)) {
+        return VmMarkers::Unsure;
     }
-    Ok(release)
+    // S5: the volumes in hand came from caches, which may not have seen the newest record.
+    match world.may_hold_more {
+        None => VmMarkers::Look(Look::Records),
+        Some(true) => VmMarkers::Unsure,
+        Some(false) => release,
+    }
+}
+
+/// Whether a held VM may have a claim's disk, for want of evidence that the disk is elsewhere (S12).
+pub(super) fn keeps_the_hold(world: &World, volume: &Volume) -> bool {
+    let held = (world.vm.as_ref()).is_some_and(|vm| vm.is_held() && !vm.has_given_up_disks());
+    let elsewhere = volume.in_cns.is_some()
+        || volume.recorded_out().is_some()
+        || volume.holder().is_some()
+        || (volume.record.as_ref()).is_some_and(CsiVolumeInfo::is_abandoned);
+    held && volume.claim.is_some() && (world.site.is_err() || !elsewhere)
 }
 
 /// Why a VM that should be held is not.
 pub(super) fn missing_hold(world: &World) -> Cause {
+    if world.vm.as_ref().is_some_and(Vm::has_given_up_disks) {
+        return Cause::DisksGivenUp;
+    }
     let refusal = world.refusals.get(None, Action::MarkVm);
     refusal.map_or(Cause::AwaitingHold, |refusal| {
         Cause::HoldRefused(refusal.failure.message.clone())
@@ -141,6 +172,65 @@ fn snapshot_markers(snapshot: &VmSnapshot, held: &[&CsiVolumeInfo]) -> Option<Me
     patch.if_needed()
 }
 
+/// Whether storing the status would change a marker of the record, the claim or the PersistentVolume.
+pub(super) fn is_mismarked(
+    world: &World,
+    volume: &Volume,
+    record: &CsiVolumeInfo,
+    status: &CsiVolumeInfoStatus,
+) -> bool {
+    (volume.claim.as_ref()).is_some_and(|claim| claim_markers(claim, status).is_some())
+        || record_markers(record, status).is_some()
+        || holder_mark(world, volume, status).is_some()
+}
+
+/// What the PersistentVolume of a volume with this status should say. `None` if CNS has the disk.
+pub(super) fn holder_of(
+    world: &World,
+    volume: &Volume,
+    status: &CsiVolumeInfoStatus,
+) -> Option<DiskHolder> {
+    let uid = volume.persistent_volume.as_ref()?.metadata.uid.clone();
+    let (vm_name, vm_instance_uuid) = match &status.retained_by {
+        Some(by) if status.vm_name.is_empty() => (&by.vm_name, &by.vm_instance_uuid),
+        _ => (&status.vm_name, &status.vm_instance_uuid),
+    };
+    let disk_uuid = (status.resolved_disk_uuid.as_ref()).unwrap_or(&status.disk_uuid);
+    (status.ownership_state != State::CsiManaged && !disk_uuid.is_empty()).then(|| DiskHolder {
+        uid,
+        disk_uuid: disk_uuid.clone(),
+        disk_path: status.disk_path.clone(),
+        namespace: world.key.namespace.clone(),
+        vm_name: vm_name.clone(),
+        vm_instance_uuid: vm_instance_uuid.clone(),
+        vcenter: status.vcenter.clone(),
+        storage_policy_id: status.storage_policy_id.clone(),
+    })
+}
+
+/// The write to the PersistentVolume that goes with storing this status. It was read from a
+/// cache, so a change is written even if it seems to be there already.
+pub fn holder_mark(
+    world: &World,
+    volume: &Volume,
+    status: &CsiVolumeInfoStatus,
+) -> Option<HolderMark> {
+    let persistent_volume = volume.persistent_volume.as_ref()?;
+    let (noted, recorded) = (volume.holder(), holder_of(world, volume, &volume.status()));
+    if status.ownership_state == State::CsiManaged {
+        return (persistent_volume.is_protected() || recorded.is_some())
+            .then_some(HolderMark::Clear);
+    }
+    let wanted = holder_of(world, volume, status)?;
+    // If the record is an old copy, the PersistentVolume is all that names the true holder.
+    let disputed = (noted.as_ref().zip(recorded.as_ref()))
+        .is_some_and(|(noted, recorded)| !noted.is(&recorded.vm(), &recorded.vm_instance_uuid));
+    let current = [noted, recorded]
+        .iter()
+        .all(|holder| holder.as_ref() == Some(&wanted));
+    (!current && !disputed).then_some(HolderMark::Set(wanted))
+}
+
 /// What the claim of a volume with this status lacks, or should no longer have.
 pub fn claim_markers(claim: &Claim, status: &CsiVolumeInfoStatus) -> Option<MetaPatch> {
     use markers::claim::{CSI_OWNED, FINALIZER, OWNERSHIP, RETAINED, VM_OWNED};
@@ -165,14 +255,14 @@ pub fn record_markers(record: &CsiVolumeInfo, status: &CsiVolumeInfoStatus) -> O
     use markers::volume_info::{DISK_UUID, FINALIZER, RESOLVE};
     let out = status.ownership_state != State::CsiManaged;
     let mut patch = record.metadata.patch().finalizer(FINALIZER, out);
-    if out {
+    if out && !status.disk_uuid.is_empty() {
         patch = patch.label(DISK_UUID, Some(&status.disk_uuid));
     }
     // An answer that nothing asked for must not lie in wait for a later question.
     if !record.is_out_of_cns()
         || record
             .ready()
-            .is_some_and(volwarden_shared::conditions::Condition::holds)
+            .is_none_or(volwarden_shared::conditions::Condition::holds)
     {
         patch = patch.annotation(RESOLVE, None);
     }

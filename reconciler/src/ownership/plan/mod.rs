@@ -1,9 +1,10 @@
 //! Decides the next round of work for one VM. Pure: the same world gives the same plan.
 //!
 //! ```text
-//! demand ─▶ in_cns ──────┐            ┌─▶ batch    one change to the VM
-//!      └──▶ out_of_cns ──┴─ Verdict ──┼─▶ report   the attachment's status
-//!              └▶ files               └─▶ marks    the hold and the finalizers
+//! demand ─▶ rebuild ─────┐            ┌─▶ batch    one change to the VM
+//!      ├──▶ in_cns ──────┼─ Verdict ──┼─▶ report   the attachment's status
+//!      └──▶ out_of_cns ──┘            └─▶ marks    the hold and the finalizers
+//!              └▶ files
 //! ```
 
 mod batch;
@@ -14,6 +15,7 @@ mod held;
 mod in_cns;
 mod marks;
 mod out_of_cns;
+mod rebuild;
 mod report;
 mod resolve;
 mod sighting;
@@ -23,7 +25,7 @@ mod unlisted;
 mod verdict;
 
 pub use in_cns::leaving_cns;
-pub use marks::{claim_markers, record_markers};
+pub use marks::{claim_markers, holder_mark, record_markers};
 
 use self::verdict::{Next, Verdict};
 use super::{cause::Cause, step::Plan, world::World};

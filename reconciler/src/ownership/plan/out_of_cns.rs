@@ -2,6 +2,7 @@
 
 use volwarden_shared::{
     api::{CnsCall, CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State, PendingCall},
+    conditions::Condition,
     views::{ClaimEntry, Vm},
 };
 use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, NewDisk, PowerState};
@@ -16,7 +17,7 @@ use super::{
     verdict::{Decision, Halt, Next, Request, Verdict, await_outcome, need},
 };
 use crate::ownership::{
-    cause::Cause,
+    cause::{Cause, POLICY_LOST},
     refusals::Refusal,
     step::{Action, Step},
     world::{Look, World},
@@ -24,6 +25,8 @@ use crate::ownership::{
 
 /// vSphere names no fault for "a snapshot holds this disk", so we believe it after this many refusals.
 const TRIES_AGAINST_SNAPSHOTS: u32 = 3;
+/// A policy that cannot be applied, say because it was deleted, is no reason to keep a volume from its user.
+const TRIES_FOR_POLICY: u32 = 3;
 
 pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolumeInfo) -> Decision {
     let status = &record.status;
@@ -55,6 +58,12 @@ pub(super) fn decide(world: &World, verdict: &mut Verdict<'_>, record: &CsiVolum
         }
         demand => demand,
     };
+    if held.sighting.device.is_none()
+        && !matches!(demand, Demand::Undecided(_))
+        && let Some(step) = held.doubt_deltas()?
+    {
+        return Ok(Next::Do(step));
+    }
     match (demand, held.sighting.device) {
         (Demand::Wanted(entry), Some(device)) => {
             // The guest may be using the disk by now, so only a person may move it.
@@ -136,7 +145,7 @@ impl Held<'_> {
                     returned_volume_id: None,
                     ..released(status)
                 };
-                return Ok(Some(Step::Record(back)));
+                return Ok(Some(self.with_its_policy(back)));
             }
         }
         if let Some(id) = &status.returned_volume_id {
@@ -146,6 +155,26 @@ impl Held<'_> {
             await_outcome(world, volume, Action::Register, Some(sent))?;
         }
         Ok(None)
+    }
+
+    /// Stores the return, once the volume has its policy: CNS may ignore the one that a registration names.
+    fn with_its_policy(&self, mut back: CsiVolumeInfoStatus) -> Step {
+        let wanted = &self.status.storage_policy_id;
+        let present = (self.volume.in_cns.as_ref()).and_then(|volume| volume.policy_id.as_ref());
+        if self.pending(CnsCall::Register).is_none() || wanted.is_empty() || present == Some(wanted)
+        {
+            return Step::Record(back);
+        }
+        let refusal = (self.world.refusals).get(Some(&self.volume.id), Action::RestorePolicy);
+        let Some(refusal) = refusal.filter(|refusal| refusal.count >= TRIES_FOR_POLICY) else {
+            return Step::RestorePolicy(back);
+        };
+        let message = format!(
+            "the volume is back in CNS without its storage policy {wanted}; assign that in vCenter: {}",
+            refusal.failure.message
+        );
+        back.conditions = vec![Condition::new(POLICY_LOST, true, POLICY_LOST, message)];
+        Step::Record(back)
     }
 
     fn add(&self, machine: &vsphere::Vm, entry: &ClaimEntry) -> Decision {

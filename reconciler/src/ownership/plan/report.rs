@@ -21,6 +21,8 @@ use crate::ownership::{
 };
 
 const DETACHING: &str = ":detaching";
+/// The reason of `AttachMethod` for a disk that the VM owns.
+const RECONFIG: &str = "Reconfig";
 
 /// The status to store, unless it is already there.
 pub(super) fn status(world: &World, verdicts: &[Verdict<'_>]) -> Option<AttachmentStatus> {
@@ -66,9 +68,13 @@ pub(super) fn status(world: &World, verdicts: &[Verdict<'_>]) -> Option<Attachme
 }
 
 fn summary(world: &World, attachment: &Attachment, verdicts: &[Verdict<'_>]) -> Condition {
-    let concerned = verdicts
-        .iter()
-        .filter(|verdict| entry(world, verdict).is_some() && !is_unaffected(world, verdict));
+    let doomed = (world.vm.as_ref()).is_some_and(|vm| vm.metadata.is_terminating());
+    let concerned = verdicts.iter().filter(|verdict| {
+        (entry(world, verdict).is_some() || doomed && verdict.unrecorded)
+            && !is_unaffected(world, verdict)
+    });
+    let superseded = (world.superseded && !attachment.metadata.is_terminating())
+        .then(|| Cause::VmNotInNamespace(world.instance_uuid.clone()).to_string());
     let (waiting, others): (Vec<_>, Vec<_>) =
         concerned.partition(|verdict| failure(verdict).is_some());
     let failures = (waiting
@@ -81,6 +87,7 @@ fn summary(world: &World, attachment: &Attachment, verdicts: &[Verdict<'_>]) -> 
             .map(|(claim, cause)| (claim, cause)),
     )
     .map(|(claim, cause)| format!("{claim}: {cause}"))
+    .chain(superseded)
     .collect_vec();
     let arrived = |verdict: &&Verdict<'_>| {
         matches!(verdict.demand, Demand::Wanted(_)) == attached(world, verdict).is_some()
@@ -178,7 +185,12 @@ fn entry(world: &World, verdict: &Verdict<'_>) -> Option<VolumeStatus> {
         (None, _) => return None,
     };
     let old = stored.map(|(_, old)| old.clone()).unwrap_or_default();
-    let claim = if is_unaffected(world, verdict) {
+    let was_owned = conditions::find(&old.conditions, ATTACH_METHOD)
+        .is_some_and(|method| method.reason == RECONFIG);
+    let unverified = is_unseen(world) && verdict.route.is_none();
+    // With no record, the entry may be the last trace of which disk this is.
+    let claim = if is_unaffected(world, verdict) || was_owned && (verdict.unrecorded || unverified)
+    {
         old
     } else {
         claim_status(world, verdict, &old)
@@ -205,7 +217,7 @@ fn claim_status(world: &World, verdict: &Verdict<'_>, old: &ClaimStatus) -> Clai
         _ if record.is_some() => Some(Condition::new(
             ATTACH_METHOD,
             true,
-            "Reconfig",
+            RECONFIG,
             "the VM owns it as a plain disk",
         )),
         Some(Route::Transfer) => None,

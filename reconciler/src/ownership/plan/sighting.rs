@@ -1,7 +1,7 @@
 //! Finds a disk on a VM and in its snapshots.
 
 use volwarden_shared::api::CsiVolumeInfoStatus;
-use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, VolumeId};
+use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, DiskUuid, VolumeId};
 
 use crate::ownership::{
     cause::Names,
@@ -36,6 +36,12 @@ impl<'a> Sighting<'a> {
         Self::of(machine, |disk| disk.fcd_id.as_ref() == Some(id))
     }
 
+    pub fn of_plain_disk(machine: Option<&'a vsphere::Vm>, uuid: &DiskUuid) -> Self {
+        Self::of(machine, |disk| {
+            disk.fcd_id.is_none() && disk.uuid.as_ref() == Some(uuid)
+        })
+    }
+
     pub fn of_file(machine: Option<&'a vsphere::Vm>, file: &DatastorePath) -> Self {
         Self::of(machine, |disk| disk.chain.contains(file))
     }
@@ -56,6 +62,16 @@ impl<'a> Sighting<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.device.is_none() && self.snapshots.is_empty()
+    }
+
+    pub fn uuid(&self) -> Option<DiskUuid> {
+        let in_snapshots = self.snapshots.iter().map(|(_, disk)| *disk);
+        self.device
+            .into_iter()
+            .chain(in_snapshots)
+            .next()?
+            .uuid
+            .clone()
     }
 
     pub fn is_in_snapshots(&self) -> bool {

@@ -7,7 +7,7 @@ use volwarden_shared::{
 };
 use volwarden_vsphere::{Disk, NewDisk};
 
-use super::{demand::Demand, in_cns, out_of_cns, resolve};
+use super::{demand::Demand, in_cns, out_of_cns, rebuild, resolve};
 use crate::ownership::{
     cause::Cause,
     refusals::Refusal,
@@ -20,6 +20,8 @@ pub(super) struct Verdict<'a> {
     pub volume: &'a Volume,
     pub demand: Demand<'a>,
     pub route: Option<Route>,
+    /// Whether the VM may have the disk, though no record says so.
+    pub unrecorded: bool,
     pub next: Next,
     /// Stays set while failed work is tried again, so that conditions do not flicker.
     pub cause: Option<Cause>,
@@ -88,6 +90,7 @@ impl<'a> Verdict<'a> {
             volume,
             demand,
             route: None,
+            unrecorded: rebuild::may_be_on_vm(world, volume),
             next: Next::Rest,
             cause: None,
         };
@@ -148,6 +151,7 @@ impl<'a> Verdict<'a> {
         }
         match held {
             Some(record) => out_of_cns::decide(world, self, record),
+            None if rebuild::is_needed(world, self.volume) => rebuild::decide(world, self),
             None => in_cns::decide(world, self),
         }
     }

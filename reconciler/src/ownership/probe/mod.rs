@@ -207,6 +207,7 @@ async fn take_turn(job: &Job) -> Result<Turn, Error> {
         answered: answered(&build),
         wanted,
         left_cns,
+        in_cns: volume.in_cns.is_some(),
         record: volume.record.as_ref(),
     }) {
         Move::TakeOut => return take_out(job, &mut scene, &claim, &build).await,

@@ -12,6 +12,7 @@ pub(super) struct Trial<'a> {
     pub wanted: bool,
     /// The build on which the volume has been out of CNS.
     pub left_cns: Option<&'a str>,
+    pub in_cns: bool,
     pub record: Option<&'a CsiVolumeInfo>,
 }
 
@@ -41,7 +42,7 @@ pub(super) fn next_move(trial: &Trial<'_>) -> Move {
     }
     match (trial.answered, trial.left_cns) {
         (false, None) => Move::TakeOut,
-        (false, Some(build)) if build == trial.build => Move::Store(ID_KEPT.to_owned()),
+        (false, Some(build)) if build == trial.build && trial.in_cns => Move::Store(ID_KEPT.to_owned()),
         (true, None) if trial.wanted => {
             Move::Wait("its claim is on another vCenter; set ownership.probe.storageClass, and delete the claim".to_owned())
         }
@@ -57,6 +58,7 @@ mod tests {
 
     fn record(state: OwnershipState, returned_as: Option<&str>) -> CsiVolumeInfo {
         let mut record = CsiVolumeInfo::default();
+        record.status.disk_uuid = "uuid".to_owned();
         record.status.ownership_state = state;
         record.status.returned_volume_id = returned_as.map(str::to_owned);
         record
@@ -69,6 +71,7 @@ mod tests {
             next_move(&Trial {
                 build: "new",
                 left_cns,
+                in_cns: true,
                 record: Some(&back),
                 ..Trial::default()
             })
@@ -76,6 +79,13 @@ mod tests {
         assert_eq!(after(None), Move::TakeOut);
         assert_eq!(after(Some("old")), Move::DeleteClaim);
         assert_eq!(after(Some("new")), Move::Store(ID_KEPT.to_owned()));
+
+        let with_its_record_forced_away = Trial {
+            build: "new",
+            left_cns: Some("new"),
+            ..Trial::default()
+        };
+        assert_eq!(next_move(&with_its_record_forced_away), Move::DeleteClaim);
     }
 
     #[test]

@@ -225,7 +225,7 @@ async fn inspect(client: &Client, volume: &Volume) -> Disk {
         Ok(Some(details)) => Disk::Present {
             path: details.fcd.path,
             attached_to: details.fcd.consumers,
-            snapshots: details.snapshots,
+            snapshots: details.snapshots.len(),
         },
         Ok(None) => Disk::Missing,
         Err(_) if has_no_file(client, volume).await == Ok(true) => Disk::Missing,

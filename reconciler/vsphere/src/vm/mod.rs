@@ -19,6 +19,7 @@ pub enum PowerState {
 
 /// A VM at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
 pub struct Vm {
     pub moref: MoRef,
     pub name: String,
@@ -29,6 +30,8 @@ pub struct Vm {
     /// False when vCenter has lost the VM's host or files. The rest is then only what it last knew.
     pub connected: bool,
     pub consolidation_needed: bool,
+    pub encrypted: bool,
+    pub changed_block_tracking: bool,
     /// Whether a task was queued or running on the VM at any time during this read.
     pub busy: bool,
     pub controllers: Vec<Controller>,

@@ -29,8 +29,10 @@ const DETAIL: Wanted<'static> = &[
             "name",
             "recentTask",
             "snapshot",
+            "config.changeTrackingEnabled",
             "config.changeVersion",
             "config.instanceUuid",
+            "config.keyId",
             DEVICES,
             "runtime.connectionState",
             "runtime.consolidationNeeded",
@@ -73,6 +75,15 @@ impl Client {
             states.extend(batch.iter().map(|vm| assemble(vm, &outline, &detail)));
         }
         Ok(states)
+    }
+
+    /// vCenter knows a VM's name even when it cannot show its devices. `None` if the VM has been deleted.
+    pub async fn vm_name(&self, vm: &MoRef) -> Result<Option<String>> {
+        let wanted: Wanted<'_> = &[("VirtualMachine", &["name"])];
+        let roots = std::slice::from_ref(vm);
+        let objects = self.connection.retrieve(roots, wanted, &[]).await?;
+        let found = objects.get(vm)?;
+        Ok(found.map(|found| found.text("name").unwrap_or(&vm.id).to_owned()))
     }
 
     async fn read_vms(&self, vms: &[MoRef]) -> Result<(Objects, Objects)> {
@@ -149,6 +160,8 @@ pub(crate) fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Re
         },
         connected: field("runtime.connectionState")? == "connected",
         consolidation_needed: vm.is_true("runtime.consolidationNeeded"),
+        encrypted: vm.get("config.keyId").is_some(),
+        changed_block_tracking: vm.is_true("config.changeTrackingEnabled"),
         busy: !vm.references("recentTask").iter().all(had_ended),
     }))
 }

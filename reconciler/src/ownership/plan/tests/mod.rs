@@ -1,5 +1,6 @@
 //! Each row changes a healthy world a little, and says what must follow.
 
+mod lost_records;
 mod scene;
 
 use volwarden_shared::{
@@ -19,7 +20,7 @@ use volwarden_shared::{
 };
 use volwarden_vsphere::{PendingUnregister, PowerState, VmSnapshot};
 
-use self::scene::{BASE, DELTA, claimed, device, out, owned, path, wanted};
+use self::scene::{BASE, DELTA, claimed, device, other_vm, out, owned, path, wanted};
 use super::plan;
 use crate::ownership::{
     cause::Cause,
@@ -60,17 +61,22 @@ fn a_volume_in_cns() {
         ("all disks are claims", |w| w.all_disks_are_claims = true, "CSI_MANAGED, mark the claim"),
         ("FCD unread", |w| w.volume().fcd = None, "CSI_MANAGED, look at Fcd"),
         ("FCD unreadable", |w| w.volume().fcd = Some(Err("down".into())), "CSI_MANAGED, VCenterUnavailable"),
-        ("FCD snapshots", |w| w.fcd().snapshots = 1, "CSI_MANAGED, HasSnapshots"),
+        ("FCD snapshots", |w| w.fcd().snapshots.push(volwarden_vsphere::Snapshot::default()), "CSI_MANAGED, HasSnapshots"),
         ("a delta", |w| w.fcd().fcd.parent = Some(path(DELTA)), "CSI_MANAGED, LinkedClone"),
+        ("an encrypted VM", |w| w.machine_mut().encrypted = true, "CSI_MANAGED, mark the claim"),
+        ("encrypted by its policy", |w| w.fcd().fcd.encrypted = true, "CSI_MANAGED, mark the claim"),
+        ("tracked", |w| w.fcd().fcd.changed_block_tracking = true, "CSI_MANAGED, ChangedBlockTracking"),
+        ("tracked, as the VM is", |w| { w.fcd().fcd.changed_block_tracking = true; w.machine_mut().changed_block_tracking = true; }, "CSI_MANAGED, mark the claim"),
+        ("another VM is unreadable", |w| w.volume().other_vms = other_vm(None), "CSI_MANAGED, VmUnreadable"),
         ("on a node", |w| w.volume().node = Some("n".into()), "CSI_MANAGED, InUse"),
-        ("in another VM's snapshot", |w| w.volume().other_vms = Some(Ok(vec![("x".into(), vec![path(BASE)])])), "CSI_MANAGED, InUse"),
+        ("in another VM's snapshot", |w| w.volume().other_vms = other_vm(Some(BASE)), "CSI_MANAGED, InUse"),
         ("in its own snapshot", |w| w.machine_mut().snapshots.push(VmSnapshot { disks: vec![device(&[BASE])], ..Default::default() }), "CSI_MANAGED, InUse"),
         ("forgotten by CNS", |w| w.volume().in_cns = None, "CSI_MANAGED, NotInCns"),
         ("another job has it", |w| w.volume().locked = false, "CSI_MANAGED, VolumeBusy"),
         ("no VM object", |w| w.vm = None, "CSI_MANAGED, VmNotInNamespace"),
         ("VM terminating", World::delete_vm, "CSI_MANAGED, let go"),
-        ("a record that the cache missed", |w| { w.unlist(); w.named_by_any_record = Some(true); }, "CSI_MANAGED"),
-        ("records not yet listed", |w| { w.unlist(); w.named_by_any_record = None; }, "CSI_MANAGED, look at Records"),
+        ("a record that the cache missed", |w| { w.unlist(); w.may_hold_more = Some(true); }, "CSI_MANAGED"),
+        ("records not yet listed", |w| { w.unlist(); w.may_hold_more = None; }, "CSI_MANAGED, look at Records"),
     ]);
 }
 
@@ -238,7 +244,6 @@ fn a_disk_that_the_vm_owns() {
         ("paused", |w| { w.unlist(); w.annotate(PAUSED, Some("")); }, "VM_MANAGED, Paused"),
         ("vCenter down", |w| { w.unlist(); w.site = Err("down".into()); }, "VM_MANAGED, VCenterUnavailable"),
         ("claim forced away", |w| w.volume().claim = None, "VM_MANAGED"),
-        ("record forced away", |w| { w.volume().record = None; w.delete_vm(); }, "CSI_MANAGED, RecordMissing"),
         ("a stale CNS record", |w| w.volume().in_cns = Some(volwarden_vsphere::Volume::default()), "VM_MANAGED"),
         ("removed by hand", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_VM, Add [ds] fcd/a.vmdk"),
         ("VM gone, file left", |w| w.site.as_mut().unwrap().machine = None, "TRANSFERRING_TO_CSI, Register [ds] fcd/a.vmdk"),
@@ -259,7 +264,9 @@ fn a_disk_that_a_snapshot_holds() {
         ("removal refused", |w| { w.unlist(); w.fail(Action::Remove, true, 3); w.wait(600); }, "VM_MANAGED, DetachBlocked"),
         ("removed", |w| { w.unlist(); w.machine_mut().disks.clear(); }, "VM_MANAGED"),
         ("lent for consolidation, then wanted", |w| { w.status_mut().ownership_state = TransferringToCsi; w.machine_mut().disks[0].unit_number = 15; }, "VM_MANAGED, WrongSlot"),
-        ("wanted again", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_VM, Add [ds] fcd/a-000001.vmdk"),
+        ("removed by us, and wanted again", |w| { w.status_mut().ownership_state = TransferringToCsi; w.machine_mut().disks.clear(); }, "TRANSFERRING_TO_VM, Add [ds] fcd/a-000001.vmdk"),
+        ("removed unobserved, and wanted", |w| w.machine_mut().disks.clear(), "TRANSFERRING_TO_CSI, DiskAmbiguous"),
+        ("removed unobserved, like its snapshot", |w| { w.unlist(); w.machine_mut().disks.clear(); w.machine_mut().snapshots.clear(); }, "TRANSFERRING_TO_CSI, DiskAmbiguous"),
         ("wanted, with its delta gone", |w| { w.machine_mut().disks.clear(); w.files().pop(); }, "VM_MANAGED, OnlyInSnapshots"),
         ("snapshot gone, delta left", |w| { w.unlist(); w.machine_mut().snapshots.clear(); }, "TRANSFERRING_TO_CSI, Consolidate"),
         ("VM doomed", World::delete_vm, "TRANSFERRING_TO_CSI, RemoveSnapshots"),
@@ -289,12 +296,30 @@ fn which_file_returns() {
         ("a recorded delta", recorded_delta, "TRANSFERRING_TO_CSI, Add [ds] fcd/a-000001.vmdk"),
         ("the same, with no VM", |w| { recorded_delta(w); w.site.as_mut().unwrap().machine = None; }, "TRANSFERRING_TO_CSI, NeedsConsolidation"),
         ("the same, with no base", |w| { recorded_delta(w); w.files().remove(0); }, "TRANSFERRING_TO_CSI, DiskLost"),
-        ("another VM has it", |w| w.volume().other_vms = Some(Ok(vec![("x".into(), vec![path(BASE)])])), "TRANSFERRING_TO_CSI, InUse"),
+        ("another VM has it", |w| w.volume().other_vms = other_vm(Some(BASE)), "TRANSFERRING_TO_CSI, InUse"),
+        ("another VM is unreadable", |w| w.volume().other_vms = other_vm(None), "TRANSFERRING_TO_CSI, VmUnreadable"),
         ("a task on the VM", |w| w.machine_mut().busy = true, "TRANSFERRING_TO_CSI, VmBusy"),
         ("reply lost", |w| w.status_mut().pending_call = Some(PendingCall { call: CnsCall::Register, at: w.now }), "TRANSFERRING_TO_CSI, AwaitingCns"),
         ("back", |w| w.volume().in_cns = Some(volwarden_vsphere::Volume::default()), "CSI_MANAGED, let go"),
         ("back under another id", |w| w.status_mut().returned_volume_id = Some("vol-2".into()), "TRANSFERRING_TO_CSI, VolumeIdChanged"),
     ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_returned_disk_gets_its_policy_back() {
+    let mut world = out(TransferringToCsi);
+    world.unlist();
+    world.status_mut().storage_policy_id = "gold".into();
+    world.status_mut().pending_call = Some(PendingCall { call: CnsCall::Register, at: world.now });
+    world.volume().in_cns = Some(volwarden_vsphere::Volume::default());
+    check(&world, &[
+        ("CNS ignored it", |_| {}, "TRANSFERRING_TO_CSI, RestorePolicy"),
+        ("CNS applied it", |w| w.volume().in_cns.as_mut().unwrap().policy_id = Some("gold".into()), "CSI_MANAGED, let go"),
+    ]);
+    world.fail(Action::RestorePolicy, true, 3);
+    assert_eq!(world.outlook(), "CSI_MANAGED, let go");
+    assert!(conditions::holds(&world.status_mut().conditions, "PolicyNotRestored"));
 }
 
 #[test]

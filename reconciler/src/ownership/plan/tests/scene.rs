@@ -15,11 +15,14 @@ use volwarden_vsphere::{
     self as vsphere, DatastorePath, Disk, DiskUuid, Fcd, FcdDetails, VmSnapshot,
 };
 
-use crate::ownership::{
-    plan::{claim_markers, marks::used_by_markers, plan, record_markers},
-    refusals::Failure,
-    step::{Action, Change, Mark, Plan, Step},
-    world::{DiskFile, Site, Volume, WayBack, World, spell},
+use crate::{
+    disk_users::DiskUser,
+    ownership::{
+        plan::{claim_markers, holder_mark, marks::used_by_markers, plan, record_markers},
+        refusals::Failure,
+        step::{Action, Change, HolderMark, Mark, Plan, Step},
+        world::{DiskFile, Seen, Site, Volume, WayBack, World},
+    },
 };
 
 pub const BASE: &str = "[ds] fcd/a.vmdk";
@@ -47,6 +50,15 @@ pub fn device(chain: &[&str]) -> Disk {
         chain: chain.iter().map(|file| path(file)).collect(),
         ..Disk::default()
     }
+}
+
+/// Another VM on the datastore, which has this file, or else cannot be read.
+#[expect(clippy::unnecessary_wraps, reason = "it is a field's value")]
+pub fn other_vm(file: Option<&str>) -> Seen<Vec<DiskUser>> {
+    Some(Ok(vec![DiskUser {
+        name: "other".into(),
+        disks: file.map(|file| vec![device(&[file])]),
+    }]))
 }
 
 /// Held VM `db` wants claim `data`, which CNS has.
@@ -88,14 +100,16 @@ pub fn wanted() -> World {
             id: "vol-1".into(),
             claim_name: "data".into(),
             claim: Some(view(json!({"metadata": {"name": "data"}}))),
-            persistent_volume: Some(view(json!({"metadata": {"name": "pv"}}))),
+            persistent_volume: Some(view(
+                json!({"metadata": {"name": "pv"}, "spec": {"claimRef": {"namespace": "ns"}}}),
+            )),
             handles: 1,
             locked: true,
             in_cns: Some(vsphere::Volume::default()),
             fcd: Some(Ok(Some(FcdDetails {
                 fcd,
                 uuid: uuid(),
-                snapshots: 0,
+                snapshots: Vec::new(),
             }))),
             files: Some(Ok(vec![DiskFile {
                 path: path(BASE),
@@ -108,7 +122,7 @@ pub fn wanted() -> World {
         settle_time: Duration::from_secs(10),
         calls_running: Some(Ok(false)),
         way_back: Some(Ok(WayBack::Proven)),
-        named_by_any_record: Some(false),
+        may_hold_more: Some(false),
         ..World::new(Key::new("ns", "db"), "vm-1")
     }
 }
@@ -242,8 +256,23 @@ impl World {
         self.now += Duration::from_secs(seconds);
     }
 
+    pub(super) fn mark_volume(&mut self, mark: Option<HolderMark>) {
+        let note = match mark {
+            Some(HolderMark::Set(holder)) => Some(json!(holder).to_string()),
+            Some(HolderMark::Clear) => None,
+            None => return,
+        };
+        let meta = &mut self.volume().persistent_volume.as_mut().unwrap().metadata;
+        let name = markers::persistent_volume::HOLDER;
+        *meta = meta
+            .patch()
+            .annotation(name, note.as_deref())
+            .result()
+            .clone();
+    }
+
     fn store(&mut self, status: CsiVolumeInfoStatus) {
-        assert_eq!(status.disk_uuid, spell(&uuid()));
+        self.mark_volume(holder_mark(self, &self.volumes[0], &status));
         let volume = self.volume();
         let record = volume.record.get_or_insert_with(CsiVolumeInfo::default);
         record.spec.pv_name = "pv".into();
@@ -259,12 +288,13 @@ impl World {
 
     /// Makes every write to the record and the attachment's status that plans ask for, and gives the plan after them.
     pub(super) fn settle(&mut self) -> Plan {
-        for _ in 0..5 {
+        for _ in 0..8 {
             let plan = plan(self);
             match (plan.steps.first(), plan.report.clone()) {
                 (Some((_, Step::Record(status) | Step::Resolve(status))), _) => {
                     self.store(status.clone());
                 }
+                (Some((_, Step::Discard(_))), _) => self.volume().record = None,
                 (_, Some(report)) => self.attachment.as_mut().unwrap().status = report,
                 _ => return plan,
             }
@@ -282,6 +312,7 @@ impl World {
                 .map(|(_, look)| format!("look at {look:?}")),
         );
         words.extend(plan.steps.iter().map(|(_, step)| match step {
+            Step::Unmark => "unmark".to_owned(),
             Step::MarkClaim(_) => "mark the claim".to_owned(),
             Step::Register(_, file) => format!("Register {file}"),
             step => format!("{:?}", step.action()),

@@ -1,0 +1,90 @@
+//! S12: a record that is missing, blank or outdated releases nothing.
+
+use volwarden_shared::{
+    api::CsiVolumeInfoStatus,
+    markers::{
+        vm::{GIVE_UP_DISKS, HOLD},
+        volume_info::{ABANDON, RESOLVE},
+    },
+};
+
+use super::{
+    check,
+    scene::{BASE, other_vm, owned, wanted},
+};
+use crate::ownership::{step::HolderMark, world::World};
+
+impl World {
+    fn answer(&mut self, answer: &str) {
+        let meta = &mut self.volume().record.as_mut().unwrap().metadata;
+        meta.annotations.insert(RESOLVE.into(), answer.into());
+    }
+
+    /// Leaves the claim's markers as the only sign that the disk is out.
+    fn lose_every_trace(&mut self) {
+        self.volume().record = None;
+        self.mark_volume(Some(HolderMark::Clear));
+        self.attachment.as_mut().unwrap().status.volumes.clear();
+    }
+
+    fn give_up_disks(&mut self, uid: &str) {
+        self.vm_mut().metadata.uid = "own".into();
+        self.annotate(GIVE_UP_DISKS, Some(uid));
+        self.annotate(HOLD, None);
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_lost_record_is_rebuilt() {
+    let losses: [fn(&mut World); 3] = [
+        |w| w.volume().record = None,
+        |w| *w.status_mut() = CsiVolumeInfoStatus::default(),
+        |w| *w.status_mut() = CsiVolumeInfoStatus { disk_uuid: w.status_mut().disk_uuid.clone(), ..Default::default() },
+    ];
+    for lose in losses {
+        let mut world = owned();
+        lose(&mut world);
+        check(&world, &[
+            ("on the VM", |_| {}, "VM_MANAGED"),
+            ("from the attachment alone", |w| w.mark_volume(Some(HolderMark::Clear)), "VM_MANAGED"),
+            ("the VM is deleted", World::delete_vm, "TRANSFERRING_TO_CSI, Remove"),
+            ("off the VM", |w| { w.unlist(); w.machine_mut().disks.clear(); }, "TRANSFERRING_TO_VM, Fence"),
+            ("the VM is gone", |w| w.site.as_mut().unwrap().machine = None, "TRANSFERRING_TO_CSI, Register [ds] fcd/a.vmdk"),
+            ("vCenter is down", |w| { w.delete_vm(); w.site = Err("down".into()); }, "CSI_MANAGED, VCenterUnavailable"),
+        ]);
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn with_no_trace_left_the_hold_waits_for_a_person() {
+    let mut world = owned();
+    world.lose_every_trace();
+    world.delete_vm();
+    assert_eq!(world.outlook(), "TRANSFERRING_TO_CSI, RecordMissing");
+    check(&world, &[
+        ("the file is named", |w| w.answer(BASE), "TRANSFERRING_TO_CSI, Remove"),
+        ("another VM has that file", |w| { w.answer(BASE); w.machine_mut().disks.clear(); w.volume().other_vms = other_vm(Some(BASE)); }, "TRANSFERRING_TO_CSI, RecordMissing"),
+        ("it is given up", |w| w.answer(ABANDON), "CSI_MANAGED, let go"),
+        ("CNS has it after all", |w| w.volume().in_cns = wanted().volumes[0].in_cns.clone(), "TRANSFERRING_TO_CSI, unmark"),
+    ]);
+}
+
+#[test]
+fn an_answer_that_came_with_a_copy_gives_nothing_up() {
+    let mut world = owned();
+    *world.status_mut() = CsiVolumeInfoStatus::default();
+    world.answer(ABANDON);
+    assert_eq!(world.volume().answer(), None);
+    assert_eq!(world.outlook(), "VM_MANAGED");
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_a_vms_own_uid_gives_its_disks_up() {
+    check(&owned(), &[
+        ("its own", |w| w.give_up_disks("own"), "VM_MANAGED"),
+        ("a copied one", |w| w.give_up_disks("other"), "VM_MANAGED, hold"),
+    ]);
+}
