@@ -78,6 +78,7 @@ admission:
   rules:
     vm-ownership-immutable: enforce
     vm-claim-held: enforce
+    vm-claim-repeated: enforce
     vm-volumes-during-snapshot: enforce
     vm-revert-target-deleting: enforce
     attachment-vm: enforce

@@ -62,11 +62,15 @@ impl Answer {
 
     pub fn patching(patch: Vec<Edit>) -> Self {
         let patch_type = (!patch.is_empty()).then_some("JSONPatch");
+        let warnings = patch
+            .iter()
+            .filter_map(Edit::warning)
+            .map(str::to_owned)
+            .collect();
         Self {
-            allowed: true,
             patch_type,
             patch,
-            ..Self::default()
+            ..Self::allowing(warnings)
         }
     }
 

@@ -1,5 +1,6 @@
-//! `POST /mutate` and `POST /validate`.
+//! `POST /mutate`, `POST /mutate/copy` and `POST /validate`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio_util::sync::CancellationToken;
-use volwarden_policy::{Cluster, Jobs, Policy, Review, ReviewError};
+use volwarden_policy::{Cluster, Edit, Jobs, Policy, Review, ReviewError};
 
 use crate::answer::Answer;
 use crate::metrics::{Outcome, Verdicts};
@@ -42,15 +43,26 @@ pub(crate) fn router(admission: Arc<Admission>) -> Router {
     };
     Router::new()
         .route("/mutate", route(Admission::mutate))
+        .route("/mutate/copy", route(Admission::mutate_copy))
         .route("/validate", route(Admission::validate))
         .with_state(admission)
 }
 
 impl Admission {
     fn mutate(&self, review: &Review) -> Result<Answer, ReviewError> {
-        let edits = self.policy.mutate(review, &self.cluster, self.jobs)?;
+        self.mutate_in(&self.cluster, review)
+    }
+
+    /// For the hook that finds copied markers in every namespace, and so must opt no VM in.
+    fn mutate_copy(&self, review: &Review) -> Result<Answer, ReviewError> {
+        self.mutate_in(&self.cluster.clone().with_opted_in(BTreeSet::new()), review)
+    }
+
+    fn mutate_in(&self, cluster: &Cluster, review: &Review) -> Result<Answer, ReviewError> {
+        let edits = self.policy.mutate(review, cluster, self.jobs)?;
         if self.policy.only_observes() {
-            let report = |edit| format!("in enforce mode, Volwarden would add {edit}");
+            let report =
+                |edit: &Edit| format!("in enforce mode, Volwarden would {} {edit}", edit.verb());
             return Ok(Answer::allowing(edits.iter().map(report).collect()));
         }
         Ok(Answer::patching(edits))
@@ -94,6 +106,15 @@ impl Admission {
             Err(error @ ReviewError::Malformed { .. }) => {
                 return (Outcome::Unreadable, bad_request(error));
             }
+            // The API server would take an HTTP error for an outage, and admit the write.
+            Err(error @ ReviewError::TooLarge { .. }) if !self.policy.only_observes() => (
+                Outcome::Denied,
+                Answer::refusing(StatusCode::FORBIDDEN, "Forbidden", error.to_string()),
+            ),
+            Err(error @ ReviewError::TooLarge { .. }) => (
+                Outcome::Unreadable,
+                Answer::allowing(vec![error.to_string()]),
+            ),
             // The kind's schema is its owner's business, and an odd object must stay deletable.
             Err(error @ ReviewError::Unreadable { .. }) => (
                 Outcome::Unreadable,

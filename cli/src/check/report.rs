@@ -56,7 +56,10 @@ impl Judgement<'_> {
 
     /// None for an object that passes untouched.
     fn lines(&self) -> Vec<String> {
-        let edits = self.edits.iter().map(|edit| format!("  adds    {edit}"));
+        let edits = self
+            .edits
+            .iter()
+            .map(|edit| format!("  {:8}{edit}", format!("{}s", edit.verb())));
         let findings = self
             .findings
             .iter()

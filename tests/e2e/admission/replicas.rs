@@ -146,6 +146,14 @@ pub async fn the_largest_review_is_answered_and_a_larger_one_refused(sandbox: Sa
         true
     );
 
+    let crowded = json!({"metadata": {"finalizers": vec!["a"; 100_001]}}).to_string();
+    let refusal = replica.review("VirtualMachine", &crowded).await?;
+    let message = refusal["status"]["message"].as_str().unwrap_or_default();
+    ensure!(
+        refusal["allowed"] == false && message.contains("too large to check"),
+        "{refusal}"
+    );
+
     let (status, text) = replica.post(" ".repeat((8 << 20) + 1)).await?;
     ensure_eq!(
         (status, text.trim()),

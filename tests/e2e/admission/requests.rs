@@ -116,9 +116,13 @@ pub async fn planted_table(sandbox: &Sandbox) -> Result<Table> {
     let best = group
         .and_then(|group| group.preferred_version)
         .unwrap_or_default();
-    let table = Table::at(&best.version);
-    plant(sandbox, &table.world).await?;
-    Ok(table)
+    plant(sandbox, &Table::at(&best.version).world).await?;
+    let db = sandbox
+        .in_namespace("shop")
+        .get("VirtualMachine", "db")
+        .await?;
+    let uid = db["metadata"]["uid"].as_str().unwrap_or_default();
+    Ok(Table::with_uid(&best.version, uid))
 }
 
 /// Stores the objects that are not there yet, as the reconciler, whom no hook sees.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use volwarden_shared::api::CsiVolumeInfo;
 use volwarden_shared::views::group::{GroupClass, GroupContent, GroupContentCrd};
-use volwarden_shared::views::{Vm, VmSnapshot};
-use volwarden_shared::{Cache, Key, Meta, Scope, View, conditions, view};
+use volwarden_shared::views::{Claim, PersistentVolume, Vm, VmSnapshot};
+use volwarden_shared::{Cache, Key, Meta, Scope, View, conditions, markers, view};
 
 /// Where a [`Cluster`]'s objects come from: watches, or files.
 pub trait Source {
@@ -67,19 +67,47 @@ impl Cluster {
             .is_none_or(|namespaces| namespaces.contains(namespace))
     }
 
-    /// Who has the claim's disk, if it is out of CNS.
+    /// Who has the claim's disk, if a record says that it is out of CNS.
     pub(crate) fn custody_of_claim(&self, namespace: &str, claim: &str) -> Option<Arc<Custody>> {
-        let volume = self.volumes.find(&term(namespace, "claim", claim)).pop()?;
-        volume.custody.clone()
+        let volumes = self.volumes.find(&term(namespace, "claim", claim));
+        volumes.iter().find_map(|volume| volume.custody.clone())
     }
 
-    /// Who has the volume's disk, if it is out of CNS.
-    pub(crate) fn custody_of_volume(&self, volume_id: &str) -> Option<Arc<Custody>> {
-        self.volumes
-            .find(&term("", "volume", volume_id))
-            .pop()?
-            .custody
-            .clone()
+    /// The same, but the claim's own markers stand in for a record that is missing or blank (S12).
+    pub(crate) fn custody_of_marked_claim(&self, claim: &Claim) -> Option<Arc<Custody>> {
+        let Meta {
+            namespace, name, ..
+        } = &claim.metadata;
+        let label = claim.metadata.label(markers::claim::OWNERSHIP);
+        let is_marked = claim.metadata.has_finalizer(markers::claim::FINALIZER)
+            || matches!(
+                label,
+                Some(markers::claim::VM_OWNED | markers::claim::RETAINED)
+            );
+        self.custody_of_claim(namespace, name).or_else(|| {
+            let is_bound = !claim.spec.volume_name.is_empty();
+            (is_marked && is_bound && !self.is_known_in_cns(namespace, name))
+                .then(|| Custody::unknown(name))
+        })
+    }
+
+    pub(crate) fn is_known_in_cns(&self, namespace: &str, claim: &str) -> bool {
+        let volumes = self.volumes.find(&term(namespace, "claim", claim));
+        !volumes.is_empty() && volumes.iter().all(|volume| volume.custody.is_none())
+    }
+
+    /// Who has the volume's disk, if it is out of CNS or is marked so and has no record.
+    pub(crate) fn custody_of_volume(&self, volume: &PersistentVolume) -> Option<Arc<Custody>> {
+        let records = self.volumes.find(&term("", "volume", volume.volume_id()?));
+        if !records.is_empty() {
+            return records.iter().find_map(|record| record.custody.clone());
+        }
+        volume
+            .metadata
+            .annotation(markers::persistent_volume::HOLDER)?;
+        Some(Custody::unknown(
+            &volume.claim_key().unwrap_or_default().name,
+        ))
     }
 
     /// The disks that are out of CNS because of this VM.
@@ -113,17 +141,29 @@ fn identity(meta: Meta) -> Meta {
     }
 }
 
-/// A disk that is out of CNS.
+/// A disk that is out of CNS, or may be.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Custody {
     pub claim: String,
-    volume_id: String,
+    /// Empty if no record says.
     pub vm: String,
     /// The snapshots that keep it, once it is off the VM.
     pub retained_in: Option<Vec<String>>,
 }
 
 impl Custody {
+    fn unknown(claim: &str) -> Arc<Self> {
+        Arc::new(Self {
+            claim: claim.to_owned(),
+            vm: String::new(),
+            retained_in: None,
+        })
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.vm.is_empty()
+    }
+
     /// Why the disk is out of CNS, and what brings it back.
     pub fn cause_and_remedy(&self) -> (String, &'static str) {
         let Self { claim, vm, .. } = self;
@@ -131,6 +171,10 @@ impl Custody {
             Some(snapshots) => (
                 format!("claim {claim:?} is retained by snapshots {snapshots:?} of VM {vm:?}"),
                 "delete those snapshots and wait for the disk to return to CNS",
+            ),
+            None if self.is_unknown() => (
+                format!("no record says where the disk of claim {claim:?} is"),
+                "run kubectl volwarden explain on that claim",
             ),
             None => (
                 format!("claim {claim:?} is held by VM {vm:?}"),
@@ -145,16 +189,11 @@ impl Custody {
 struct VolumeSummary {
     metadata: Meta,
     custody: Option<Arc<Custody>>,
+    /// Empty for a blank record, which says no more than a missing one.
+    terms: Vec<String>,
 }
 
-view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| volume.custody.iter().flat_map(|custody| {
-    let namespace = &volume.metadata.namespace;
-    [
-        term(namespace, "claim", &custody.claim),
-        term(namespace, "vm", &custody.vm),
-        term("", "volume", &custody.volume_id),
-    ]
-}));
+view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| &volume.terms);
 
 impl From<CsiVolumeInfo> for VolumeSummary {
     fn from(info: CsiVolumeInfo) -> Self {
@@ -163,15 +202,22 @@ impl From<CsiVolumeInfo> for VolumeSummary {
             .map(|holder| holder.name.to_owned())
             .unwrap_or_default();
         let (is_out, is_retained) = (info.is_out_of_cns(), info.is_retained());
+        let namespace = &info.metadata.namespace;
+        let mut terms = Vec::new();
+        if !info.status.disk_uuid.is_empty() {
+            terms.push(term(namespace, "claim", &info.spec.pvc_name));
+            terms.push(term("", "volume", &info.spec.volume_id));
+            terms.extend(is_out.then(|| term(namespace, "vm", &vm)));
+        }
         let custody = Custody {
             claim: info.spec.pvc_name,
-            volume_id: info.spec.volume_id,
             vm,
             retained_in: is_retained.then(|| info.status.retained_by.unwrap_or_default().snapshots),
         };
         Self {
             metadata: identity(info.metadata),
             custody: is_out.then(|| Arc::new(custody)),
+            terms,
         }
     }
 }

@@ -10,6 +10,7 @@
 //! A rule judges only what a request changes, so an object that is already invalid can still be
 //! deleted. Each kind has a file under `kinds`.
 
+mod bounded;
 mod caller;
 mod cluster;
 mod edit;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 use volwarden_shared::api::CsiVolumeInfo;
 use volwarden_shared::views::group::{
     GroupClass, GroupContent, GroupSnapshot, VolumeSnapshot, VolumeSnapshotContent,
@@ -12,8 +13,10 @@ use volwarden_shared::{Kind, Mode, View};
 
 use crate::caller::{Accounts, Caller};
 use crate::kinds::{
-    Violation, attachment, claim, group_class, group_content, group_member, group_snapshot,
-    persistent_volume, vm, vm_markers, vm_snapshot, volume_info, volume_snapshot,
+    Violation, attachment, claim, claim_markers, group_class, group_content, group_member,
+    group_snapshot, persistent_volume,
+    pod::{self, Pod},
+    vm, vm_markers, vm_snapshot, volume_info, volume_snapshot,
 };
 use crate::review::{Change, Write};
 use crate::rule::{self, Action};
@@ -75,13 +78,14 @@ impl fmt::Display for Finding {
 
 impl Policy {
     /// The kinds that have a rule or a mutation.
-    pub const KINDS: [Kind; 11] = [
+    pub const KINDS: [Kind; 12] = [
         Vm::KIND,
         VmSnapshot::KIND,
         Attachment::KIND,
         CsiVolumeInfo::KIND,
         Claim::KIND,
         PersistentVolume::KIND,
+        Pod::KIND,
         VolumeSnapshot::KIND,
         VolumeSnapshotContent::KIND,
         GroupSnapshot::KIND,
@@ -94,7 +98,7 @@ impl Policy {
         self.mode == Mode::Observe
     }
 
-    /// The markers to add to the review's object, in order.
+    /// The markers to add to the review's object or take off it, in order.
     pub fn mutate(
         &self,
         review: &Review,
@@ -104,6 +108,12 @@ impl Policy {
         match review {
             _ if review.is::<Vm>() => {
                 self.run(review, |write| vm_markers::mutate(write, cluster, jobs))
+            }
+            _ if review.is::<Claim>() => {
+                self.run(review, |write| claim_markers::mutate(write, jobs))
+            }
+            _ if review.is::<PersistentVolume>() && jobs.ownership => {
+                self.run(review, persistent_volume::mutate)
             }
             _ if review.is::<Attachment>() && jobs.ownership => {
                 self.on_create(review, attachment::mutate)
@@ -132,9 +142,10 @@ impl Policy {
                 self.run(review, |write| volume_info::validate(&write))
             }
             _ if review.is::<Claim>() => self.judge(review, cluster, claim::validate),
-            _ if review.is::<PersistentVolume>() => {
-                self.judge(review, cluster, persistent_volume::validate)
-            }
+            _ if review.is::<PersistentVolume>() => self.run(review, |write| {
+                Vec::from_iter(persistent_volume::validate(&write, cluster))
+            }),
+            _ if review.is::<Pod>() => self.judge(review, cluster, pod::validate),
             _ if review.is::<VolumeSnapshot>() => {
                 self.judge(review, cluster, volume_snapshot::validate)
             }
@@ -147,11 +158,24 @@ impl Policy {
             _ if review.is::<GroupClass>() => self.judge(review, cluster, group_class::validate),
             _ if review.is::<GroupContent>() => self.judge_content(review, cluster),
             _ => self.run(review, |_: Write<IgnoredAny>| Vec::new()),
-        }?;
+        };
+        let violations = match violations {
+            Err(ReviewError::TooLarge { .. }) if self.may_pass_unread(review)? => Vec::new(),
+            violations => violations?,
+        };
         Ok(violations
             .into_iter()
             .filter_map(|violation| self.finding(violation))
             .collect())
+    }
+
+    /// An object that grew too large unseen must still have a way down, and no Pod is ever refused.
+    fn may_pass_unread(&self, review: &Review) -> Result<bool, ReviewError> {
+        let write = review.read::<Box<RawValue>>(&self.accounts)?;
+        let length = |object: Option<&Box<RawValue>>| object.map_or(0, |raw| raw.get().len());
+        let shrinks = length(write.change.after()) < length(write.change.before());
+        // A shorter status could be one that has lost its handle pairs.
+        Ok(shrinks && !write.is_status || review.is::<Pod>())
     }
 
     fn run<V: DeserializeOwned, T>(
@@ -159,12 +183,13 @@ impl Policy {
         review: &Review,
         decide: impl FnOnce(Write<V>) -> Vec<T>,
     ) -> Result<Vec<T>, ReviewError> {
-        let write = review.read(&self.accounts)?;
-        Ok(if write.caller == Caller::Exempt {
-            Vec::new()
-        } else {
-            decide(write)
-        })
+        match review.read(&self.accounts) {
+            Ok(write) if write.caller != Caller::Exempt => Ok(decide(write)),
+            Err(error) if review.read::<IgnoredAny>(&self.accounts)?.caller != Caller::Exempt => {
+                Err(error)
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn on_create<V: DeserializeOwned>(

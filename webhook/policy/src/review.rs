@@ -6,11 +6,8 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use volwarden_shared::{View, or_default};
 
+use crate::bounded::{self, Bounded, MAX_ENTRIES};
 use crate::caller::{Accounts, Caller, User};
-
-/// Bounds the entries of all lists together. Three bytes of `{},` become a struct of a hundred, so the limit on a
-/// body's size does not bound memory.
-const MAX_COMMAS: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReviewError {
@@ -20,6 +17,11 @@ pub enum ReviewError {
     /// The review is sound, but a field of its object has the wrong type.
     #[error("cannot read this {kind}: {cause}")]
     Unreadable { kind: String, cause: String },
+    /// The write must be refused, or any rule could be passed by padding the object.
+    #[error(
+        "this {kind} is too large to check: its lists and maps have more than {MAX_ENTRIES} entries; remove some first"
+    )]
+    TooLarge { kind: String },
 }
 
 /// A request whose UID and kind are known, and whose objects are yet to be read.
@@ -79,12 +81,12 @@ struct Envelope<V> {
 struct Request<V> {
     operation: Operation,
     #[serde(default, deserialize_with = "or_default")]
-    user_info: User,
+    user_info: Bounded<User>,
     #[serde(rename = "requestKind")]
     original_kind: Option<Gvk>,
     sub_resource: Option<String>,
-    object: Option<V>,
-    old_object: Option<V>,
+    object: Option<Bounded<V>>,
+    old_object: Option<Bounded<V>>,
 }
 
 #[derive(Deserialize)]
@@ -136,22 +138,18 @@ impl<'a> Review<'a> {
         &self,
         accounts: &Accounts,
     ) -> Result<Write<V>, ReviewError> {
-        let mut commas = self.body.iter().filter(|byte| **byte == b',');
-        if self.body.len() > MAX_COMMAS && commas.nth(MAX_COMMAS).is_some() {
-            return Err(self.malformed(format_args!(
-                "it has more than {MAX_COMMAS} fields and list entries"
-            )));
-        }
         let Envelope { request } =
             serde_json::from_slice(self.body).map_err(|error| self.blame::<V>(&error))?;
         let change = match (request.operation, request.old_object, request.object) {
-            (Operation::Create, _, Some(new)) => Change::Create(new),
-            (Operation::Update, Some(old), Some(new)) => Change::Update { old, new },
-            (Operation::Delete, Some(old), _) => Change::Delete(old),
+            (Operation::Create, _, Some(new)) => Change::Create(new.0),
+            (Operation::Update, Some(Bounded(old)), Some(Bounded(new))) => {
+                Change::Update { old, new }
+            }
+            (Operation::Delete, Some(old), _) => Change::Delete(old.0),
             _ => return Err(self.malformed("the operation lacks its object or oldObject")),
         };
         Ok(Write {
-            caller: accounts.classify(&request.user_info),
+            caller: accounts.classify(&request.user_info.0),
             version: request
                 .original_kind
                 .map_or_else(|| self.kind.version.clone(), |kind| kind.version),
@@ -164,6 +162,10 @@ impl<'a> Review<'a> {
     fn blame<V: DeserializeOwned>(&self, error: &serde_json::Error) -> ReviewError {
         if let Err(error) = serde_json::from_slice::<Envelope<IgnoredAny>>(self.body) {
             return self.malformed(error);
+        }
+        if bounded::is_exceeded(error) {
+            let kind = self.kind.kind.clone();
+            return ReviewError::TooLarge { kind };
         }
         let mut json = serde_json::Deserializer::from_slice(self.body);
         let located = serde_path_to_error::deserialize::<_, Envelope<V>>(&mut json).err();

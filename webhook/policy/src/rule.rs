@@ -9,6 +9,7 @@ use clap::ValueEnum;
 pub enum Rule {
     VmOwnershipImmutable,
     VmClaimHeld,
+    VmClaimRepeated,
     VmVolumesDuringSnapshot,
     VmRevertTargetDeleting,
     AttachmentVm,
@@ -25,9 +26,10 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::VmOwnershipImmutable,
         Self::VmClaimHeld,
+        Self::VmClaimRepeated,
         Self::VmVolumesDuringSnapshot,
         Self::VmRevertTargetDeleting,
         Self::AttachmentVm,
@@ -47,6 +49,7 @@ impl Rule {
         match self {
             Self::VmOwnershipImmutable => "vm-ownership-immutable",
             Self::VmClaimHeld => "vm-claim-held",
+            Self::VmClaimRepeated => "vm-claim-repeated",
             Self::VmVolumesDuringSnapshot => "vm-volumes-during-snapshot",
             Self::VmRevertTargetDeleting => "vm-revert-target-deleting",
             Self::AttachmentVm => "attachment-vm",
@@ -74,6 +77,10 @@ impl Rule {
                 "Denies a VM a new reference to a claim whose disk another VM has, is gaining, is \
                  losing, or retains in a snapshot. VM Operator is exempt."
             }
+            Self::VmClaimRepeated => {
+                "Denies listing a claim twice in a VM's volumes, since none of them would then be \
+                 attached. VM Operator is exempt."
+            }
             Self::VmVolumesDuringSnapshot => {
                 "Denies changing the volumes of a VM that owns them while a snapshot of it is being \
                  taken. A failed or terminating snapshot does not count. VM Operator is exempt."
@@ -97,12 +104,14 @@ impl Rule {
                 "While a claim's disk is out of CNS, denies expanding the claim, taking a \
                  VolumeSnapshot of it and deleting its PersistentVolume. Denies deleting a claim \
                  that a live VM's snapshot retains. Deleting an attached claim only warns: its \
-                 finalizer waits for the disk's return."
+                 finalizer waits for the disk's return. A new Pod that names such a claim is only \
+                 ever warned."
             }
             Self::MarkersProtected => {
                 "Denies removing Volwarden's label or finalizer from a claim, or its finalizer from a \
                  VM, VM snapshot or CnsNodeVMBatchAttachment, while it protects a disk that is out \
-                 of CNS. Privileged users are exempt."
+                 of CNS. A marked claim whose record is missing counts as such. A privileged user is \
+                 only warned, as is one who gives a VM's disks up."
             }
             Self::GroupPairsImmutable => {
                 "Denies any change to a VolumeGroupSnapshotContent's published handle pairs, through \

@@ -33,6 +33,7 @@ One hook, as a list item. Takes "root", "path", "name", "group", "resources" and
   versions  the API versions to convert to; by default each request is judged at its own
   optedIn   true if it applies only in namespaces that opted in to VM-owned volumes
   everywhere  true if it applies in kube-system too
+  timeout   its own timeoutSeconds
 */}}
 {{- define "volwarden.webhook.hook" -}}
 - name: {{ .name }}.volwarden.io
@@ -40,8 +41,8 @@ One hook, as a list item. Takes "root", "path", "name", "group", "resources" and
   sideEffects: None
   matchPolicy: Equivalent
   failurePolicy: {{ if .closed }}Fail{{ else }}Ignore{{ end }}
-  timeoutSeconds: {{ .root.Values.admission.timeoutSeconds }}
-  {{- if eq .path "mutate" }}
+  timeoutSeconds: {{ .timeout | default .root.Values.admission.timeoutSeconds }}
+  {{- if hasPrefix "mutate" .path }}
   reinvocationPolicy: IfNeeded
   {{- end }}
   clientConfig:

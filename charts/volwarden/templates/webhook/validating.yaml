@@ -65,3 +65,10 @@ webhooks:
 
   {{- include $hook (merge (dict "name" "volume-snapshot" "resources" "volumesnapshots" "operations" "CREATE"
     "when" "object.?spec.source.persistentVolumeClaimName.hasValue()") $snapshots) | nindent 2 }}
+
+  {{- if .Values.ownership.enabled }}
+
+  # Only warns, and holds a Pod up for a second at most.
+  {{- include $hook (merge (dict "name" "pod" "resources" "pods" "operations" "CREATE" "timeout" 1
+    "when" "object.spec.?volumes.orValue([]).exists(volume, has(volume.persistentVolumeClaim))") $core) | nindent 2 }}
+  {{- end }}

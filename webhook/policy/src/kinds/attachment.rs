@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use volwarden_shared::markers::attachment::FINALIZER;
 use volwarden_shared::views::{Attachment, ClaimEntry};
 
-use super::{Violation, finalizer_kept};
+use super::{Violation, finalizer_kept, new_repeats};
 use crate::caller::Caller;
 use crate::review::Write;
 use crate::{Cluster, Edit, Rule};
@@ -73,28 +73,19 @@ fn field(index: usize, name: &str) -> String {
     format!("spec.volumes[{index}].persistentVolumeClaim.{name}")
 }
 
-/// The entries of `new` that repeat a key more often than `old` did, by index.
-fn new_repeats<'a, K: Ord + Copy>(
+fn repeated<'a, K: Ord + Copy>(
     old: Option<&'a Attachment>,
     new: &'a Attachment,
     key: impl Fn(&'a ClaimEntry) -> Option<K>,
 ) -> Vec<(usize, K)> {
-    let mut allowed = BTreeMap::<K, usize>::new();
-    for key in old.into_iter().flat_map(entries).filter_map(&key) {
-        *allowed.entry(key).or_default() += 1;
-    }
-    let repeats = entries(new).enumerate().filter_map(|(index, entry)| {
-        let key = key(entry)?;
-        let left = allowed.entry(key).or_insert(1);
-        let is_repeat = *left == 0;
-        *left = left.saturating_sub(1);
-        is_repeat.then_some((index, key))
-    });
-    repeats.collect()
+    new_repeats(
+        old.into_iter().flat_map(entries).map(&key),
+        entries(new).map(&key),
+    )
 }
 
 fn claims_listed_once(old: Option<&Attachment>, new: &Attachment) -> Vec<Violation> {
-    let repeats = new_repeats(old, new, |entry| Some(&entry.claim_name)).into_iter();
+    let repeats = repeated(old, new, |entry| Some(&entry.claim_name)).into_iter();
     let broken = |(index, claim): (usize, &String)| {
         let cause = format!("claim {claim:?} is listed twice");
         Rule::AttachmentVolumes.broken(
@@ -107,7 +98,7 @@ fn claims_listed_once(old: Option<&Attachment>, new: &Attachment) -> Vec<Violati
 }
 
 fn slots_used_once(old: Option<&Attachment>, new: &Attachment) -> Vec<Violation> {
-    let repeats = new_repeats(old, new, |entry| {
+    let repeats = repeated(old, new, |entry| {
         entry.controller_key.zip(entry.unit_number)
     });
     let broken = |(index, (controller, unit))| {

@@ -15,8 +15,7 @@ pub(crate) fn validate(write: &Write<Claim>, cluster: &Cluster) -> Vec<Violation
     let Some(old) = write.change.before() else {
         return Vec::new();
     };
-    let Some(custody) = cluster.custody_of_claim(&old.metadata.namespace, &old.metadata.name)
-    else {
+    let Some(custody) = cluster.custody_of_marked_claim(old) else {
         return Vec::new();
     };
     let Change::Update { new, .. } = &write.change else {

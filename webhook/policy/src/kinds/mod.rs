@@ -3,18 +3,21 @@
 
 pub(crate) mod attachment;
 pub(crate) mod claim;
+pub(crate) mod claim_markers;
 pub(crate) mod group_class;
 pub(crate) mod group_content;
 pub(crate) mod group_member;
 mod group_pairs;
 pub(crate) mod group_snapshot;
 pub(crate) mod persistent_volume;
+pub(crate) mod pod;
 pub(crate) mod vm;
 pub(crate) mod vm_markers;
 pub(crate) mod vm_snapshot;
 pub(crate) mod volume_info;
 pub(crate) mod volume_snapshot;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -63,8 +66,31 @@ impl Custody {
     }
 }
 
+fn claim_field(index: usize) -> String {
+    format!("spec.volumes[{index}].persistentVolumeClaim.claimName")
+}
+
 fn annotation_field(name: &str) -> String {
     format!("metadata.annotations[{name}]")
+}
+
+/// The entries of `new` that repeat a key more often than `old` did, by index.
+fn new_repeats<K: Ord + Copy>(
+    old: impl Iterator<Item = Option<K>>,
+    new: impl Iterator<Item = Option<K>>,
+) -> Vec<(usize, K)> {
+    let mut allowed = BTreeMap::<K, usize>::new();
+    for key in old.flatten() {
+        *allowed.entry(key).or_default() += 1;
+    }
+    let repeats = new.enumerate().filter_map(|(index, key)| {
+        let key = key?;
+        let left = allowed.entry(key).or_insert(1);
+        let is_repeat = *left == 0;
+        *left = left.saturating_sub(1);
+        is_repeat.then_some((index, key))
+    });
+    repeats.collect()
 }
 
 /// `markers-protected` for one finalizer. `protected` finds a disk that depends on it.
@@ -77,9 +103,15 @@ fn finalizer_kept<V: View>(
         return None;
     };
     let is_dropped = old.meta().has_finalizer(finalizer) && !new.meta().has_finalizer(finalizer);
-    if !is_dropped || write.caller == Caller::Privileged {
+    if !is_dropped {
         return None;
     }
-    let refusal = format!("{finalizer} must stay");
-    Some(protected(old)?.forbids(Rule::MarkersProtected, "metadata.finalizers", &refusal))
+    let is_privileged = write.caller == Caller::Privileged;
+    let refusal = format!(
+        "{finalizer} {} stay",
+        if is_privileged { "should" } else { "must" }
+    );
+    let violation =
+        protected(old)?.forbids(Rule::MarkersProtected, "metadata.finalizers", &refusal);
+    Some(violation.only_warning(is_privileged))
 }

@@ -1,20 +1,41 @@
 //! PersistentVolumes.
 
-use volwarden_shared::views::PersistentVolume;
+use volwarden_shared::markers::persistent_volume::HOLDER;
+use volwarden_shared::views::{PersistentVolume, VolumePhase};
 
 use super::Violation;
+use crate::edit::{Map::Annotation, Marked};
 use crate::review::{Change, Write};
-use crate::{Cluster, Rule};
+use crate::{Cluster, Edit, Rule};
 
-pub(crate) fn validate(write: &Write<PersistentVolume>, cluster: &Cluster) -> Vec<Violation> {
-    let volume_id = match &write.change {
-        Change::Delete(volume) if !volume.metadata.is_terminating() => volume.volume_id(),
-        _ => None,
+/// A lost record is rebuilt from this annotation, so no replace may drop it or bring an older one (S12).
+pub(crate) fn mutate(write: Write<Marked>) -> Vec<Edit> {
+    let Change::Update { old, mut new } = write.change else {
+        return Vec::new();
     };
-    let custody = volume_id.and_then(|id| cluster.custody_of_volume(id));
-    let refusal = "the PersistentVolume cannot be deleted";
-    custody
-        .iter()
-        .map(|custody| custody.forbids(Rule::ClaimHeld, "spec.csi.volumeHandle", refusal))
-        .collect()
+    if let Some(holder) = old.metadata.get(Annotation, HOLDER)
+        && let Some(edit) = new.metadata.set(Annotation, HOLDER, holder)
+    {
+        edit.warn(format!(
+            "Volwarden kept {HOLDER}, which goes by itself once the disk is back in CNS"
+        ));
+    }
+    new.metadata.edits
+}
+
+pub(crate) fn validate(write: &Write<PersistentVolume>, cluster: &Cluster) -> Option<Violation> {
+    let volume = match &write.change {
+        Change::Delete(volume) if !volume.metadata.is_terminating() => volume,
+        _ => return None,
+    };
+    let custody = cluster.custody_of_volume(volume)?;
+    // With neither a record nor a claim, nothing could ever lift a denial.
+    let is_stray = custody.is_unknown() && volume.status.phase != VolumePhase::Bound;
+    let refusal = if is_stray {
+        "the last trace of its disk goes with the PersistentVolume"
+    } else {
+        "the PersistentVolume cannot be deleted"
+    };
+    let violation = custody.forbids(Rule::ClaimHeld, "spec.csi.volumeHandle", refusal);
+    Some(violation.only_warning(is_stray))
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use volwarden_shared::Key;
 use volwarden_shared::markers::vm as marker;
-use volwarden_shared::views::Vm;
+use volwarden_shared::views::{Vm, VmVolume};
 
-use super::{Violation, annotation_field, finalizer_kept};
+use super::{Violation, annotation_field, claim_field, finalizer_kept, new_repeats};
 use crate::caller::Caller;
 use crate::review::{Change, Write};
 use crate::{Cluster, Rule};
@@ -23,10 +23,12 @@ pub(crate) fn validate(write: &Write<Vm>, cluster: &Cluster) -> Vec<Violation> {
             found.extend(
                 ownership_immutable(old, new).filter(|_| write.caller != Caller::Privileged),
             );
+            found.extend(disks_given_up(old, new, cluster));
             found.extend(volumes_during_snapshot(old, new, cluster));
             found.extend(revert_target_deleting(old, new, cluster));
         }
         found.extend(claims_held(write.change.before(), new, cluster));
+        found.extend(claims_listed_once(write.change.before(), new));
     }
     found.extend(finalizer_kept(write, marker::FINALIZER, |vm| {
         cluster.disks_of(&vm.metadata.key()).next()
@@ -68,11 +70,46 @@ fn claims_held(old: Option<&Vm>, new: &Vm, cluster: &Cluster) -> Vec<Violation> 
             let custody = cluster.custody_of_claim(&new.metadata.namespace, claim)?;
             (custody.vm != new.metadata.name).then(|| {
                 let (cause, remedy) = custody.cause_and_remedy();
-                let field = format!("spec.volumes[{index}].persistentVolumeClaim.claimName");
-                Rule::VmClaimHeld.broken(field, cause, remedy)
+                Rule::VmClaimHeld.broken(claim_field(index), cause, remedy)
             })
         });
     held.collect()
+}
+
+/// VM Operator would copy both entries to the attachment, which is then refused whole, out of the user's sight.
+fn claims_listed_once(old: Option<&Vm>, new: &Vm) -> Vec<Violation> {
+    fn claims(vm: &Vm) -> impl Iterator<Item = Option<&str>> {
+        vm.spec.volumes.iter().map(VmVolume::claim_name)
+    }
+    let broken = |(index, claim)| {
+        let cause = format!("claim {claim:?} is listed twice");
+        Rule::VmClaimRepeated.broken(claim_field(index), cause, "remove one of the entries")
+    };
+    let repeats = new_repeats(old.into_iter().flat_map(claims), claims(new));
+    repeats.into_iter().map(broken).collect()
+}
+
+/// The mutation has checked the consent. This says what it costs.
+fn disks_given_up(old: &Vm, new: &Vm, cluster: &Cluster) -> Option<Violation> {
+    let consent = new.metadata.annotation(marker::GIVE_UP_DISKS);
+    if !old.is_held() || new.is_held() || consent != Some(&old.metadata.uid) {
+        return None;
+    }
+    let recorded = cluster.disks_of(&old.metadata.key());
+    // A listed claim whose record is missing may be at stake too.
+    let listed = old
+        .claims()
+        .filter(|claim| !cluster.is_known_in_cns(&old.metadata.namespace, claim));
+    let claims: BTreeSet<_> = recorded
+        .map(|disk| disk.claim.clone())
+        .chain(listed.map(str::to_owned))
+        .collect();
+    let violation = Rule::MarkersProtected.broken(
+        annotation_field(marker::GIVE_UP_DISKS),
+        format_args!("with its hold gone, deleting this VM can destroy the disks of claims {:?}", Vec::from_iter(claims)),
+        "to keep them, remove this annotation and wait for the hold to return before the VM is deleted",
+    );
+    Some(violation.only_warning(true))
 }
 
 fn volumes_during_snapshot(old: &Vm, new: &Vm, cluster: &Cluster) -> Option<Violation> {

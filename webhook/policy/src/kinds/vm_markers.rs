@@ -1,12 +1,10 @@
 //! The mutations of VirtualMachines.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use volwarden_shared::markers::vm as marker;
-use volwarden_shared::or_default;
+use volwarden_shared::markers::vm::{FINALIZER, GIVE_UP_DISKS, HOLD, OWNED_VOLUMES};
 
 use crate::caller::Caller;
+use crate::edit::Map::{Annotation, Label};
+use crate::edit::{Marked, Markers};
 use crate::review::{Change, Write};
 use crate::{Cluster, Edit, Jobs};
 
@@ -17,71 +15,85 @@ const NODE_LABELS: [&str; 3] = [
     "cluster.x-k8s.io/cluster-name",
 ];
 
-/// Only the metadata, so that no spec can be odd enough to cost a VM its hold.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct MarkedVm {
-    metadata: Markers,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Markers {
-    namespace: String,
-    #[serde(deserialize_with = "or_default")]
-    labels: BTreeMap<String, String>,
-    /// A patch must tell a missing map from one with nothing of ours in it.
-    annotations: Option<BTreeMap<String, String>>,
-    #[serde(deserialize_with = "or_default")]
-    finalizers: Vec<String>,
-}
-
-impl Markers {
-    fn annotation(&self, name: &str) -> Option<&str> {
-        self.annotations.as_ref()?.get(name).map(String::as_str)
-    }
-}
-
-pub(crate) fn mutate(write: Write<MarkedVm>, cluster: &Cluster, jobs: Jobs) -> Vec<Edit> {
+pub(crate) fn mutate(write: Write<Marked>, cluster: &Cluster, jobs: Jobs) -> Vec<Edit> {
     match write.change {
-        Change::Create(new) if jobs.ownership => opt_in(new.metadata, cluster),
-        Change::Update { old, new } => restore(&old.metadata, new.metadata, write.caller),
-        _ => Vec::new(),
+        Change::Create(Marked { metadata: mut new }) => {
+            if jobs.ownership {
+                opt_in(&mut new, cluster);
+            }
+            strip_copied(&mut new, jobs);
+            new.edits
+        }
+        Change::Update { old, mut new } => {
+            restore(&old.metadata, &mut new.metadata, write.caller);
+            new.metadata.edits
+        }
+        Change::Delete(_) => Vec::new(),
     }
 }
 
-fn opt_in(mut new: Markers, cluster: &Cluster) -> Vec<Edit> {
-    let choice = new.annotation(marker::OWNED_VOLUMES);
+fn opt_in(new: &mut Markers, cluster: &Cluster) {
+    let opts_out = new.get(Annotation, OWNED_VOLUMES) == Some("false");
     let is_node = NODE_LABELS
         .iter()
-        .any(|label| new.labels.contains_key(*label));
-    if choice == Some("false") || is_node || !cluster.is_opted_in(&new.namespace) {
-        return Vec::new();
+        .any(|label| new.get(Label, label).is_some());
+    if !opts_out && !is_node && cluster.is_opted_in(&new.namespace) {
+        new.set(Annotation, OWNED_VOLUMES, "true");
+        new.add_finalizer(FINALIZER);
     }
-    let annotation = (choice != Some("true"))
-        .then(|| Edit::annotation(&mut new.annotations, marker::OWNED_VOLUMES, "true"));
-    annotation
-        .into_iter()
-        .chain(Edit::finalizer(&new.finalizers, marker::FINALIZER))
-        .collect()
 }
 
-/// Puts back what a replace or a revert drops.
-fn restore(old: &Markers, mut new: Markers, caller: Caller) -> Vec<Edit> {
-    let kept: &[&'static str] = match caller {
-        Caller::Privileged => &[marker::OWNED_VOLUMES],
-        _ => &[marker::OWNED_VOLUMES, marker::HOLD],
+/// A backup or a copied manifest brings the markers of another VM, whose disks this one does not have.
+fn strip_copied(new: &mut Markers, jobs: Jobs) {
+    new.remove(Annotation, HOLD);
+    new.remove(Annotation, GIVE_UP_DISKS);
+    if !jobs.ownership || new.get(Annotation, OWNED_VOLUMES) != Some("true") {
+        new.remove_finalizer(FINALIZER);
+    }
+}
+
+/// Puts back what a replace or a revert drops (S12).
+fn restore(old: &Markers, new: &mut Markers, caller: Caller) {
+    let dropped = |name| {
+        old.get(Annotation, name)
+            .filter(|_| new.get(Annotation, name).is_none())
     };
-    let mut edits = Vec::new();
-    for name in kept {
-        if let (Some(value), None) = (old.annotation(name), new.annotation(name)) {
-            edits.push(Edit::annotation(&mut new.annotations, name, value));
-        }
+    let (ownership, hold) = (dropped(OWNED_VOLUMES), dropped(HOLD));
+    let consent = new.get(Annotation, GIVE_UP_DISKS);
+    let consent_is_new = consent != old.get(Annotation, GIVE_UP_DISKS);
+    let gives_up = caller == Caller::Privileged
+        && hold.is_some()
+        && consent_is_new
+        && consent.is_some_and(|uid| !uid.is_empty() && uid == old.uid);
+    let way_out = || {
+        format!(
+            "to give the VM's disks up, a privileged user removes {HOLD} and adds {GIVE_UP_DISKS}={} in one write",
+            old.uid.escape_debug()
+        )
+    };
+
+    if let Some(value) = ownership {
+        new.set(Annotation, OWNED_VOLUMES, value);
+    }
+    if let Some(value) = hold.filter(|_| !gives_up)
+        && let Some(edit) = new.set(Annotation, HOLD, value)
+        && caller == Caller::Privileged
+    {
+        edit.warn(format!(
+            "Volwarden kept the hold, without which deleting the VM destroys its disks; {}",
+            way_out()
+        ));
     }
     // A replace from a manifest drops the finalizer with the annotations. Dropped on its own, it
     // was meant to go, and `markers-protected` judges that.
-    if !edits.is_empty() && old.finalizers.iter().any(|name| name == marker::FINALIZER) {
-        edits.extend(Edit::finalizer(&new.finalizers, marker::FINALIZER));
+    if !new.edits.is_empty() && old.has_finalizer(FINALIZER) {
+        new.add_finalizer(FINALIZER);
     }
-    edits
+    // Consent that did not release the hold must not lie in wait for a later accident.
+    if !gives_up
+        && (consent_is_new || hold.is_some())
+        && let Some(edit) = new.remove(Annotation, GIVE_UP_DISKS)
+    {
+        edit.warn(format!("Volwarden ignored {GIVE_UP_DISKS}; {}", way_out()));
+    }
 }

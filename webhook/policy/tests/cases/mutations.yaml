@@ -28,7 +28,7 @@ mutation:
 
   - name: a replace drops every marker, and gets them back
     target: VirtualMachine/db
-    patch: {metadata: {annotations: null, finalizers: null}}
+    patch: &replace {metadata: {annotations: null, labels: null, finalizers: null}}
     whenDown: refused
     results: &held
       annotations:
@@ -48,13 +48,88 @@ mutation:
     patch: &unhold {metadata: {annotations: {delete.check.vmoperator.vmware.com/volwarden: null}}}
     whenDown: refused
     results: *held
-  - {name: a privileged user drops the hold, as: admin, target: VirtualMachine/db, patch: *unhold, whenDown: refused, results: *owned}
+  - {name: a privileged user's replace keeps the hold too, as: admin, target: VirtualMachine/db, patch: *replace, whenDown: refused, results: *held}
+  - {name: also of a terminating VM, as: admin, target: VirtualMachine/leaving, patch: *replace, whenDown: refused, results: *held}
+  - {name: removing the hold is not enough, as: admin, target: VirtualMachine/db, patch: *unhold, whenDown: refused, results: *held}
+  - name: nor is the consent that was given for another VM
+    as: admin
+    target: VirtualMachine/db
+    patch: {metadata: {annotations: {delete.check.vmoperator.vmware.com/volwarden: null, volwarden.io/give-up-disks: another-uid}}}
+    whenDown: refused
+    results: *held
+  - name: consent that leaves the hold on is not kept for later
+    as: admin
+    target: VirtualMachine/db
+    patch: {metadata: {annotations: {volwarden.io/give-up-disks: uid-db}}}
+    whenDown: refused
+    results: *held
+  - name: an ordinary user cannot give disks up
+    target: VirtualMachine/db
+    patch: &give-up {metadata: {annotations: {delete.check.vmoperator.vmware.com/volwarden: null, volwarden.io/give-up-disks: uid-db}}}
+    whenDown: refused
+    results: *held
+  - {name: nor can a revert, as: vm-operator, target: VirtualMachine/db, patch: *give-up, whenDown: refused, results: *held}
   - {name: the reconciler drops the hold, as: reconciler, target: VirtualMachine/db, patch: *unhold, results: *owned}
   - name: even a privileged user's replace keeps the ownership annotation
     as: admin
     target: VirtualMachine/web
     patch: {metadata: {annotations: null}}
     results: *owned
+
+  - name: a privileged user's replace keeps a claim's markers
+    as: admin
+    target: PersistentVolumeClaim/data
+    patch: *replace
+    results: &protected {labels: {cns.vmware.com/volume-ownership: vm-owned}, finalizers: [volwarden.io/claim-protection]}
+  - name: so does an older copy of the claim
+    as: admin
+    target: PersistentVolumeClaim/data
+    patch: {metadata: {labels: {cns.vmware.com/volume-ownership: csi-owned}, finalizers: null}}
+    results: *protected
+  - name: a replace keeps a PV's holder
+    as: admin
+    target: PersistentVolume/pv-data
+    patch: *replace
+    whenDown: refused
+    results: &holder {annotations: {volwarden.io/holder: '{"vmName":"db"}'}}
+  - name: so does an older copy of the PV
+    as: admin
+    target: PersistentVolume/pv-data
+    patch: {metadata: {annotations: {volwarden.io/holder: '{"vmName":"web"}'}, finalizers: null}}
+    whenDown: refused
+    results: *holder
+  - {name: the reconciler removes the holder, as: reconciler, target: PersistentVolume/pv-data, patch: *replace, results: {}}
+
+  - name: a restored VM loses the hold and the consent
+    create:
+      <<: *vm
+      metadata: &copied
+        name: new
+        namespace: shop
+        annotations: {delete.check.vmoperator.vmware.com/volwarden: copied, volwarden.io/give-up-disks: uid-db}
+        finalizers: [volwarden.io/vm-protection]
+    results: *owned
+  - name: where it will own nothing, it loses the finalizer too
+    create: {<<: *vm, metadata: {<<: *copied, namespace: bank}}
+    results: {}
+  - name: a copied claim that will get a new volume loses every marker
+    create: &claim
+      apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: new
+        namespace: shop
+        labels: {app: db, cns.vmware.com/volume-ownership: vm-owned}
+        annotations: {cns.vmware.com/usedby-vm-5001-db: ""}
+        finalizers: [volwarden.io/claim-protection, kubernetes.io/pvc-protection, cns.vmware.com/pvc-protection]
+      spec: &claim-spec {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, storageClassName: gold}
+    results: {labels: {app: db}, finalizers: [kubernetes.io/pvc-protection]}
+  - name: one that names its volume keeps them
+    create: {<<: *claim, spec: {<<: *claim-spec, volumeName: pv-restored}}
+    results:
+      labels: {app: db, cns.vmware.com/volume-ownership: vm-owned}
+      annotations: {cns.vmware.com/usedby-vm-5001-db: ""}
+      finalizers: [volwarden.io/claim-protection, kubernetes.io/pvc-protection, cns.vmware.com/pvc-protection]
 
   - name: a snapshot of an owning VM gets the finalizer
     create: &snapshot

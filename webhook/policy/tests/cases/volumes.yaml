@@ -45,6 +45,14 @@ vm-claim-held:
   - {name: a claim of that name in another namespace is another claim, target: VirtualMachine/ledger, patch: {spec: *with-data}}
   - {name: an already invalid VM loses its finalizers, target: VirtualMachine/legacy, patch: &release {metadata: {finalizers: null}}}
 
+vm-claim-repeated:
+  - name: a VM lists one claim twice
+    target: VirtualMachine/web
+    patch: &twice {spec: {volumes: [{name: a, persistentVolumeClaim: {claimName: spare}}, {name: b, persistentVolumeClaim: {claimName: spare}}]}}
+    denied: ["spec.volumes[1].persistentVolumeClaim.claimName"]
+  - {name: a VM lists it once, target: VirtualMachine/web, patch: *add-spare}
+  - {name: a revert is not held up, as: vm-operator, target: VirtualMachine/web, patch: *twice}
+
 vm-volumes-during-snapshot:
   - {name: a VM gains a volume while a snapshot of it is being taken, target: VirtualMachine/batch, patch: *add-spare, denied: [spec.volumes]}
   - {name: a VM whose snapshot has failed gains a volume, target: VirtualMachine/web, patch: *add-spare}
@@ -148,6 +156,17 @@ claim-held:
   - {name: deleting a retained claim, as: admin, target: PersistentVolumeClaim/archive, delete: true, denied: [metadata.name]}
   - {name: deleting an attached claim, target: PersistentVolumeClaim/data, delete: true, warned: [metadata.name]}
   - {name: deleting a claim that a terminating VM retains, target: PersistentVolumeClaim/scratch, delete: true, warned: [metadata.name]}
+  - {name: a marked claim with no record grows, target: PersistentVolumeClaim/unrecorded, patch: *grow, denied: [spec.resources.requests.storage]}
+  - {name: deleting a marked PV with no record and no claim, target: PersistentVolume/pv-stray, delete: true, warned: [spec.csi.volumeHandle]}
+  - name: a Pod names a held claim
+    create:
+      apiVersion: v1
+      kind: Pod
+      metadata: {name: new, namespace: shop}
+      spec:
+        containers: [{name: app, image: app}]
+        volumes: [{name: spare, persistentVolumeClaim: {claimName: spare}}, {name: data, persistentVolumeClaim: {claimName: data}}]
+    warned: ["spec.volumes[1].persistentVolumeClaim.claimName"]
   - {name: a claim that is in CNS grows, target: PersistentVolumeClaim/spare, patch: *grow}
   - {name: a snapshot of a claim that is in CNS, create: {<<: *snapshot, spec: {source: {persistentVolumeClaimName: spare}}}}
   - name: a group's member names a claim that has since left CNS
@@ -164,6 +183,8 @@ markers-protected:
     target: PersistentVolumeClaim/archive
     patch: &unlabel {metadata: {labels: null}}
     denied: ["metadata.labels[cns.vmware.com/volume-ownership]"]
+  - {name: a claim whose record is missing loses its finalizer, target: PersistentVolumeClaim/unrecorded, patch: *release, denied: *finalizers}
+  - {name: so does one whose record is blank, target: PersistentVolumeClaim/restored, patch: *release, denied: *finalizers}
   - {name: a VM with disks loses its finalizer, target: VirtualMachine/db, patch: *release, denied: *finalizers}
   - {name: so does its attachment, target: CnsNodeVMBatchAttachment/db, patch: *release, denied: *finalizers}
   - {name: so does a snapshot that retains a disk, target: VirtualMachineSnapshot/db-monday, patch: *release, denied: *finalizers}
@@ -171,5 +192,20 @@ markers-protected:
   - {name: it loses its label, target: PersistentVolumeClaim/spare, patch: *unlabel}
   - {name: a VM with no disks loses its finalizer, target: VirtualMachine/web, patch: *release}
   - {name: so does a snapshot that retains none, target: VirtualMachineSnapshot/db-tuesday, patch: *release}
-  - {name: a privileged user removes both, as: admin, target: PersistentVolumeClaim/data, patch: {metadata: {labels: null, finalizers: null}}}
+  - name: a privileged user removes a claim's finalizer
+    as: admin
+    target: PersistentVolumeClaim/data
+    patch: *release
+    warned: *finalizers
+    results: {}
+  - {name: and an attachment's, as: admin, target: CnsNodeVMBatchAttachment/db, patch: *release, warned: *finalizers, results: {}}
+  - name: a privileged user gives a VM's disks up
+    as: admin
+    target: VirtualMachine/db
+    patch: {metadata: {annotations: {delete.check.vmoperator.vmware.com/volwarden: null, volwarden.io/give-up-disks: uid-db}}}
+    warned: ["metadata.annotations[volwarden.io/give-up-disks]"]
+    whenDown: refused
+    results:
+      annotations: {vmoperator.vmware.com/vm-owned-volumes: "true", volwarden.io/give-up-disks: uid-db}
+      finalizers: [volwarden.io/vm-protection]
   - {name: the reconciler removes the finalizer, as: reconciler, target: VirtualMachine/db, patch: *release}

@@ -9,6 +9,7 @@
   metadata:
     name: db
     namespace: shop
+    uid: uid-db
     annotations: &held
       vmoperator.vmware.com/vm-owned-volumes: "true"
       delete.check.vmoperator.vmware.com/volwarden: its disks must return to CNS first
@@ -73,13 +74,14 @@
 - &pv
   apiVersion: v1
   kind: PersistentVolume
-  metadata: {name: pv-data}
+  metadata: {name: pv-data, annotations: &holder {volwarden.io/holder: '{"vmName":"db"}'}}
   spec: &pv-spec
     accessModes: [ReadWriteOnce]
     capacity: {storage: 1Gi}
     storageClassName: gold
     csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-data}
 - {<<: *pv, metadata: {name: pv-spare}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-spare}}}
+- {<<: *pv, metadata: {name: pv-stray, annotations: *holder}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-stray}}}
 - {<<: *pv, metadata: {name: pv-nfs}, spec: {<<: *pv-spec, csi: {driver: nfs.csi.k8s.io, volumeHandle: vol-data}}}
 
 - &claim
@@ -102,6 +104,10 @@
 - <<: *claim
   metadata: {<<: *protected, name: spare, labels: {cns.vmware.com/volume-ownership: csi-owned}}
   spec: {<<: *claim-spec, volumeName: pv-spare}
+# The record of claim unrecorded is missing, and that of claim restored is blank.
+- {<<: *claim, metadata: {<<: *protected, name: unrecorded}, spec: {<<: *claim-spec, volumeName: pv-unrecorded}}
+- {<<: *claim, metadata: {<<: *protected, name: restored}, spec: {<<: *claim-spec, volumeName: pv-restored}}
+- {apiVersion: cns.vmware.com/v1alpha1, kind: CsiVolumeInfo, metadata: {name: csi-volume-info-vol-restored, namespace: shop}, spec: {volumeID: vol-restored, pvcName: restored, pvName: pv-restored}}
 - {<<: *claim, metadata: {name: nfs, namespace: shop, finalizers: [example.com/other]}, spec: {<<: *claim-spec, volumeName: pv-nfs}}
 
 - &info

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
-use volwarden_shared::markers::{attachment, claim, group, vm, vm_snapshot};
+use volwarden_shared::markers::{attachment, claim, group, persistent_volume, vm, vm_snapshot};
 use volwarden_shared::views::group::HandlePairs;
 
 use crate::harness::{Admission, review};
@@ -15,6 +15,8 @@ fn markers() -> impl Strategy<Value = Value> {
     let names = [
         vm::OWNED_VOLUMES,
         vm::HOLD,
+        vm::GIVE_UP_DISKS,
+        persistent_volume::HOLDER,
         group::IS_DEFAULT_CLASS,
         HandlePairs::CONVERSION_ANNOTATION,
         claim::OWNERSHIP,
@@ -23,7 +25,7 @@ fn markers() -> impl Strategy<Value = Value> {
     let map = move || {
         btree_map(
             select(names.to_vec()),
-            proptest::option::of(select(vec!["true", "false", "", "[]"])),
+            proptest::option::of(select(vec!["true", "false", "", "[]", "uid-db"])),
             0..4,
         )
     };

@@ -117,3 +117,59 @@ fn a_kind_of_another_group_passes_whatever_its_name() {
     );
     assert_eq!(validate(&body).unwrap(), []);
 }
+
+#[test]
+fn commas_in_text_and_lists_that_no_rule_reads_change_no_verdict() {
+    let padding = json!({
+        "metadata": {"annotations": {"note": ",".repeat(150_000)}},
+        "spec": {"unread": vec![0; 150_000]},
+    });
+    let padded = json!({"object": padding, "oldObject": padding});
+    for (name, rule) in [
+        ("a claim grows while a VM holds it", Rule::ClaimHeld),
+        ("a held claim loses its finalizer", Rule::MarkersProtected),
+        ("a user turns ownership off", Rule::VmOwnershipImmutable),
+    ] {
+        assert_eq!(validate(&review_with(name, &padded)).unwrap()[0].rule, rule);
+    }
+}
+
+#[test]
+fn an_object_with_too_many_entries_can_only_shrink() {
+    let with = |count| json!({"metadata": {"finalizers": vec!["a"; count]}});
+    let is_refused = |name, request: Value| {
+        let judged = validate(&review_with(name, &request));
+        matches!(judged, Err(ReviewError::TooLarge { .. }))
+    };
+    let (large, larger) = (with(100_001), with(100_002));
+    let vm = "other fields are free";
+    assert!(!is_refused(
+        vm,
+        json!({"object": with(99_000), "oldObject": with(99_000)})
+    ));
+    assert!(is_refused(vm, json!({"object": large})));
+    assert!(is_refused(
+        vm,
+        json!({"object": larger, "oldObject": large})
+    ));
+    assert!(!is_refused(
+        vm,
+        json!({"object": large, "oldObject": larger})
+    ));
+    assert!(is_refused(
+        "the list is removed",
+        json!({"object": large, "oldObject": larger})
+    ));
+    assert!(!is_refused(
+        "deleting an attached claim",
+        json!({"oldObject": large})
+    ));
+    assert!(!is_refused(
+        "the reconciler removes the finalizer",
+        json!({"object": large})
+    ));
+    assert!(!is_refused(
+        "a Pod names a held claim",
+        json!({"object": large})
+    ));
+}

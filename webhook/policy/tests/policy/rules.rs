@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use volwarden_policy::{Jobs, Rule};
+use volwarden_shared::markers::vm::{GIVE_UP_DISKS, HOLD};
 
 use crate::harness::{Admission, case, cluster_of, policy, review, starts};
 use crate::table::Table;
@@ -130,8 +131,36 @@ fn a_job_that_is_off_adds_no_marker_to_a_new_object() {
         ..Admission::new(&table, "")
     };
     for case in table.cases.iter().filter(|case| case.target.is_none()) {
-        assert_eq!(admission.mutate(&mut review(case)), [], "{}", case.name);
+        let edits = admission.mutate(&mut review(case));
+        assert!(
+            edits.iter().all(|edit| edit.verb() == "remove"),
+            "{}",
+            case.name
+        );
     }
+}
+
+#[test]
+fn whoever_gives_disks_up_is_told_which() {
+    let table = Table::at("v1");
+    let mut review = review(case(&table, "a privileged user gives a VM's disks up"));
+    let findings = Admission::new(&table, "").admit(&mut review);
+    let warning = &findings[0].message;
+    assert!(
+        warning.contains(r#"["archive", "data", "logs"]"#),
+        "{warning}"
+    );
+}
+
+#[test]
+fn consent_that_was_already_there_releases_no_hold_and_the_way_out_is_named() {
+    let table = Table::at("v1");
+    let mut review = review(case(&table, "a privileged user gives a VM's disks up"));
+    review["request"]["oldObject"]["metadata"]["annotations"][GIVE_UP_DISKS] = json!("uid-db");
+    let edits = Admission::new(&table, "").mutate(&mut review);
+    let annotations = &review["request"]["object"]["metadata"]["annotations"];
+    assert!(annotations[HOLD].is_string() && annotations[GIVE_UP_DISKS].is_null());
+    assert!(edits[0].warning().unwrap().contains("give-up-disks=uid-db"));
 }
 
 fn lossy_findings(objects: &[Value], review: &Value) -> usize {

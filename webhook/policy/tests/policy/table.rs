@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+const DB_UID: &str = "uid-db";
 const WORLD: &str = include_str!("../cases/world.yaml");
 const CONTENT_CRD: &str = include_str!("../cases/content-crd.yaml");
 const STOCK_WRITES: &str = include_str!("../cases/stock-writes.yaml");
@@ -46,7 +47,7 @@ pub struct Case {
     /// The fields that the rule names.
     pub denied: Vec<String>,
     pub warned: Vec<String>,
-    /// The annotations and finalizers that the object ends up with.
+    /// The annotations and finalizers that the object ends up with, and its labels if they are given.
     pub results: Option<Value>,
     pub when_down: WhenDown,
     /// Whether one of upstream's CRDs refuses the write before any webhook sees it.
@@ -108,6 +109,11 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>
 impl Table {
     /// The table for a cluster whose best version of the group snapshot API is `version`.
     pub fn at(version: &str) -> Self {
+        Self::with_uid(version, DB_UID)
+    }
+
+    /// The same, where an API server has given VM `db` this UID.
+    pub fn with_uid(version: &str, uid: &str) -> Self {
         let has_info_list = ["v1", "v1beta2"].contains(&version);
         let list = if has_info_list {
             "volumeSnapshotInfoList"
@@ -120,6 +126,7 @@ impl Table {
                 &format!("groupsnapshot.storage.k8s.io/{version}\n"),
             )
             .replace("volumeSnapshotInfoList", list)
+            .replace(DB_UID, uid)
         };
         let world: Vec<Value> = serde_saphyr::from_str(&respell(WORLD)).unwrap();
         let read = |text: &str| Self::read(&respell(text), world.clone());
@@ -216,9 +223,14 @@ impl Case {
     /// Whether `object` has the markers that the case expects.
     pub fn results_in(&self, object: &Value) -> bool {
         self.results.as_ref().is_none_or(|results| {
-            ["annotations", "finalizers"]
-                .iter()
-                .all(|key| object["metadata"][key] == results[key])
+            // The API server stores an empty map or list as none.
+            let stored = |key: &str| {
+                Some(&object["metadata"][key])
+                    .filter(|it| ![json!({}), json!([]), Value::Null].contains(it))
+            };
+            let labels = results.get("labels").map(|_| "labels");
+            let mut keys = ["annotations", "finalizers"].into_iter().chain(labels);
+            keys.all(|key| stored(key) == results.get(key))
         })
     }
 }
