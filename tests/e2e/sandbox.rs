@@ -1,6 +1,6 @@
 //! The sandbox's own machinery, on which every other test's verdict rests.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, net::TcpListener, path::Path, process::Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -11,12 +11,14 @@ use volwarden_sandbox::{
 };
 
 const CARGO_SANDBOX: &str = env!("CARGO_BIN_EXE_volwarden-sandbox");
+pub const IDLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/neighbours/idle.sh");
 
 pub fn suites() -> Vec<Suite> {
     vec![
         Suite::new("sandbox", Options::default().bare())
             .test(other_pods_are_reported_running_and_can_be_deleted)
             .test(with_no_conda_one_line_says_what_to_install)
+            .test(a_neighbour_that_cannot_run_safely_is_refused_with_the_remedy)
             .test(a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process)
             .exclusive(a_killed_process_stays_down_until_started),
     ]
@@ -36,6 +38,29 @@ async fn with_no_conda_one_line_says_what_to_install(sandbox: Sandbox) -> Result
             && message.contains("install micromamba"),
         "it said: {message}"
     );
+    Ok(())
+}
+
+async fn a_neighbour_that_cannot_run_safely_is_refused_with_the_remedy(sandbox: Sandbox) -> Result {
+    // Where the tests themselves run with only loopback, it is the taken port that refuses the syncer.
+    let _taken = TcpListener::bind("127.0.0.1:2113");
+    let dir = sandbox.dir().join("refused");
+    for (assignment, remedy) in [
+        (format!("resizer={IDLE}"), "one of csi-driver, "),
+        ("syncer=".to_owned(), "give the path of an executable"),
+        (format!("csi-attacher={IDLE}"), "supply csi-driver too"),
+        (format!("syncer={IDLE}"), "network namespace"),
+    ] {
+        let mut up = Command::new(CARGO_SANDBOX);
+        up.args(["up", "--neighbour", &assignment, "--dir"])
+            .arg(&dir);
+        let output = up.output().await?;
+        ensure!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(remedy),
+            "{assignment} gave {output:?}"
+        );
+    }
+    ensure!(!dir.exists(), "a refused sandbox started");
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use volwarden_sandbox::{
-    Namespace, Options, Result, Sandbox, Suite, ensure, ensure_eq, eventually,
+    Namespace, Neighbour, Options, Result, Sandbox, StandIn, Suite, ensure, ensure_eq, eventually,
     fixtures::{self, Manifest},
     stand_ins::{
         crds,
@@ -21,6 +21,8 @@ pub fn suites() -> Vec<Suite> {
             name,
             Options::default()
                 .without_chart()
+                .nodes(2)
+                .neighbour(Neighbour::SnapshotController, crate::sandbox::IDLE)
                 .crd_values(vec![crds::attachments()]),
         )
         .test(bound_claims_reach_the_attachment_and_keep_their_slots)
@@ -28,6 +30,10 @@ pub fn suites() -> Vec<Suite> {
         .test(only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it)
         .test(a_vm_destroyed_in_vcenter_is_not_made_again)
         .test(a_deleted_claim_takes_its_volume_and_one_out_of_cns_counts_as_deleted)
+        .test(a_stateful_sets_claims_are_attached_to_its_nodes_and_detached)
+        .test(a_daemon_set_runs_on_every_node)
+        .test(a_pod_waits_for_a_volume_that_is_out_of_cns)
+        .test(a_supplied_program_replaces_its_stand_in_and_has_only_its_own_rights)
     };
     vec![
         suite("stand_ins"),
@@ -286,5 +292,102 @@ async fn a_deleted_claim_takes_its_volume_and_one_out_of_cns_counts_as_deleted(
         let disk = found(vcenter.disk(&volume).await)?;
         ensure_eq!(disk.is_some_and(|disk| !disk.lost), leaks);
     }
+    Ok(())
+}
+
+fn workload(kind: &str, name: &str) -> Value {
+    let labels = json!({"app": name});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": fixtures::pod("", "", &[])["spec"]});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+async fn a_stateful_sets_claims_are_attached_to_its_nodes_and_detached(sandbox: Sandbox) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("stateful").await?, sandbox.vcenter());
+    let spec = json!({"replicas": 2, "volumeClaimTemplates": [fixtures::claim(ns.name(), "data")]});
+    ns.create(&workload("StatefulSet", "db").with(json!({"spec": spec})))
+        .await?;
+    becomes(&ns, "StatefulSet", "db", "/status/readyReplicas", json!(2)).await?;
+    for pod in ["db-0", "db-1"] {
+        let node = field(&ns, "Pod", pod, "/spec/nodeName").await?;
+        let vm = vcenter.vm(&node).await?;
+        let node_id = field(&ns, "CSINode", &node, "/spec/drivers/0/nodeID").await?;
+        ensure_eq!(node_id, vm.bios_uuid);
+        let volume = ns.volume_id(&format!("data-{pod}")).await?;
+        ensure_eq!(vcenter.volume(&volume).await?.attached_to, [vm.moref]);
+    }
+
+    ns.patch("StatefulSet", "db", &json!({"spec": {"replicas": 1}}))
+        .await?;
+    let volume = ns.volume_id("data-db-1").await?;
+    eventually("the volume is detached", || async {
+        ensure_eq!(vcenter.volume(&volume).await?.attached_to, [""; 0]);
+        Ok(())
+    })
+    .await
+}
+
+async fn a_daemon_set_runs_on_every_node(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("daemons").await?;
+    ns.create(&workload("DaemonSet", "agent")).await?;
+    becomes(&ns, "DaemonSet", "agent", "/status/numberReady", json!(2)).await?;
+    let pods = ns.list("Pod").await?;
+    let mut nodes: Vec<_> = pods
+        .iter()
+        .map(|pod| pod["spec"]["nodeName"].as_str())
+        .collect();
+    nodes.sort_unstable();
+    ensure_eq!(nodes, [Some("node-1"), Some("node-2")]);
+    Ok(())
+}
+
+async fn a_pod_waits_for_a_volume_that_is_out_of_cns(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("waits").await?;
+    let (volume, pv) = provision(&ns, "data").await?;
+    sandbox.vcenter().unregister(&volume, false).await?;
+    ns.create(&fixtures::pod(ns.name(), "db", &["data"]))
+        .await?;
+    eventually("its attachment has failed", || async {
+        let mut attachments = ns.list("VolumeAttachment").await?;
+        attachments.retain(|it| it["spec"]["source"]["persistentVolumeName"] == pv);
+        let failed = |it: &Value| it["status"]["attachError"].is_object();
+        ensure!(attachments.iter().any(failed), "{attachments:?}");
+        Ok(())
+    })
+    .await?;
+    ensure_eq!(ns.get("Pod", "db").await?["status"]["phase"], "Pending");
+    Ok(())
+}
+
+async fn a_supplied_program_replaces_its_stand_in_and_has_only_its_own_rights(
+    sandbox: Sandbox,
+) -> Result {
+    // The stand-in would at once report that this selects no claim.
+    let ns = sandbox.namespace("supplied").await?;
+    ns.create(&fixtures::group(ns.name(), "nightly", "none", "none"))
+        .await?;
+
+    let kubeconfig = eventually("the program has started", || async {
+        let log = sandbox.log_of(Neighbour::SnapshotController)?;
+        ensure!(log.ends_with('\n'), "it has said nothing");
+        Ok(log.trim().to_owned())
+    })
+    .await?;
+    let kubectl = |line| sandbox.kubectl(line).env("KUBECONFIG", &kubeconfig);
+    let own = kubectl("auth whoami -o json").json().await?;
+    ensure_eq!(
+        own["status"]["userInfo"]["username"],
+        StandIn::SnapshotController.user()
+    );
+    kubectl("get volumegroupsnapshots -A").run().await?;
+    let refusal = kubectl("get secrets -A").refused().await?;
+    ensure!(refusal.contains("Forbidden"), "{refusal}");
+
+    provision(&ns, "data").await?;
+    ensure_eq!(
+        ns.get("VolumeGroupSnapshot", "nightly").await?["status"],
+        Value::Null
+    );
     Ok(())
 }

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use kube::{Client, Config};
-use serde_json::json;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, Client, Config, api::PostParams};
+use serde_json::{Value, json};
 
 use crate::{Error, Result};
+
+const TOKEN_LIFETIME_SECONDS: i64 = 30 * 24 * 60 * 60;
 
 #[derive(Clone)]
 pub(crate) struct Access {
@@ -38,6 +41,23 @@ impl Access {
         let mut config = self.anonymous()?;
         config.auth_info.token = Some(self.admin_token.clone().into());
         Ok(config)
+    }
+
+    /// A service account's token. Unless `holder` is null, it ends with the object that this refers to.
+    pub async fn token(&self, namespace: &str, account: &str, holder: Value) -> Result<String> {
+        let request = serde_json::from_value(json!({"spec": {
+            "audiences": [],
+            "expirationSeconds": TOKEN_LIFETIME_SECONDS,
+            "boundObjectRef": holder,
+        }}))?;
+        let granted = Api::<ServiceAccount>::namespaced(self.admin()?, namespace)
+            .create_token_request(account, &PostParams::default(), &request)
+            .await?;
+        let granted = serde_json::to_value(granted)?;
+        Ok(granted["status"]["token"]
+            .as_str()
+            .unwrap_or_default()
+            .into())
     }
 
     /// The text of a kubeconfig. `server` is ours, or a proxy in front of it.

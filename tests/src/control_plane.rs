@@ -17,8 +17,9 @@ use crate::{
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const KEY: &str = "tls.key";
 
-const CONTROLLERS: [&str; 11] = [
+const CONTROLLERS: [&str; 13] = [
     "clusterrole-aggregation-controller",
+    "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
     "garbage-collector-controller",
@@ -29,6 +30,7 @@ const CONTROLLERS: [&str; 11] = [
     "persistentvolumeclaim-protection-controller",
     "replicaset-controller",
     "serviceaccount-controller",
+    "statefulset-controller",
 ];
 
 pub(crate) struct ControlPlane<'a> {
@@ -134,11 +136,14 @@ impl ControlPlane<'_> {
         Ok(server)
     }
 
-    pub fn start_controller_manager(&self) -> Result<Daemon> {
+    /// Without `attach`, VolumeAttachments are left to whoever writes them by hand.
+    pub fn start_controller_manager(&self, attach: bool) -> Result<Daemon> {
+        let mut controllers = CONTROLLERS.to_vec();
+        controllers.extend(attach.then_some("persistentvolume-attach-detach-controller"));
         self.start(
             "kube-controller-manager",
             &[
-                &format!("--controllers={}", CONTROLLERS.join(",")),
+                &format!("--controllers={}", controllers.join(",")),
                 // Admission tells the garbage collector and the others apart by their accounts.
                 "--use-service-account-credentials",
                 "--secure-port=0",
@@ -160,7 +165,7 @@ impl ControlPlane<'_> {
             .iter()
             .map(|(flag, file)| file_flag(flag, &self.folder.state().join(file)));
         let mut command = Command::new(self.programs.tool(name));
-        command.args(flags).args(files);
+        command.args(flags).args(files).env_clear();
         Daemon::start(self.processes, &mut command, self.folder.log(name))
     }
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand};
 use volwarden_sandbox::{
-    Error, Options, Programs, Result, Sandbox, StandIn,
+    Error, Neighbour, Options, Programs, Result, Sandbox, StandIn,
     bench::{Benchmark, Effort},
     demo, install_tools,
     torture::{Deltas, Torture},
@@ -75,6 +75,14 @@ struct Shape {
     /// Leave a stand-in out. Repeatable.
     #[arg(long, value_name = "STAND-IN")]
     without: Vec<StandIn>,
+    /// Nodes node-1 and so on, each with a VM in the simulator, to which Pods' claims are attached.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    nodes: Option<u8>,
+    /// Run a build of a real program in place of its stand-in. Repeatable.
+    ///
+    /// NAME is snapshot-controller, csi-snapshotter, csi-provisioner, csi-attacher, csi-driver or syncer.
+    #[arg(long, value_name = "NAME=PROGRAM", value_parser = Neighbour::assignment)]
+    neighbour: Vec<(Neighbour, PathBuf)>,
     /// A cluster with only the CSI driver: no optional CRDs, and the chart's default values.
     #[arg(long)]
     bare: bool,
@@ -97,6 +105,10 @@ impl Shape {
         options = self.dir.into_iter().fold(options, Options::dir);
         options = self.crds.into_iter().fold(options, Options::crds);
         options = self.set.into_iter().fold(options, Options::set);
+        options = self.nodes.into_iter().fold(options, Options::nodes);
+        for (neighbour, program) in self.neighbour {
+            options = options.neighbour(neighbour, program);
+        }
         self.without.into_iter().fold(options, Options::without)
     }
 }
@@ -156,6 +168,7 @@ async fn with_programs(
     if_interrupted: Result,
 ) -> Result {
     let mut interrupted = Box::pin(shutdown::requested()?);
+    options.check()?;
     let starting = async {
         let programs = programs.await?;
         eprintln!("Starting Kubernetes, vCenter and Volwarden");

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{Error, Invocation, Result, Sandbox, ensure, eventually};
 
 /// A namespace of a sandbox. Objects are named by kind, such as `"CsiVolumeInfo"`, and read in the version that the
-/// server prefers. Cluster-scoped kinds work through any namespace.
+/// server prefers. Cluster-scoped kinds work through any namespace, and the one named "" lists them all.
 #[derive(Clone)]
 pub struct Namespace {
     pub(crate) sandbox: Sandbox,
@@ -178,8 +178,10 @@ impl Namespace {
 
     fn scoped(&self, resource: &ApiResource, scope: &Scope, namespace: &str) -> Api<DynamicObject> {
         match scope {
-            Scope::Cluster => Api::all_with(self.sandbox.client(), resource),
-            Scope::Namespaced => Api::namespaced_with(self.sandbox.client(), namespace, resource),
+            Scope::Namespaced if !namespace.is_empty() => {
+                Api::namespaced_with(self.sandbox.client(), namespace, resource)
+            }
+            _ => Api::all_with(self.sandbox.client(), resource),
         }
     }
 }

@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::stand_ins::{StandIn, crds};
+use crate::{
+    Result, ensure,
+    neighbours::{Neighbour, Neighbours},
+    stand_ins::{StandIn, crds},
+};
 
 /// By default: every stand-in, lenient CRDs, one vCenter 9.2, and the chart with ownership on in all namespaces.
 #[derive(Clone, Debug)]
@@ -14,6 +18,8 @@ pub struct Options {
     /// Of two CRDs with one name the earlier wins, and those in folders win over all of these.
     pub(crate) crds: Vec<Value>,
     pub(crate) stand_ins: Vec<StandIn>,
+    pub(crate) neighbours: Neighbours,
+    nodes: u8,
     pub(crate) vcenter_profile: String,
     pub(crate) vcenters: u8,
     pub(crate) install_chart: bool,
@@ -27,6 +33,8 @@ impl Default for Options {
             crd_folders: Vec::new(),
             crds: crds::lenient(),
             stand_ins: StandIn::ALL.to_vec(),
+            neighbours: Neighbours::default(),
+            nodes: 0,
             vcenter_profile: "9.2".to_owned(),
             vcenters: 1,
             install_chart: true,
@@ -74,9 +82,43 @@ impl Options {
         self
     }
 
+    /// Nodes `node-1` and so on, each with a VM, to which Pods' claims are attached.
+    pub fn nodes(mut self, count: u8) -> Self {
+        self.nodes = count;
+        self
+    }
+
+    /// The real driver finds its datastores through the Nodes' VMs, so it gets at least one.
+    pub(crate) fn node_count(&self) -> u8 {
+        let least = self.neighbours.has(Neighbour::CsiDriver);
+        self.nodes.max(least.into())
+    }
+
+    /// Runs a build of the real program, in place of its stand-in.
+    pub fn neighbour(mut self, neighbour: Neighbour, program: impl Into<PathBuf>) -> Self {
+        self.neighbours.0.insert(neighbour, program.into());
+        self
+    }
+
+    /// The snapshot controller takes the sidecar with it.
     pub fn without(mut self, stand_in: StandIn) -> Self {
         self.stand_ins.retain(|kept| *kept != stand_in);
-        self
+        match stand_in {
+            StandIn::SnapshotController => self.without(StandIn::Snapshotter),
+            _ => self,
+        }
+    }
+
+    /// Refuses what cannot start, before anything is built.
+    pub fn check(&self) -> Result {
+        for folder in &self.crd_folders {
+            ensure!(
+                folder.exists(),
+                "there is no folder of CRDs at {}",
+                folder.display()
+            );
+        }
+        self.neighbours.check()
     }
 
     pub fn without_chart(mut self) -> Self {
@@ -89,7 +131,8 @@ impl Options {
     pub fn bare(mut self) -> Self {
         self.crds.clear();
         self.values.clear();
-        self.stand_ins.retain(|kept| *kept == StandIn::Provisioner);
+        self.stand_ins
+            .retain(|kept| matches!(kept, StandIn::Provisioner | StandIn::Attacher));
         self
     }
 }

@@ -75,7 +75,8 @@ pub(crate) async fn start(
             &format!("127.0.0.{number}:0"),
             "--dir",
         ])
-        .arg(&home);
+        .arg(&home)
+        .env_clear();
     let mut simulator = Daemon::start(processes, &mut command, folder.log(&name))?;
 
     let description = home.join("vcenter.json");

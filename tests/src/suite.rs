@@ -19,10 +19,10 @@ use tokio::{
     sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, watch},
 };
 
-use crate::{Error, Options, Programs, Result, Sandbox};
+use crate::{Error, Neighbour, Options, Programs, Result, Sandbox};
 
 /// A suite mostly waits, so two cores serve three.
-const SANDBOXES_AT_ONCE: usize = 3;
+const SANDBOXES_AT_ONCE: u32 = 3;
 const TESTS_AT_ONCE: u32 = 6;
 
 /// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
@@ -100,6 +100,23 @@ impl Suite {
         self
     }
 
+    /// Runs those of these programs that the folder in `VOLWARDEN_NEIGHBOURS` holds, and installs its `crds`.
+    pub fn neighbours(mut self, wanted: &[Neighbour]) -> Self {
+        let Some(folder) = env::var_os("VOLWARDEN_NEIGHBOURS").map(PathBuf::from) else {
+            return self;
+        };
+        for &neighbour in wanted {
+            let program = folder.join(neighbour.to_string());
+            // A mistyped folder must fail the suite, and not pass it on the stand-ins.
+            if program.exists() || !folder.is_dir() {
+                self.options = self.options.neighbour(neighbour, program);
+            }
+        }
+        let crds = Some(folder.join("crds")).filter(|crds| crds.is_dir());
+        self.options.crd_folders.extend(crds);
+        self
+    }
+
     fn add<R>(
         mut self,
         name: &str,
@@ -159,7 +176,7 @@ pub fn run_suites(suites: impl IntoIterator<Item = Suite>) -> Result<ExitCode> {
     let harness = Arc::new(Harness {
         runtime: Runtime::new()?,
         programs: OnceCell::new(),
-        places: Arc::new(Semaphore::new(SANDBOXES_AT_ONCE)),
+        places: Arc::new(Semaphore::new(SANDBOXES_AT_ONCE as usize)),
     });
     let trials: Vec<_> = suites
         .into_iter()
@@ -244,11 +261,12 @@ impl SuiteRun {
             )),
             Stage::Down => {
                 *stage = Stage::Broken;
+                let alone = self.options.neighbours.have_fixed_ports();
                 let place = self
                     .harness
                     .places
                     .clone()
-                    .acquire_owned()
+                    .acquire_many_owned(if alone { SANDBOXES_AT_ONCE } else { 1 })
                     .await
                     .map_err(Error::failed)?;
                 let programs = self.harness.programs.get_or_init(Programs::prepare).await;
@@ -268,7 +286,10 @@ impl SuiteRun {
         let Stage::Up { sandbox, .. } = &stage else {
             return Ok(());
         };
-        let safe = sandbox.ensure_no_breach().await;
+        let safe = match sandbox.failure().now_or_never() {
+            Some(exit) => Err(exit),
+            None => sandbox.ensure_no_breach().await,
+        };
         if safe.is_err() || self.failed.load(Ordering::SeqCst) {
             sandbox.stop_keeping_logs().await;
         } else {

@@ -2,6 +2,7 @@
 
 mod background;
 mod folder;
+mod isolation;
 mod network;
 mod process;
 mod programs;
@@ -9,6 +10,7 @@ mod tools;
 
 pub(crate) use background::Background;
 pub(crate) use folder::Folder;
+pub(crate) use isolation::ensure_private_ports;
 pub(crate) use network::Network;
 pub(crate) use process::{Daemon, ProcessGroup, log_tail};
 pub use programs::Programs;

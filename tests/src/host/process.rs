@@ -77,7 +77,7 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     pub fn start(processes: &ProcessGroup, command: &mut Command, log: PathBuf) -> Result<Self> {
-        let child = processes.spawn_logged(command.env_clear(), &log)?;
+        let child = processes.spawn_logged(command, &log)?;
         Ok(Self { child, log })
     }
 

@@ -2,18 +2,13 @@
 
 use std::{fs, path::PathBuf};
 
-use k8s_openapi::api::{
-    authentication::v1::TokenRequest,
-    core::v1::{Container, EnvVar, Pod, ServiceAccount},
-};
-use kube::{Api, ResourceExt, api::PostParams};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
+use kube::ResourceExt;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Kubelet, NODE, Replica, volumes::Volumes};
+use super::{Kubelet, Replica, volumes::Volumes};
 use crate::{AtPath, Error, Result};
-
-const TOKEN_LIFETIME_SECONDS: i64 = 30 * 24 * 60 * 60;
 
 pub(super) fn volwarden_container(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.containers.iter().find(|container| {
@@ -80,7 +75,12 @@ fn value(replica: &Replica, variable: &EnvVar) -> Result<String> {
         Some("metadata.name") => Ok(replica.name.clone()),
         Some("metadata.namespace") => Ok(replica.pod.namespace().unwrap_or_default()),
         Some("metadata.uid") => Ok(replica.pod.uid().unwrap_or_default()),
-        Some("spec.nodeName") => Ok(NODE.to_owned()),
+        Some("spec.nodeName") => Ok(replica
+            .pod
+            .spec
+            .iter()
+            .filter_map(|spec| spec.node_name.clone())
+            .collect()),
         Some("status.podIP") => Ok(replica.ip.to_string()),
         _ => Err(Error::Failed(format!(
             "the sandbox's kubelet cannot supply the variable {}",
@@ -101,28 +101,21 @@ async fn write_kubeconfig(
         .spec
         .as_ref()
         .and_then(|spec| spec.service_account_name.as_deref());
-    let request: TokenRequest = serde_json::from_value(json!({"spec": {
-        "audiences": [],
-        "expirationSeconds": TOKEN_LIFETIME_SECONDS,
-        "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": replica.name, "uid": pod.uid()},
-    }}))?;
-    let accounts = Api::<ServiceAccount>::namespaced(kubelet.client.clone(), &namespace);
-    let granted = accounts
-        .create_token_request(
-            account.unwrap_or("default"),
-            &PostParams::default(),
-            &request,
-        )
-        .await?;
-    let granted = serde_json::to_value(granted)?;
-    let token = granted["status"]["token"].as_str().unwrap_or_default();
-
+    let holder = json!({"apiVersion": "v1", "kind": "Pod", "name": replica.name, "uid": pod.uid()});
     let machine = &kubelet.machine;
+    let token = machine
+        .access
+        .token(&namespace, account.unwrap_or("default"), holder)
+        .await?;
     let server = match replica.component() {
         Some("reconciler") => machine.proxy.server_for(&replica.name),
         _ => machine.access.server.clone(),
     };
     let path = volumes.root().join("kubeconfig");
-    fs::write(&path, machine.access.kubeconfig(&server, token, &namespace)).at(&path)?;
+    fs::write(
+        &path,
+        machine.access.kubeconfig(&server, &token, &namespace),
+    )
+    .at(&path)?;
     Ok(path)
 }

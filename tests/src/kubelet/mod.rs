@@ -5,9 +5,12 @@
 
 mod launch;
 mod logs;
+mod nodes;
+mod placement;
 mod pod;
 mod probes;
 mod replica;
+mod scheduler;
 mod services;
 mod status;
 mod volumes;
@@ -15,15 +18,13 @@ mod volumes;
 use std::{collections::HashMap, net::Ipv4Addr, pin::pin, sync::Arc};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
-    api::PostParams,
     runtime::{WatchStreamExt, watcher},
 };
 use parking_lot::Mutex;
 pub use replica::Replica;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -31,9 +32,9 @@ use crate::{
     access::Access,
     host::{Background, Folder, Network, ProcessGroup},
     proxy::Proxy,
+    stand_ins::objects::Objects,
+    vcenter::VCenter,
 };
-
-const NODE: &str = "sandbox";
 
 /// What the kubelet borrows from its sandbox.
 pub(crate) struct Machine {
@@ -41,6 +42,10 @@ pub(crate) struct Machine {
     pub processes: Arc<ProcessGroup>,
     pub access: Access,
     pub proxy: Proxy,
+    /// Where the Nodes' VMs are.
+    pub vcenter: VCenter,
+    /// How many Nodes have a VM.
+    pub nodes: u8,
 }
 
 #[derive(Clone)]
@@ -49,6 +54,9 @@ pub(crate) struct Kubelet {
     client: Client,
     http: reqwest::Client,
     replicas: Arc<Mutex<Vec<Replica>>>,
+    /// By kind, so that each is discovered once.
+    objects: Arc<Mutex<HashMap<&'static str, Objects>>>,
+    scheduling: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Kubelet {
@@ -66,9 +74,12 @@ impl Kubelet {
                 .build()?,
             machine: Arc::new(machine),
             replicas: Arc::default(),
+            objects: Arc::default(),
+            scheduling: Arc::default(),
         };
         let log_port = logs::serve(&kubelet, background).await?;
-        kubelet.register(log_port).await?;
+        let Machine { vcenter, nodes, .. } = &*kubelet.machine;
+        nodes::register(&kubelet.client, vcenter, *nodes, log_port).await?;
         background.spawn(kubelet.clone().run_pods(network.pod_addresses()));
         background.spawn(services::forward(kubelet.clone()));
         Ok(kubelet)
@@ -79,23 +90,6 @@ impl Kubelet {
         self.replicas.lock().clone()
     }
 
-    /// No node controller runs, so the Node stays Ready without heartbeats.
-    async fn register(&self, log_port: u16) -> Result {
-        let node = json!({
-            "metadata": {"name": NODE, "labels": {"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux"}},
-            "status": {
-                "conditions": [{"type": "Ready", "status": "True"}],
-                "addresses": [{"type": "InternalIP", "address": Ipv4Addr::LOCALHOST}],
-                "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
-            },
-        });
-        let nodes = Api::<Node>::all(self.client.clone());
-        nodes
-            .create(&PostParams::default(), &serde_json::from_value(node)?)
-            .await?;
-        Ok(())
-    }
-
     async fn run_pods(self, mut addresses: impl Iterator<Item = Ipv4Addr>) {
         let mut deletions = HashMap::<Option<String>, CancellationToken>::new();
         let pods = Api::<Pod>::all(self.client.clone());
@@ -103,7 +97,7 @@ impl Kubelet {
         while let Some(event) = events.next().await {
             match event {
                 Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod))
-                    if is_for_this_node(&pod) =>
+                    if self.takes(&pod) =>
                 {
                     let deleted = deletions.entry(pod.uid()).or_insert_with(|| {
                         let deleted = CancellationToken::new();
@@ -132,11 +126,17 @@ impl Kubelet {
     fn pods(&self, pod: &Pod) -> Api<Pod> {
         Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default())
     }
-}
 
-fn is_for_this_node(pod: &Pod) -> bool {
-    pod.spec.as_ref().is_some_and(|spec| match &spec.node_name {
-        Some(node) => node == NODE,
-        None => spec.scheduler_name.as_deref() == Some("default-scheduler"),
-    })
+    fn serves(&self, node: &str) -> bool {
+        nodes::names(self.machine.nodes)
+            .iter()
+            .any(|own| own == node)
+    }
+
+    fn takes(&self, pod: &Pod) -> bool {
+        pod.spec.as_ref().is_some_and(|spec| match &spec.node_name {
+            Some(node) => self.serves(node),
+            None => spec.scheduler_name.as_deref() == Some("default-scheduler"),
+        })
+    }
 }

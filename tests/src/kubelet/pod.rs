@@ -5,17 +5,17 @@ use std::{net::Ipv4Addr, os::unix::process::ExitStatusExt, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{DeleteParams, Preconditions},
 };
 use rustix::process::Signal;
-use serde_json::{Value, json};
 use tokio::{process::Child, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    Kubelet, NODE, Replica, launch, probes,
+    Kubelet, Replica, launch, probes,
     replica::Order,
+    scheduler,
     status::{self, Stage},
     volumes::Volumes,
 };
@@ -25,15 +25,11 @@ const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(kubelet: Kubelet, pod: Pod, ip: Ipv4Addr, deleted: CancellationToken) {
     let name = pod.name_any();
-    if let Err(error) = bind(&kubelet, &pod).await {
-        return warn!(pod = name, %error, "cannot bind the Pod");
-    }
-    if let Some(container) = launch::volwarden_container(&pod) {
-        let replica = Replica::new(&kubelet, &pod, container, ip, deleted.clone());
-        kubelet.replicas.lock().push(replica.clone());
-        supervise(&kubelet, &replica).await;
-    } else {
-        status::report(&kubelet, &pod, ip, Stage::Running { ready: true }, 0).await;
+    let admitted = scheduler::admit(&kubelet, pod.clone());
+    match deleted.run_until_cancelled(admitted).await {
+        Some(Ok(pod)) => start(&kubelet, &pod, ip, &deleted).await,
+        Some(Err(error)) => warn!(pod = name, %error, "cannot bind the Pod"),
+        None => {}
     }
 
     deleted.cancelled().await;
@@ -48,20 +44,14 @@ pub(super) async fn run(kubelet: Kubelet, pod: Pod, ip: Ipv4Addr, deleted: Cance
     kubelet.pods(&pod).delete(&name, &at_once).await.ok();
 }
 
-async fn bind(kubelet: &Kubelet, pod: &Pod) -> Result {
-    if pod
-        .spec
-        .as_ref()
-        .is_some_and(|spec| spec.node_name.is_none())
-    {
-        let name = pod.name_any();
-        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": NODE}});
-        let _: Value = kubelet
-            .pods(pod)
-            .create_subresource("binding", &name, &PostParams::default(), &binding)
-            .await?;
+async fn start(kubelet: &Kubelet, pod: &Pod, ip: Ipv4Addr, deleted: &CancellationToken) {
+    if let Some(container) = launch::volwarden_container(pod) {
+        let replica = Replica::new(kubelet, pod, container, ip, deleted.clone());
+        kubelet.replicas.lock().push(replica.clone());
+        supervise(kubelet, &replica).await;
+    } else {
+        status::report(kubelet, pod, ip, Stage::Running { ready: true }, 0).await;
     }
-    Ok(())
 }
 
 /// Runs the container, again and again if its restart policy says so, until the Pod ends or is deleted.

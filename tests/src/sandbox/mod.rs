@@ -164,7 +164,7 @@ impl Sandbox {
         try_join_all(held.map(Replica::start)).await.map(drop)
     }
 
-    /// Resolves if etcd, a Kubernetes server or a simulator exits.
+    /// Resolves if etcd, a Kubernetes server, a simulator or a real neighbour exits.
     pub async fn failure(&self) -> Error {
         loop {
             let mut daemons = self.0.daemons.lock().await;
@@ -183,8 +183,10 @@ impl Sandbox {
             .replicas()
             .into_iter()
             .filter(Replica::is_live);
+        let neighbours = self.options().neighbours.0.keys();
         let logs = pods
             .map(|pod| pod.log_file().to_owned())
+            .chain(neighbours.map(|real| self.0.folder.log(&real.to_string())))
             .chain([self.0.folder.log(STAND_IN_LOG)]);
         let tails: Vec<_> = logs.map(|log| log_tail(&log)).collect();
         Error::Failed(format!("{error}\n\n{}", tails.join("\n")))
@@ -228,6 +230,10 @@ impl Sandbox {
 
     pub(crate) fn options(&self) -> &Options {
         &self.0.options
+    }
+
+    pub(crate) fn access(&self) -> &Access {
+        &self.0.access
     }
 
     pub(crate) fn programs(&self) -> &Programs {

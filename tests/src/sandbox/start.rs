@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::{Parts, STAND_IN_LOG, Sandbox};
 use crate::{
-    Options, Programs, Result,
+    Options, Programs, Result, StandIn,
     command::USERS,
     control_plane::ControlPlane,
-    driver_config, ensure, eventually,
+    ensure, eventually,
     host::{Background, Folder, Network, ProcessGroup},
     kubelet::{Kubelet, Machine},
     namespace::Kinds,
@@ -28,13 +28,7 @@ use crate::{
 impl Sandbox {
     /// Returns once everything that `options` asks for is ready.
     pub async fn start(programs: &Programs, options: Options) -> Result<Self> {
-        for folder in &options.crd_folders {
-            ensure!(
-                folder.exists(),
-                "there is no folder of CRDs at {}",
-                folder.display()
-            );
-        }
+        options.check()?;
         let sandbox = Self::start_servers(programs, options).await?;
         if let Err(error) = sandbox.furnish().await {
             let explained = sandbox.explain(error);
@@ -72,7 +66,7 @@ impl Sandbox {
         let (simulators, endpoints): (Vec<_>, Vec<_>) = simulators.into_iter().unzip();
         daemons.extend(simulators);
 
-        let vcenters = endpoints
+        let vcenters: Vec<_> = endpoints
             .iter()
             .map(|endpoint| Ok(VCenter::new(&endpoint.control)?))
             .collect::<Result<_>>()?;
@@ -82,6 +76,8 @@ impl Sandbox {
             processes: processes.clone(),
             access: access.clone(),
             proxy: proxy.clone(),
+            vcenter: vcenters[0].clone(),
+            nodes: options.node_count(),
         };
         Ok(Self(Arc::new(Parts {
             kubelet: Kubelet::start(machine, &network, &background).await?,
@@ -111,9 +107,14 @@ impl Sandbox {
             self.helm_install(&[]).run().await?;
         }
         // Only now, since the garbage collector looks for new kinds just twice a minute.
-        let manager = self.control_plane().start_controller_manager()?;
+        let attach = self.options().node_count() > 0;
+        let manager = self.control_plane().start_controller_manager(attach)?;
         self.0.daemons.lock().await.push(manager);
         self.start_stand_ins().await?;
+        for (&neighbour, program) in &self.options().neighbours.0 {
+            let daemon = self.start_neighbour(neighbour, program).await?;
+            self.0.daemons.lock().await.push(daemon);
+        }
         tokio::select! {
             ready = self.rolled_out() => ready,
             failure = self.failure() => Err(failure),
@@ -151,7 +152,8 @@ impl Sandbox {
                 .await?;
         }
         let crds = Api::<CustomResourceDefinition>::all(self.client());
-        for crd in &self.options().crds {
+        let for_neighbours = self.options().neighbours.group_crds()?;
+        for crd in for_neighbours.iter().chain(&self.options().crds) {
             match crds
                 .create(
                     &PostParams::default(),
@@ -185,7 +187,7 @@ impl Sandbox {
                 "apiVersion": "v1",
                 "kind": "Secret",
                 "metadata": {"namespace": "vmware-system-csi", "name": "vsphere-config-secret"},
-                "stringData": {"csi-vsphere.conf": driver_config(self.endpoints())},
+                "stringData": {"csi-vsphere.conf": self.shared_config()},
             }),
             json!({
                 "apiVersion": format!("{RBAC}/v1"),
@@ -198,11 +200,23 @@ impl Sandbox {
     }
 
     async fn start_stand_ins(&self) -> Result {
-        for &stand_in in &self.options().stand_ins {
-            self.in_namespace("default")
-                .apply(&stand_in.manifests())
-                .await?;
-            let client = self.0.access.impersonating(&stand_in.user(), Vec::new())?;
+        let (options, cluster) = (self.options(), self.in_namespace("default"));
+        for &stand_in in &options.stand_ins {
+            if stand_in == StandIn::Attacher && options.node_count() == 0 {
+                continue;
+            }
+            let mut groups = Vec::new();
+            if options.neighbours.run_as(stand_in.account()) {
+                // The account keeps the real program's rights, so the stand-in gets its own from a group.
+                groups.push(USERS.to_owned());
+            } else {
+                cluster.apply(&stand_in.account().unrestricted()).await?;
+            }
+            cluster.apply(&stand_in.manifests()).await?;
+            if options.neighbours.replace(stand_in) {
+                continue;
+            }
+            let client = self.0.access.impersonating(&stand_in.user(), groups)?;
             self.0
                 .background
                 .spawn(stand_in.run(client, self.vcenter().clone()));

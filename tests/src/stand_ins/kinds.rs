@@ -40,6 +40,11 @@ const VMS: &str = "vmoperator.vmware.com";
 pub const CLAIM: Kind = namespaced("", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const PV: Kind = cluster_scoped("", "PersistentVolume", "persistentvolumes");
 pub const STORAGE_CLASS: Kind = cluster_scoped("storage.k8s.io", "StorageClass", "storageclasses");
+pub const POD: Kind = namespaced("", "Pod", "pods");
+pub const NODE: Kind = cluster_scoped("", "Node", "nodes");
+pub const CSI_NODE: Kind = cluster_scoped("storage.k8s.io", "CSINode", "csinodes");
+pub const VOLUME_ATTACHMENT: Kind =
+    cluster_scoped("storage.k8s.io", "VolumeAttachment", "volumeattachments");
 
 pub const VM: Kind = namespaced(VMS, "VirtualMachine", "virtualmachines");
 pub const VM_SNAPSHOT: Kind = namespaced(VMS, "VirtualMachineSnapshot", "virtualmachinesnapshots");

@@ -2,82 +2,63 @@
 //!
 //! They share no code with the product, so that they cannot share its misunderstandings.
 
+mod attacher;
 mod control;
 pub mod crds;
 pub(crate) mod json;
-mod kinds;
-mod objects;
+pub(crate) mod kinds;
+pub(crate) mod objects;
 pub mod provisioner;
 pub mod snapshot_controller;
 pub mod vm_operator;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::fixtures;
+use crate::neighbours::Account;
 use crate::vcenter::VCenter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum StandIn {
     VmOperator,
     Provisioner,
+    /// It runs only beside Nodes that have VMs.
+    Attacher,
     SnapshotController,
+    /// The driver's csi-snapshotter.
+    Snapshotter,
 }
 
 impl StandIn {
-    pub const ALL: [Self; 3] = [
+    pub const ALL: [Self; 5] = [
         Self::VmOperator,
         Self::Provisioner,
+        Self::Attacher,
         Self::SnapshotController,
+        Self::Snapshotter,
     ];
 
-    /// The namespace and name of the service account that the original runs under.
-    pub fn account(self) -> (&'static str, &'static str) {
+    /// The service account that the original runs under.
+    pub(crate) fn account(self) -> Account {
         match self {
-            Self::VmOperator => (
-                "vmware-system-vmop",
-                "vmware-system-vmop-vmoperator-service-account",
-            ),
-            Self::Provisioner => ("vmware-system-csi", "vsphere-csi-controller"),
-            Self::SnapshotController => ("kube-system", "snapshot-controller"),
+            Self::VmOperator => Account::VmOperator,
+            Self::Provisioner | Self::Attacher | Self::Snapshotter => Account::Driver,
+            Self::SnapshotController => Account::SnapshotController,
         }
     }
 
     /// The name by which admission knows it.
     pub fn user(self) -> String {
-        let (namespace, name) = self.account();
+        let (namespace, name) = self.account().key();
         format!("system:serviceaccount:{namespace}:{name}")
     }
 
-    /// What installing the original brings, to be applied in order by an administrator.
-    pub fn manifests(self) -> Vec<Value> {
-        let (namespace, name) = self.account();
-        let mut manifests = vec![
-            fixtures::namespace(namespace),
-            json!({
-                "apiVersion": "v1",
-                "kind": "ServiceAccount",
-                "metadata": {"namespace": namespace, "name": name},
-            }),
-            json!({
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": name},
-                "roleRef": {
-                    "apiGroup": "rbac.authorization.k8s.io",
-                    "kind": "ClusterRole",
-                    "name": "cluster-admin",
-                },
-                "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
-            }),
-        ];
+    /// What installing the original brings besides its account, to be applied in order by an administrator.
+    pub(crate) fn manifests(self) -> Vec<Value> {
         match self {
-            Self::VmOperator => {
-                manifests.extend(vm_operator::hold_guard(&[vm_operator::RECONCILER]));
-            }
-            Self::Provisioner => manifests.push(provisioner::default_class()),
-            Self::SnapshotController => {}
+            Self::VmOperator => vm_operator::hold_guard(&[vm_operator::RECONCILER]).into(),
+            Self::Provisioner => vec![provisioner::default_class()],
+            Self::Attacher | Self::SnapshotController | Self::Snapshotter => Vec::new(),
         }
-        manifests
     }
 
     /// Runs until it is dropped. `client` should act as [`user`](Self::user).
@@ -85,7 +66,9 @@ impl StandIn {
         match self {
             Self::VmOperator => vm_operator::run(&client, vcenter).await,
             Self::Provisioner => provisioner::run(&client, vcenter).await,
+            Self::Attacher => attacher::run(&client, vcenter).await,
             Self::SnapshotController => snapshot_controller::run(&client, vcenter).await,
+            Self::Snapshotter => snapshot_controller::run_sidecar(&client, vcenter).await,
         }
     }
 }

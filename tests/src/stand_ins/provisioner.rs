@@ -22,20 +22,23 @@ pub const CLASS: &str = "vsphere";
 /// The storage policy of the default StorageClass.
 pub const STORAGE_POLICY: &str = "aa6d5a82-1c88-45da-85d3-3d74b91a5bad";
 
+const STORAGE_POLICY_NAME: &str = "vSAN Default Storage Policy";
+
 /// Put on a claim by kube-controller-manager, once it is time to provision.
 const WANTED_FROM: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 const MIB: u64 = 1 << 20;
 
-/// The default StorageClass. Its parameter `datastore` is the simulator's name for one.
+/// The default StorageClass, which the real driver takes too. The stand-in also reads the parameters `datastore`,
+/// the simulator's name for one, and a Supervisor's `storagePolicyID`.
 pub fn default_class() -> Value {
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
         "metadata": {"name": CLASS},
         "provisioner": DRIVER,
-        "parameters": {"storagePolicyID": STORAGE_POLICY},
+        "parameters": {"storagepolicyname": STORAGE_POLICY_NAME},
         "allowVolumeExpansion": true,
         "reclaimPolicy": "Delete",
         "volumeBindingMode": "Immediate",
@@ -114,11 +117,16 @@ impl Provisioner {
         claim_entity.labels =
             serde_json::from_value(claim.meta()["labels"].clone()).unwrap_or_default();
         let parameter = |name: &str| class["parameters"][name].as_str().map(str::to_owned);
+        let policy = match parameter("storagepolicyname").as_deref() {
+            None => parameter("storagePolicyID"),
+            Some(STORAGE_POLICY_NAME) => Some(STORAGE_POLICY.to_owned()),
+            Some(other) => return Err(Error::Failed(format!("there is no policy {other:?}"))),
+        };
         let volume = NewVolume {
             kind: Some(volume_kind(claim)),
             capacity_mb: Some(size.div_ceil(MIB)),
             datastore: parameter("datastore"),
-            storage_policy_id: parameter("storagePolicyID"),
+            storage_policy_id: policy,
             entities: vec![Entity::pv(CLUSTER_ID, name), claim_entity],
             from_snapshot: self.snapshot_to_restore(claim, size).await?,
             ..NewVolume::named(name, CLUSTER_ID)

@@ -29,17 +29,29 @@ struct SnapshotController {
     contents: Objects,
 }
 
+impl SnapshotController {
+    fn new(client: &kube::Client, vcenter: VCenter) -> Self {
+        Self {
+            vcenter,
+            claims: Objects::new(client, kinds::CLAIM),
+            pvs: Objects::new(client, kinds::PV),
+            classes: Objects::new(client, kinds::GROUP_CLASS),
+            groups: Objects::new(client, kinds::GROUP),
+            group_contents: Objects::new(client, kinds::GROUP_CONTENT),
+            snapshots: Objects::new(client, kinds::SNAPSHOT),
+            contents: Objects::new(client, kinds::SNAPSHOT_CONTENT),
+        }
+    }
+}
+
+pub(super) async fn run_sidecar(client: &kube::Client, vcenter: VCenter) {
+    let this = &SnapshotController::new(client, vcenter);
+    let contents = [Watch::own(&this.contents)];
+    control(&contents, |pass| this.reconcile_content(pass)).await;
+}
+
 pub(super) async fn run(client: &kube::Client, vcenter: VCenter) {
-    let this = &SnapshotController {
-        vcenter,
-        claims: Objects::new(client, kinds::CLAIM),
-        pvs: Objects::new(client, kinds::PV),
-        classes: Objects::new(client, kinds::GROUP_CLASS),
-        groups: Objects::new(client, kinds::GROUP),
-        group_contents: Objects::new(client, kinds::GROUP_CONTENT),
-        snapshots: Objects::new(client, kinds::SNAPSHOT),
-        contents: Objects::new(client, kinds::SNAPSHOT_CONTENT),
-    };
+    let this = &SnapshotController::new(client, vcenter);
     let groups = [
         Watch::own(&this.groups),
         Watch::followed(&this.group_contents),
@@ -50,11 +62,9 @@ pub(super) async fn run(client: &kube::Client, vcenter: VCenter) {
         Watch::followed(&this.contents),
         Watch::followed(&this.groups),
     ];
-    let contents = [Watch::own(&this.contents)];
     tokio::join!(
         control(&groups, |pass| this.reconcile_group(pass)),
         control(&snapshots, |pass| this.reconcile_snapshot(pass)),
-        control(&contents, |pass| this.reconcile_content(pass)),
     );
 }
 
