@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -23,11 +24,14 @@ var (
 // call is one SOAP request on its way through the service.
 type call struct {
 	*service
+	context context.Context // ends when the client hangs up
 	path    string
 	header  http.Header // of the reply
 	session string
 	// speaksVsan says whether the SOAPAction names the API version that has CNS's types.
 	speaksVsan bool
+	// fromDriver says that the CSI driver or its syncer calls, whom Volwarden's rules do not bind.
+	fromDriver bool
 
 	request   wire.Request
 	method    method
@@ -115,7 +119,7 @@ func (c *call) plan(arguments any, malformed error) error {
 	if !c.method.open && !c.Account.IsOpen(c.session) {
 		return notAuthenticated()
 	}
-	if path, _ := c.method.endpoint(c.request.Method); path != c.path || this.Type != c.method.on || !c.exists(this) {
+	if path, _ := c.method.endpoint(c.request.Method); path != c.path || !c.method.belongsTo(this.Type) || !c.exists(this) {
 		return model.NoSuchObject(this.Type, this.Value)
 	}
 	return cmp.Or(invalid, c.Account.Authorize(slices.Concat(privileges[c.request.Method], operation.privileges)))
@@ -129,7 +133,7 @@ func (c *call) exists(ref types.ManagedObjectReference) bool {
 	if ref.Type == cnsManager {
 		return ref.Value == "cns-volume-manager"
 	}
-	return c.inventory.has(c, ref)
+	return ref == policyServiceRef || ref == policyManagerRef || c.inventory.has(c, ref)
 }
 
 // nearestAction lowers an action to one that a method of this style can show.

@@ -118,13 +118,15 @@ func (c *call) planRegistration(spec cns.CnsVolumeCreateSpec) (operation, regist
 	switch {
 	case block != (spec.VolumeType == model.BlockVolume):
 		return operation{}, nil, model.Invalid("backingObjectDetails", "the backing is not that of a %s volume", spec.VolumeType)
-	case (id == "") == (folderURL == ""):
-		return operation{}, nil, model.Invalid("backingObjectDetails",
-			"give the id or the URL of what exists, and not both: the simulator makes no disk for a SOAP client")
-	case len(spec.Datastores) > 0:
-		return operation{}, nil, model.Invalid("datastores", "an existing disk takes no datastores")
 	case len(spec.Profile) > 1:
 		return operation{}, nil, model.Invalid("profile", "a volume has at most one profile")
+	case block && id == "" && folderURL == "" && c.fromDriver:
+		return c.planProvision(spec)
+	case (id == "") == (folderURL == ""):
+		return operation{}, nil, model.Invalid("backingObjectDetails",
+			"give the id or the URL of what exists, and not both: the simulator makes a disk only for the CSI driver")
+	case len(spec.Datastores) > 0:
+		return operation{}, nil, model.Invalid("datastores", "an existing disk takes no datastores")
 	case id != "":
 		byID := func(record model.Record) (*model.Volume, error) { return c.World.RegisterByID(id, record) }
 		return operation{volumes: []string{id}}, byID, nil
@@ -169,7 +171,7 @@ func deleteVolume(c *call, request *cns.CnsDeleteVolume) (operation, error) {
 	volume, err := only("volumeIds", request.VolumeIds)
 	op := onVolume(volume.Id, func() error { return c.World.DeleteVolume(volume.Id, request.DeleteDisk) })
 	op.volumes, op.privileges = idsOf(request.VolumeIds), c.privilegesToWrite(volume.Id)
-	if request.DeleteDisk {
+	if request.DeleteDisk && !c.fromDriver {
 		op.breaches = []model.Breach{model.Breached("S1", "sent deleteDisk=true for %v", op.volumes)}
 	}
 	return op, err

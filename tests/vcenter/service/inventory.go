@@ -15,13 +15,14 @@ import (
 type reference = types.ManagedObjectReference
 
 var (
-	taskManager     = reference{Type: "TaskManager", Value: "TaskManager"}
-	rootFolder      = reference{Type: "Folder", Value: "group-d1"}
-	datacenter      = reference{Type: "Datacenter", Value: "datacenter-2"}
-	vmFolder        = reference{Type: "Folder", Value: "group-v3"}
-	hostFolder      = reference{Type: "Folder", Value: "group-h4"}
-	datastoreFolder = reference{Type: "Folder", Value: "group-s5"}
-	networkFolder   = reference{Type: "Folder", Value: "group-n6"}
+	taskManager          = reference{Type: "TaskManager", Value: "TaskManager"}
+	authorizationManager = reference{Type: "AuthorizationManager", Value: "AuthorizationManager"}
+	rootFolder           = reference{Type: "Folder", Value: "group-d1"}
+	datacenter           = reference{Type: "Datacenter", Value: "datacenter-2"}
+	vmFolder             = reference{Type: "Folder", Value: "group-v3"}
+	hostFolder           = reference{Type: "Folder", Value: "group-h4"}
+	datastoreFolder      = reference{Type: "Folder", Value: "group-s5"}
+	networkFolder        = reference{Type: "Folder", Value: "group-n6"}
 )
 
 func vmRef(value string) reference        { return reference{Type: vmType, Value: value} }
@@ -63,8 +64,10 @@ func newInventory(state *sim.State, tasks *tasks) *inventory {
 	}
 	simulator.NewServiceInstance(i.context(nil), i.content, *folder(rootFolder, "Datacenters", nil, datacenter))
 	// Named only now, or govmomi would have made its own.
-	i.content.TaskManager = &taskManager
+	i.content.TaskManager, i.content.AuthorizationManager = &taskManager, &authorizationManager
+	i.registry.Put(&mo.AuthorizationManager{Self: authorizationManager})
 	i.publish(taskManager, func() mo.Reference { return tasks.manager(state) })
+	i.publish(host, func() mo.Reference { return hostObject(state.World) })
 	i.datacenter = &mo.Datacenter{
 		ManagedEntity: entity(datacenter, model.Datacenter, &rootFolder),
 		VmFolder:      vmFolder, HostFolder: hostFolder, DatastoreFolder: datastoreFolder, NetworkFolder: networkFolder,

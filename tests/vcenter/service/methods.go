@@ -2,6 +2,7 @@ package service
 
 import (
 	"reflect"
+	"strings"
 
 	"volwarden.io/vcenter/model"
 )
@@ -70,6 +71,7 @@ const (
 	fcdManager  = "VcenterVStorageObjectManager"
 	diskManager = "VirtualDiskManager"
 	collector   = "PropertyCollector"
+	anyView     = "View"
 	vmType      = "VirtualMachine"
 	vmSnapshot  = "VirtualMachineSnapshot"
 )
@@ -83,8 +85,22 @@ var methods = map[string]method{
 	"RetrievePropertiesEx":         {on: collector, open: true, handler: planned(retrieveProperties)},
 	"ContinueRetrievePropertiesEx": {on: collector, handler: direct(continueRetrieveProperties)},
 	"CreateContainerView":          {on: "ViewManager", handler: direct(createContainerView)},
-	"DestroyView":                  {on: "ContainerView", handler: direct(destroyView)},
+	"DestroyView":                  {on: anyView, handler: direct(destroyView)},
 	"FindByUuid":                   {on: "SearchIndex", handler: planned(findByUUID)},
+
+	"CreateListView":           {on: "ViewManager", handler: direct(createListView)},
+	"ModifyListView":           {on: "ListView", handler: direct(modifyListView)},
+	"CreatePropertyCollector":  {on: collector, handler: direct(createCollector)},
+	"DestroyPropertyCollector": {on: collector, handler: direct(destroyCollector)},
+	"CreateFilter":             {on: collector, handler: direct(createFilter)},
+	"DestroyPropertyFilter":    {on: "PropertyFilter", handler: direct(destroyFilter)},
+	"WaitForUpdatesEx":         {on: collector, handler: direct(waitForUpdates)},
+	"CancelWaitForUpdates":     {on: collector, handler: direct(cancelWait)},
+
+	"HasUserPrivilegeOnEntities": {on: "AuthorizationManager", handler: direct(hasPrivileges)},
+	"PbmRetrieveServiceContent":  {on: policyService, open: true, handler: direct(retrievePolicyService)},
+	"PbmQueryProfile":            {on: policyManager, handler: direct(queryPolicies)},
+	"PbmRetrieveContent":         {on: policyManager, handler: direct(retrievePolicies)},
 
 	"ReconfigVM_Task":         {on: vmType, style: asTask, write: true, onHost: true, handler: planned(reconfigure)},
 	"PowerOffVM_Task":         {on: vmType, style: asTask, write: true, handler: planned(powerOff)},
@@ -132,11 +148,18 @@ func StartsTask(name string) bool {
 	return methods[name].style != immediate
 }
 
+// belongsTo says whether objects of this type have the method.
+func (m method) belongsTo(kind string) bool {
+	return kind == m.on || m.on == anyView && strings.HasSuffix(kind, anyView)
+}
+
 // endpoint returns the path and the XML namespace of the method.
 func (m method) endpoint(name string) (path, namespace string) {
 	switch {
 	case m.on == cnsManager:
 		return cnsPath, cnsNamespace
+	case m.on == policyService || m.on == policyManager:
+		return policyPath, policyNamespace
 	case name == "QueryVirtualDiskInfo_Task":
 		return vimPath, "urn:internalvim25"
 	}

@@ -43,11 +43,13 @@ func vmObject(vm *model.VM, recent []reference) *mo.VirtualMachine {
 		ManagedEntity: entity(vmRef(vm.Ref), vm.Name, &vmFolder),
 		Config:        config(vm, vm.Devices),
 		Runtime: types.VirtualMachineRuntimeInfo{
+			Host:                &host,
 			PowerState:          types.VirtualMachinePowerState(model.PowerState(vm.On)),
 			ConnectionState:     types.VirtualMachineConnectionState(vm.ConnectionState()),
 			ConsolidationNeeded: vm.ConsolidationNeeded(),
 		},
 	}
+	object.Summary.Runtime = object.Runtime
 	if vm.Disconnected {
 		object.Config.Hardware.Device = nil
 	}

@@ -25,18 +25,24 @@ func retrieveProperties(c *call, request *types.RetrievePropertiesEx) (operation
 	}
 	request.Options.MaxObjects = min(cmp.Or(request.Options.MaxObjects, maxObjectsPerPage), maxObjectsPerPage)
 	return operation{vms: vms, run: func() (any, error) {
-		ctx := c.inventory.open(c)
-		reply := new(simulator.PropertyCollector).RetrievePropertiesEx(ctx, request).(*vim.RetrievePropertiesExBody)
-		if reply.Fault() != nil {
-			return nil, modelFault(reply.Fault())
+		result, err := c.collect(request)
+		if err != nil {
+			return nil, err
 		}
-		result := reply.Res.Returnval
 		result.Objects = append(result.Objects, c.missingObjects(request)...)
 		if len(result.Objects) == 0 {
 			return nil, nil
 		}
 		return c.polished(result), nil
 	}}, nil
+}
+
+func (c *call) collect(request *types.RetrievePropertiesEx) (*types.RetrieveResult, error) {
+	reply := new(simulator.PropertyCollector).RetrievePropertiesEx(c.inventory.open(c), request).(*vim.RetrievePropertiesExBody)
+	if reply.Fault() != nil {
+		return nil, modelFault(reply.Fault())
+	}
+	return reply.Res.Returnval, nil
 }
 
 func continueRetrieveProperties(c *call, request *types.ContinueRetrievePropertiesEx) (any, error) {
@@ -101,15 +107,11 @@ func createContainerView(c *call, request *types.CreateContainerView) (any, erro
 }
 
 func destroyView(c *call, request *types.DestroyView) (any, error) {
-	ctx := c.inventory.open(c)
-	if ctx.Session == nil {
-		return nil, notAuthenticated()
+	view, err := kept[*simulator.ContainerView](c, request.This)
+	if err != nil {
+		return nil, c.discard(request.This)
 	}
-	view, exists := ctx.Session.Get(request.This).(*simulator.ContainerView)
-	if !exists {
-		return nil, model.NoSuchObject(request.This.Type, request.This.Value)
-	}
-	view.DestroyView(ctx, request)
+	view.DestroyView(c.inventory.open(c), request)
 	return nil, nil
 }
 

@@ -22,6 +22,8 @@ const (
 	vimNamespace = "urn:vim25"
 	cnsNamespace = "urn:vsan"
 
+	driverAgent = "k8s-csi-useragent"
+
 	maxRequestBytes = 16 << 20
 	xmlContentType  = "text/xml; charset=utf-8"
 )
@@ -33,13 +35,17 @@ type service struct {
 	tasks     *tasks
 }
 
-// New returns the handler of the SOAP endpoints and of the version files.
+// New returns the handler of the SOAP and REST endpoints and of the version files.
 func New(state *sim.State) http.Handler {
 	tasks := newTasks()
 	s := &service{State: state, inventory: newInventory(state, tasks), tasks: tasks}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+vimPath, s.serveSOAP)
 	mux.HandleFunc("POST "+cnsPath, s.serveSOAP)
+	mux.HandleFunc("POST "+policyPath, s.serveSOAP)
+	mux.Handle("POST "+restSessionPath, s.rest(s.restLogin))
+	mux.Handle("DELETE "+restSessionPath, s.rest(s.restLogout))
+	mux.Handle("GET "+restCategoryPath, s.rest(s.listCategories))
 	mux.Handle("GET /sdk/vimServiceVersions.xml", s.versionFile(vimNamespace, state.Profile.APIVersion))
 	mux.Handle("GET /sdk/vsanServiceVersions.xml", s.versionFile(cnsNamespace, state.Profile.VsanVersion))
 	return mux
@@ -71,8 +77,9 @@ func (s *service) serveSOAP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	c := &call{service: s, path: r.URL.Path, header: w.Header()}
+	c := &call{service: s, context: r.Context(), path: r.URL.Path, header: w.Header()}
 	c.speaksVsan = strings.HasPrefix(strings.Trim(r.Header.Get("SOAPAction"), `"`), cnsNamespace+"/")
+	c.fromDriver = strings.HasPrefix(r.UserAgent(), driverAgent)
 	if cookie, err := r.Cookie(soap.SessionCookieName); err == nil {
 		c.session = cookie.Value
 	}

@@ -164,7 +164,7 @@ func (c *call) forgetOldTasks() {
 // reportOverlaps finds running writes to this call's volumes that its sender could have waited for. One that
 // another session started does not count by default: a restarted process cannot know of its predecessor's tasks.
 func (c *call) reportOverlaps() {
-	if !c.entry.Write {
+	if !c.entry.Write || c.fromDriver {
 		return
 	}
 	for _, other := range c.tasks.running {

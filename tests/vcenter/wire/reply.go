@@ -10,9 +10,17 @@ import (
 	"volwarden.io/vcenter/model"
 )
 
+// Subtypes is a result whose items each need their xsi:type.
+type Subtypes []any
+
 // Reply writes the envelope that answers a request. A nil value gives no returnval, and a slice gives one each.
 func Reply(request Request, value any) ([]byte, error) {
 	name := xml.Name{Space: request.Namespace, Local: request.Method + "Response"}
+	if items, typed := value.(Subtypes); typed {
+		return envelope(name, struct {
+			Items []any `xml:"returnval,typeattr"`
+		}{items})
+	}
 	return envelope(name, struct {
 		Value any `xml:"returnval,omitempty"`
 	}{value})
