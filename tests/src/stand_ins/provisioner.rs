@@ -27,7 +27,6 @@ const STORAGE_POLICY_NAME: &str = "vSAN Default Storage Policy";
 /// Put on a claim by kube-controller-manager, once it is time to provision.
 const WANTED_FROM: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 const MIB: u64 = 1 << 20;
 
 /// The default StorageClass, which the real driver takes too. The stand-in also reads the parameters `datastore`,
@@ -83,9 +82,12 @@ fn wants_volume(claim: &Value) -> bool {
         && !claim.is_terminating()
 }
 
+/// The provisioner that the driver ships puts no finalizer on a PV, and leaves the disk of one that was deleted first.
 fn is_done_with(pv: &Value) -> bool {
     pv.annotation(PROVISIONED_BY) == Some(DRIVER)
-        && (pv["status"]["phase"] == "Released" || pv.is_terminating())
+        && pv["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+        && pv["status"]["phase"] == "Released"
+        && !pv.is_terminating()
 }
 
 impl Provisioner {
@@ -172,23 +174,13 @@ impl Provisioner {
         let Some(pv) = self.pvs.get(&pass.key).await?.filter(is_done_with) else {
             return Ok(());
         };
-        if pv["spec"]["persistentVolumeReclaimPolicy"] != "Delete" {
-            return self.pvs.remove_finalizers(&pv, &[FINALIZER]).await;
-        }
-        if pv["status"]["phase"] != "Released" {
-            return Ok(());
-        }
         // As in the stock driver, a volume that CNS does not know counts as deleted.
         found(
             self.vcenter
                 .delete_volume(pv["spec"]["csi"]["volumeHandle"].text())
                 .await,
         )?;
-        if pv.is_terminating() {
-            self.pvs.remove_finalizers(&pv, &[FINALIZER]).await
-        } else {
-            self.pvs.delete(&pv).await
-        }
+        self.pvs.delete(&pv).await
     }
 }
 
@@ -215,7 +207,6 @@ fn pv(volume: &Volume, claim: &Value, class: &Value) -> Value {
         "metadata": {
             "name": volume.name,
             "annotations": {PROVISIONED_BY: DRIVER},
-            "finalizers": (policy == "Delete").then_some([FINALIZER]),
         },
         "spec": {
             "accessModes": spec["accessModes"],
