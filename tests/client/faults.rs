@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use volwarden_sandbox::vcenter::{Fault, Rule};
+use volwarden_sandbox::vcenter::{Fault, Rule, Switch};
 use volwarden_vsphere::{
     Attachment, Backing, Error, FaultKind, NotSent, Options, Outcome, Registration, Unknown,
 };
@@ -201,5 +201,29 @@ async fn the_observer_hears_a_volumes_refusal_as_its_calls_outcome() -> Result {
             (REMOVE, Outcome::Refused)
         ]
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_attach_that_lost_its_host_is_unknown_since_it_may_have_landed_or_yet_land() -> Result {
+    let world = World::start().await?;
+    let (vm, how) = (world.vm("web").await?, Attachment::default());
+    let (late, _) = world.volume().await?;
+    let (done, _) = world.volume().await?;
+    world
+        .vcenter
+        .inject(Rule::land_late("CnsAttachVolume", "HostNotConnected"))
+        .await?;
+    world
+        .vcenter
+        .switch(Switch::HostLostAfterWork, true)
+        .await?;
+    for id in [late, done] {
+        let attached = world.client.attach(&id, &vm, &how).await;
+        assert!(
+            matches!(attached, Err(Error::Unknown(Unknown::Interrupted(_)))),
+            "{attached:?}"
+        );
+    }
     Ok(())
 }

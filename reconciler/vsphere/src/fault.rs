@@ -146,6 +146,7 @@ impl Fault {
     }
 }
 
+/// A reply names only the most specific type, so the subtypes that our calls can meet are listed with their parents.
 fn kind(name: &str, fault: Element<'_>) -> FaultKind {
     let with_data = |kind: Option<FaultKind>| kind.unwrap_or(FaultKind::Other);
     match name {
@@ -168,10 +169,11 @@ fn kind(name: &str, fault: Element<'_>) -> FaultKind {
         "ConcurrentAccess" => FaultKind::ConcurrentAccess,
         "FileLocked" => FaultKind::FileLocked,
         "FileNotFound" => FaultKind::FileNotFound,
-        "HostCommunication" | "RequestCanceled" | "Timedout" => FaultKind::Interrupted,
-        "InvalidLogin" | "PasswordExpired" => FaultKind::InvalidLogin,
+        "HostCommunication" | "HostNotConnected" | "HostNotReachable" | "RequestCanceled"
+        | "Timedout" => FaultKind::Interrupted,
+        "InvalidClientCertificate" | "InvalidLogin" | "PasswordExpired" => FaultKind::InvalidLogin,
         "InvalidPowerState" | "InvalidState" => FaultKind::InvalidState,
-        "InvalidRequest" | "MethodNotFound" => FaultKind::MethodUnknown,
+        "InvalidRequest" | "InvalidType" | "MethodNotFound" => FaultKind::MethodUnknown,
         "NoPermission" => FaultKind::NoPermission,
         "NotAuthenticated" => FaultKind::NotAuthenticated,
         "NotFound" => FaultKind::NotFound,
@@ -239,6 +241,8 @@ mod tests {
                 FaultKind::SnapshotCreated("s".into()),
             ),
             ("vim.fault.NotFound", "", FaultKind::NotFound),
+            ("InvalidType", "", FaultKind::MethodUnknown),
+            ("InvalidClientCertificate", "", FaultKind::InvalidLogin),
         ];
         for (name, fields, kind) in cases {
             assert_eq!(
@@ -250,10 +254,12 @@ mod tests {
 
     #[test]
     fn losing_the_host_is_not_a_refusal() {
-        let error = Error::from(localized(r#"<fault xsi:type="HostCommunication"/>"#));
-        assert!(
-            matches!(error, Error::Unknown(Unknown::Interrupted(_))),
-            "{error:?}"
-        );
+        for name in ["HostCommunication", "HostNotConnected", "HostNotReachable"] {
+            let error = Error::from(localized(&format!(r#"<fault xsi:type="{name}"/>"#)));
+            assert!(
+                matches!(error, Error::Unknown(Unknown::Interrupted(_))),
+                "{error:?}"
+            );
+        }
     }
 }
