@@ -322,3 +322,19 @@ async fn an_old_server_registers_a_plain_disk_but_is_never_asked_for_an_id() -> 
     );
     world.finish().await
 }
+
+#[tokio::test]
+async fn a_space_in_a_datastores_name_arrives_however_a_plus_is_read() -> Result {
+    let world = World::start().await?;
+    world.vcenter.create_datastore("ssd+ (1)", "VMFS").await?;
+    for literal in [false, true] {
+        world.vcenter.switch(Switch::PlusIsLiteral, literal).await?;
+        let path = format!("[ssd+ (1)] disks/{literal}.vmdk");
+        let path = world.vcenter.create_disk(&path, "").await?.path.parse()?;
+        world
+            .client
+            .register(&cluster(), &registration(Backing::Vmdk { path, id: None }))
+            .await?;
+    }
+    world.finish().await
+}

@@ -169,6 +169,9 @@ impl DatastorePath {
         url.query_pairs_mut()
             .append_pair("dcPath", datacenter)
             .append_pair("dsName", &self.datastore);
+        // Only a form's decoder reads `+` as a space; every decoder reads `%20`. A real plus is `%2B` by now.
+        let query = url.query().map(|query| query.replace('+', "%20"));
+        url.set_query(query.as_deref());
         url
     }
 }
@@ -279,10 +282,10 @@ mod tests {
     fn names_stay_text_in_a_folder_url() {
         let vcenter = Url::parse("https://vc.example:443").unwrap();
         assert_eq!(
-            path("[a&b 1] my vm/50%?#.vmdk")
+            path("[a&b+ 1] my vm/50%?#.vmdk")
                 .folder_url(&vcenter, "eu/dc 1")
                 .as_str(),
-            "https://vc.example/folder/my%20vm/50%25%3F%23.vmdk?dcPath=eu%2Fdc+1&dsName=a%26b+1"
+            "https://vc.example/folder/my%20vm/50%25%3F%23.vmdk?dcPath=eu%2Fdc%201&dsName=a%26b%2B%201"
         );
     }
 }
