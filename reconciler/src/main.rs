@@ -128,6 +128,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
     let monitoring = arguments.monitoring.serve(metrics.clone(), || Ok(()));
     let vcenters = Vcenters::start(
         client.clone(),
+        &arguments.namespace,
         &arguments.vcenters,
         arguments.mode,
         &metrics,

@@ -120,6 +120,11 @@ pub mod group {
     pub const IS_DEFAULT_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is-default-class";
 }
 
+pub mod lease {
+    /// Annotation on the reconciler's Lease: when each vCenter last refused a login, as JSON.
+    pub const REFUSED_LOGINS: &str = "volwarden.io/refused-logins";
+}
+
 pub mod probe {
     /// The ConfigMap of results, and the scratch claim, both in the reconciler's namespace.
     pub const NAME: &str = "volwarden-probe";

@@ -6,6 +6,7 @@ mod certificates;
 mod console;
 mod crash_sweep;
 mod groups;
+mod logins;
 mod operations;
 mod ownership;
 mod sandbox;
@@ -28,6 +29,7 @@ fn main() -> Result<ExitCode> {
         console::suites(),
         crash_sweep::suites(),
         groups::suites(),
+        logins::suites(),
         operations::suites(),
         sandbox::suites(),
         stand_ins::suites(),

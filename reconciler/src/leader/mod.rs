@@ -18,6 +18,7 @@ use tracing::{info, warn};
 use volwarden_shared::monitoring::Metrics;
 use volwarden_vsphere::Gate;
 
+pub use self::lease::NAME as LEASE;
 use self::lease::Sighting;
 
 #[derive(Clone, Debug, clap::Args)]

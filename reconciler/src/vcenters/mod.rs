@@ -3,6 +3,7 @@
 mod check;
 mod config;
 mod metrics;
+mod refusals;
 mod reload;
 mod routing;
 mod trust;
@@ -30,6 +31,7 @@ pub use self::{
 use self::{
     config::Environment,
     metrics::{CallMetrics, Gauges},
+    refusals::LeaseRefusals,
     reload::Reloader,
     routing::Route,
 };
@@ -79,6 +81,7 @@ struct Shared {
     secret: Key,
     current: watch::Sender<Current>,
     problem: Mutex<Option<ConfigError>>,
+    refusals: Arc<LeaseRefusals>,
     routes: OnceCell<Cache<Route>>,
     stopped: Arc<AtomicBool>,
 }
@@ -87,11 +90,13 @@ impl Vcenters {
     /// Starts following the Secret. No request goes to any vCenter while `may_call` answers `false`.
     pub fn start(
         kube: kube::Client,
+        namespace: &str,
         settings: &Settings,
         mode: Mode,
         metrics: &Metrics,
         may_call: Gate,
     ) -> Self {
+        let refusals = Arc::new(LeaseRefusals::new(kube.clone(), namespace));
         let unread = ConfigError::NotRead(settings.vcenter_secret.clone());
         let stopped = Arc::new(AtomicBool::new(false));
         let vcenters = Self(Arc::new(Shared {
@@ -99,6 +104,7 @@ impl Vcenters {
             secret: settings.vcenter_secret.clone(),
             current: watch::Sender::new(Err(unread.clone())),
             problem: Mutex::new(Some(unread)),
+            refusals: refusals.clone(),
             routes: OnceCell::new(),
             stopped: stopped.clone(),
         }));
@@ -107,6 +113,7 @@ impl Vcenters {
             gate: Some(Arc::new(move || {
                 !stopped.load(Ordering::SeqCst) && may_call()
             })),
+            refusals: Some(refusals),
             ..Options::default()
         };
         tokio::spawn(vcenters.clone().keep_in_touch());

@@ -128,6 +128,7 @@ impl Reloader {
         generated_id: Option<&str>,
         version: &str,
     ) -> Result<Vec<Entry>, ConfigError> {
+        self.vcenters.0.refusals.key_with(&secret.metadata.uid);
         let data: SecretData = secret
             .data
             .iter()

@@ -36,7 +36,9 @@ pub use disks::{Fcd, FcdDetails};
 pub use error::{Error, NotSent, Result, Unknown};
 pub use fault::{Fault, FaultKind};
 pub use ids::{DatastorePath, DiskUuid, MoRef, ParseError, SnapshotId, VolumeId};
-pub use options::{Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, SetupError};
+pub use options::{
+    Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, Refusals, SetupError,
+};
 pub use session::{About, ApiVersion};
 pub use tls::{Thumbprint, Trust};
 pub use vm::{Controller, ControllerKind, Disk, NewDisk, PowerState, Vm, VmSnapshot};

@@ -4,10 +4,11 @@ use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, NotSent, Result};
 use crate::tls::Trust;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,12 +63,26 @@ pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
 /// Told each call's method, outcome and duration. For a task that includes the wait.
 pub type Observer = Arc<dyn Fn(&'static str, Outcome, Duration) + Send + Sync>;
 
+/// Remembers refused credentials beyond the client's own life, so that a restart does not try them again at once.
+pub trait Refusals: Send + Sync {
+    /// How long ago that vCenter refused these credentials, if it last did. Until this answers, nobody logs in.
+    fn age<'a>(
+        &'a self,
+        host: &'a str,
+        credentials: &'a Credentials,
+    ) -> BoxFuture<'a, Result<Option<Duration>, NotSent>>;
+
+    /// Notes the credentials that were just refused, or with `None` that a login has worked.
+    fn note<'a>(&'a self, host: &'a str, refused: Option<&'a Credentials>) -> BoxFuture<'a, ()>;
+}
+
 #[derive(Clone)]
 pub struct Options {
-    /// Fails every write with [`NotSent::ReadOnly`](crate::NotSent::ReadOnly).
+    /// Fails every write with [`NotSent::ReadOnly`].
     pub read_only: bool,
     pub gate: Option<Gate>,
     pub observer: Option<Observer>,
+    pub refusals: Option<Arc<dyn Refusals>>,
     /// How long to wait for a task before its outcome counts as unknown.
     pub task_timeout: Duration,
 }
@@ -78,6 +93,7 @@ impl Default for Options {
             read_only: false,
             gate: None,
             observer: None,
+            refusals: None,
             task_timeout: Duration::from_mins(5),
         }
     }

@@ -1,6 +1,7 @@
 //! What a login yields.
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 
 use tokio::sync::OnceCell;
 
@@ -96,4 +97,6 @@ pub(crate) struct Session {
     pub about: About,
     pub managers: Managers,
     pub unregister_support: OnceCell<UnregisterSupport>,
+    /// The server has refused or ignored a part of our selection of a volume's fields.
+    pub rejects_selection: AtomicBool,
 }

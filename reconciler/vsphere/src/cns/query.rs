@@ -1,6 +1,7 @@
 //! Reads volumes.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use futures::{Stream, stream};
 
@@ -8,11 +9,23 @@ use super::metadata::{self, ContainerCluster, Entity};
 use super::{cursor, next_offset, request};
 use crate::client::Client;
 use crate::error::{Error, Result};
+use crate::fault::{Fault, FaultKind};
 use crate::ids::{DatastorePath, VolumeId};
 use crate::soap::{Effect, Element, Xml};
 
 /// The most that CNS returns on a page, and the most ids that it takes in a filter.
 const PAGE_SIZE: usize = 1000;
+
+/// The fields that we read. With no selection CNS adds compliance and health, which the policy service gives slowly.
+/// The last three names are newer than the others, and VMware does not say which release brought them.
+const SELECTION: [&str; 6] = [
+    "VOLUME_NAME",
+    "VOLUME_TYPE",
+    "BACKING_OBJECT_DETAILS",
+    "DATASTORE_URL",
+    "POLICY_ID",
+    "VOLUME_METADATA",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum VolumeKind {
@@ -41,6 +54,26 @@ pub struct Volume {
 struct Page {
     volumes: Vec<Volume>,
     next: Option<usize>,
+}
+
+impl Page {
+    /// A server that ignores a name leaves that field out of every volume. A missing policy shows nothing, since many
+    /// volumes have none.
+    fn seems_cut(&self) -> bool {
+        let all = |lacks: fn(&Volume) -> bool| self.volumes.iter().all(lacks);
+        !self.volumes.is_empty()
+            && (all(|volume| volume.datastore_url.is_empty())
+                || all(|volume| volume.clusters.is_empty() && volume.entities.is_empty()))
+    }
+}
+
+fn may_refuse_selection(fault: &Fault) -> bool {
+    fault.chain().any(|fault| {
+        matches!(
+            fault.kind,
+            FaultKind::InvalidArgument(_) | FaultKind::MethodUnknown | FaultKind::NotSupported
+        )
+    })
 }
 
 impl Client {
@@ -98,12 +131,30 @@ impl Client {
         }))
     }
 
+    /// Asks for [`SELECTION`], or for everything if this server does not know all those names.
     async fn page(&self, filter: Xml, offset: usize) -> Result<Page> {
-        let arguments = Xml::new().typed(
-            "filter",
-            "CnsQueryFilter",
-            filter.nest("cursor", cursor(offset, PAGE_SIZE)),
-        );
+        let filter = filter.nest("cursor", cursor(offset, PAGE_SIZE));
+        let everything = Xml::new().typed("filter", "CnsQueryFilter", filter);
+        let session = self.session().await?;
+        if session.rejects_selection.load(Ordering::Relaxed) {
+            return self.query(everything, offset).await;
+        }
+        let names = Xml::new().each(SELECTION, |selection, name| selection.text("names", name));
+        let selected = everything.clone().nest("selection", names);
+        let refused = match self.query(selected, offset).await {
+            Ok(page) if !page.seems_cut() => return Ok(page),
+            Ok(_) => false,
+            Err(error) if error.fault().is_some_and(may_refuse_selection) => true,
+            Err(error) => return Err(error),
+        };
+        let page = self.query(everything, offset).await?;
+        if refused || !(page.volumes.is_empty() || page.seems_cut()) {
+            session.rejects_selection.store(true, Ordering::Relaxed);
+        }
+        Ok(page)
+    }
+
+    async fn query(&self, arguments: Xml, offset: usize) -> Result<Page> {
         let reply = self
             .call(request(Effect::Read, "CnsQueryVolume", arguments))
             .await?;

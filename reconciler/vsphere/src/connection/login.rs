@@ -1,6 +1,7 @@
 //! Opens, renews and ends the one session that every call to a vCenter shares.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
@@ -25,6 +26,8 @@ pub(super) struct Login {
     /// ahead of the password itself.
     outdated: bool,
     failure: Option<Failure>,
+    /// We have asked what an earlier process was refused. From then on, our own attempts tell us more.
+    recalled: bool,
 }
 
 impl Login {
@@ -34,12 +37,15 @@ impl Login {
             session: None,
             outdated: false,
             failure: None,
+            recalled: false,
         }
     }
 }
 
 struct Failure {
     at: Instant,
+    /// How long before `at` it really happened, to an earlier process.
+    age: Duration,
     cause: NotSent,
 }
 
@@ -51,7 +57,7 @@ impl Failure {
     /// Callers that queued behind a login share its failure. Later ones try again, unless the password was refused.
     fn answers(&self, asked_at: Instant) -> bool {
         let pause = if self.is_refusal() {
-            PAUSE_AFTER_REFUSED_LOGIN
+            PAUSE_AFTER_REFUSED_LOGIN.saturating_sub(self.age)
         } else {
             Duration::ZERO
         };
@@ -84,10 +90,18 @@ impl Connection {
 
     async fn renew(&self, login: &mut Login) -> Result<Arc<Session>, NotSent> {
         let vcenter = &self.transport.host;
+        self.heed_earlier_refusal(login).await?;
         let session = match self.observe("Login", self.log_in(&login.credentials)).await {
             Ok(session) => Arc::new(session),
-            Err(error) => return Err(self.record_failure(login, login_failure(vcenter, error))),
+            Err(error) => {
+                let cause = login_failure(vcenter, error);
+                if matches!(cause, NotSent::LoginRefused { .. }) {
+                    self.note_refusal(Some(&login.credentials)).await;
+                }
+                return Err(self.record_failure(login, cause, Duration::ZERO));
+            }
         };
+        self.note_refusal(None).await;
         let about = session.about.clone();
         tracing::info!(
             vcenter,
@@ -107,7 +121,27 @@ impl Connection {
         Ok(session)
     }
 
-    fn record_failure(&self, login: &mut Login, cause: NotSent) -> NotSent {
+    async fn heed_earlier_refusal(&self, login: &mut Login) -> Result<(), NotSent> {
+        let Some(refusals) = self.options.refusals.as_ref().filter(|_| !login.recalled) else {
+            return Ok(());
+        };
+        let host = self.transport.host.clone();
+        let age = refusals.age(&host, &login.credentials).await;
+        let age = age.map_err(|cause| self.record_failure(login, cause, Duration::ZERO))?;
+        login.recalled = true;
+        match age.filter(|age| *age < PAUSE_AFTER_REFUSED_LOGIN) {
+            Some(age) => Err(self.record_failure(login, NotSent::LoginRefused { host }, age)),
+            None => Ok(()),
+        }
+    }
+
+    async fn note_refusal(&self, refused: Option<&Credentials>) {
+        if let Some(refusals) = &self.options.refusals {
+            refusals.note(&self.transport.host, refused).await;
+        }
+    }
+
+    fn record_failure(&self, login: &mut Login, cause: NotSent, age: Duration) -> NotSent {
         if login
             .failure
             .as_ref()
@@ -117,6 +151,7 @@ impl Connection {
         }
         let failure = login.failure.insert(Failure {
             at: Instant::now(),
+            age,
             cause: cause.clone(),
         });
         let mut health = self.health.lock();
@@ -175,6 +210,7 @@ impl Connection {
             about: About { user, ..about },
             managers,
             unregister_support: OnceCell::new(),
+            rejects_selection: AtomicBool::new(false),
         })
     }
 
@@ -246,13 +282,21 @@ mod tests {
         let after = |seconds| at + Duration::from_secs(seconds);
         let refused = Failure {
             at,
+            age: Duration::ZERO,
             cause: NotSent::LoginRefused { host: "vc".into() },
         };
         assert!(refused.answers(after(179)));
         assert!(!refused.answers(after(180)));
 
+        let inherited = Failure {
+            age: Duration::from_secs(170),
+            ..refused
+        };
+        assert!(inherited.answers(after(9)) && !inherited.answers(after(10)));
+
         let down = Failure {
             at: after(10),
+            age: Duration::ZERO,
             cause: NotSent::Unreachable {
                 host: "vc".into(),
                 reason: "down".into(),

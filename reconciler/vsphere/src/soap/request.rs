@@ -8,7 +8,7 @@ use crate::error::NotSent;
 use crate::ids::MoRef;
 
 /// A run of sibling elements, in the order that they were added, which vCenter enforces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Xml(String);
 
 impl Xml {
