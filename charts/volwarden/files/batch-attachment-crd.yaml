@@ -80,6 +80,8 @@ spec:
                         required: [claimName]
                         properties:
                           claimName: {type: string}
+                          attached: {type: boolean, description: Whether the condition VolumeAttached holds.}
+                          error: {type: string, description: Why the attach or detach is failing.}
                           cnsVolumeId: {type: string, description: The volume's id in CNS.}
                           diskUUID: {type: string, description: The UUID by which the guest knows the disk.}
                           diskPath: {type: string, description: The disk's file while it is out of CNS.}

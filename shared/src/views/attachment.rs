@@ -1,7 +1,12 @@
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{FIELD_MANAGER, Kind, Meta, conditions::Condition, or_default, view};
+use crate::{
+    FIELD_MANAGER, Kind, Meta,
+    conditions::{self, Condition},
+    markers::attachment::VOLUME_ATTACHED,
+    or_default, view,
+};
 
 /// A CnsNodeVMBatchAttachment: VM Operator writes its spec, and we write its status.
 /// It has its VM's name. Indexed by the key of each claim in its spec, as text.
@@ -74,6 +79,7 @@ pub struct AttachmentStatus {
 pub struct VolumeStatus {
     /// Ends in `:detaching` during a detach.
     pub name: String,
+    #[serde(serialize_with = "with_outcome")]
     pub persistent_volume_claim: ClaimStatus,
 }
 
@@ -90,6 +96,27 @@ pub struct ClaimStatus {
     pub disk_path: String,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
+}
+
+/// Repeats the conditions as `attached` and `error`. VM Operator v1.10 reads only those, and powers no VM on until each
+/// volume is `attached`. The driver's v3.7 CRD requires that field, and later ones prune both, so we never read them.
+fn with_outcome<S: Serializer>(claim: &ClaimStatus, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Written<'a> {
+        #[serde(flatten)]
+        claim: &'a ClaimStatus,
+        attached: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a str>,
+    }
+    let failure = (claim.conditions.iter())
+        .find(|condition| !condition.holds() && condition.reason != "InProgress");
+    let written = Written {
+        claim,
+        attached: conditions::holds(&claim.conditions, VOLUME_ATTACHED),
+        error: failure.map(|condition| condition.message.as_str()),
+    };
+    written.serialize(serializer)
 }
 
 #[derive(Default, Deserialize)]

@@ -2,8 +2,9 @@
 
 mod attach;
 mod crashes;
+mod flags;
 pub mod guest;
-mod stories;
+pub mod stories;
 mod stuck;
 mod through_cns;
 mod vcenters;
@@ -55,6 +56,7 @@ pub fn suites() -> Vec<Suite> {
         .test(attach::a_paused_vm_is_left_alone)
         .test(attach::cancelling_mid_attach_returns_the_disk)
         .test(attach::a_row_of_ours_is_recovered_and_a_strangers_is_left)
+        .test(flags::an_entry_says_attached_or_gives_its_error_without_conditions)
         .test(stories::snapshot_write_detach_and_snapshot_deletion)
         .test(stories::reverts_backwards_and_forwards_across_an_attach)
         .test(stories::deleting_a_vm_that_has_snapshots)

@@ -240,7 +240,12 @@ fn claim_status(world: &World, verdict: &Verdict<'_>, old: &ClaimStatus) -> Clai
     };
     let is_attached = match device {
         _ if is_unseen(world) => old_condition(VOLUME_ATTACHED).filter(Condition::holds),
-        Some(_) if method.is_some() => Some(Condition::new(VOLUME_ATTACHED, true, "True", "")),
+        Some(_) if method.is_some() => Some(Condition::new(
+            VOLUME_ATTACHED,
+            true,
+            "True",
+            "the VM has the disk",
+        )),
         Some(_) => old_condition(VOLUME_ATTACHED),
         None => None,
     };
