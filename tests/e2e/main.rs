@@ -13,6 +13,7 @@ mod sandbox;
 mod stand_ins;
 mod sync;
 mod vcenters;
+mod vm_operator;
 
 use std::process::ExitCode;
 

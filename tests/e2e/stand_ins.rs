@@ -11,6 +11,8 @@ use volwarden_sandbox::{
     vcenter::{Placement, found},
 };
 
+use crate::vm_operator;
+
 const VM: &str = "VirtualMachine";
 const SNAPSHOT: &str = "VirtualMachineSnapshot";
 const ATTACHMENT: &str = "CnsNodeVMBatchAttachment";
@@ -27,7 +29,13 @@ pub fn suites() -> Vec<Suite> {
         )
         .test(bound_claims_reach_the_attachment_and_keep_their_slots)
         .test(a_revert_changes_the_disks_first_and_the_attachment_last)
-        .test(only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it)
+        .test(only_a_hold_delays_the_destroy)
+        .test(vm_operator::a_tenant_can_write_a_hold_only_where_validation_is_skipped)
+        .test(vm_operator::a_vm_starts_only_once_its_volumes_are_attached)
+        .test(vm_operator::an_attachment_that_the_vm_does_not_control_is_left_alone)
+        .test(vm_operator::a_disk_seen_before_it_is_reported_is_classic_and_stays_so)
+        .test(vm_operator::fast_deploy_encrypts_and_promotes_plain_disks_and_spares_fcds)
+        .test(vm_operator::a_disk_that_is_given_up_by_the_vms_uid_goes_with_it)
         .test(a_vm_destroyed_in_vcenter_is_not_made_again)
         .test(a_deleted_claim_takes_its_volume_and_one_out_of_cns_counts_as_deleted)
         .test(a_stateful_sets_claims_are_attached_to_its_nodes_and_detached)
@@ -42,7 +50,7 @@ pub fn suites() -> Vec<Suite> {
 }
 
 /// Waits until the object has a value at the JSON pointer, and gives it.
-async fn field(ns: &Namespace, kind: &str, name: &str, pointer: &str) -> Result<String> {
+pub async fn field(ns: &Namespace, kind: &str, name: &str, pointer: &str) -> Result<String> {
     eventually(&format!("{kind} {name} has {pointer}"), || async {
         let object = ns.get(kind, name).await?;
         let value = object
@@ -55,7 +63,13 @@ async fn field(ns: &Namespace, kind: &str, name: &str, pointer: &str) -> Result<
     .await
 }
 
-async fn becomes(ns: &Namespace, kind: &str, name: &str, pointer: &str, expected: Value) -> Result {
+pub async fn becomes(
+    ns: &Namespace,
+    kind: &str,
+    name: &str,
+    pointer: &str,
+    expected: Value,
+) -> Result {
     eventually(
         &format!("{pointer} of {kind} {name} is {expected}"),
         || async {
@@ -72,7 +86,7 @@ async fn becomes(ns: &Namespace, kind: &str, name: &str, pointer: &str, expected
     .await
 }
 
-async fn provision(ns: &Namespace, claim: &str) -> Result<(String, String)> {
+pub async fn provision(ns: &Namespace, claim: &str) -> Result<(String, String)> {
     ns.create(&fixtures::claim(ns.name(), claim)).await?;
     let pv = field(ns, "PersistentVolumeClaim", claim, "/spec/volumeName").await?;
     Ok((
@@ -215,9 +229,7 @@ async fn a_revert_changes_the_disks_first_and_the_attachment_last(sandbox: Sandb
     Ok(())
 }
 
-async fn only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it(
-    sandbox: Sandbox,
-) -> Result {
+async fn only_a_hold_delays_the_destroy(sandbox: Sandbox) -> Result {
     let (ns, hold) = (
         sandbox.namespace("hold").await?,
         format!("{HOLD_PREFIX}backup"),
@@ -240,19 +252,10 @@ async fn only_a_hold_delays_the_destroy_and_only_the_privileged_may_lift_it(
     .await?;
     ensure_eq!(found(sandbox.vcenter().vm(&finalized).await)?, None);
 
-    let lift = || ns.kubectl(&format!("annotate vm held {hold}-"));
-    eventually("the guard is in force", || async {
-        let denial = lift()
-            .arg("--dry-run=server")
-            .as_user("alice")
-            .refused()
-            .await?;
-        ensure!(denial.contains("only privileged users"), "{denial}");
-        Ok(())
-    })
-    .await?;
     sandbox.vcenter().vm(&survivor).await?;
-    lift().run().await?;
+    ns.kubectl(&format!("annotate vm held {hold}-"))
+        .run()
+        .await?;
     ns.gone(VM, "held").await?;
     ensure_eq!(found(sandbox.vcenter().vm(&survivor).await)?, None);
     Ok(())

@@ -8,9 +8,13 @@ use crate::stand_ins::StandIn;
 /// The user that an installation of Volwarden adds to VM Operator's `PRIVILEGED_USERS`.
 pub const RECONCILER: &str = "system:serviceaccount:volwarden-system:volwarden-reconciler";
 
+/// With this annotation a VM passes VM Operator's validation unread, whoever writes it.
+pub const SKIP_VALIDATION: &str = "vmoperator.vmware.com.protected/skip-validation";
+
 const NAME: &str = "vm-operator-deletion-holds";
 
 /// Lets only VM Operator's built-in privileged users and `privileged` add, change or remove a hold.
+/// Like the original, it does not look at a VM that is being deleted, or has [`SKIP_VALIDATION`].
 ///
 /// Apply it again to change the list. The API server takes a moment to follow.
 pub fn hold_guard(privileged: &[&str]) -> [Value; 2] {
@@ -18,6 +22,10 @@ pub fn hold_guard(privileged: &[&str]) -> [Value; 2] {
     let users = json!([&[own.as_str(), "kubernetes-admin"], privileged].concat());
     let unprivileged = format!(
         "!(request.userInfo.username in {users} || 'system:masters' in request.userInfo.groups)"
+    );
+    let validated = format!(
+        "!has(object.metadata.deletionTimestamp) && \
+         !('{SKIP_VALIDATION}' in object.metadata.?annotations.orValue({{}}))"
     );
     let annotations_of = |object| {
         format!(
@@ -42,7 +50,10 @@ pub fn hold_guard(privileged: &[&str]) -> [Value; 2] {
                 "resources": ["virtualmachines"],
                 "operations": ["CREATE", "UPDATE"],
             }]},
-            "matchConditions": [{"name": "unprivileged", "expression": unprivileged}],
+            "matchConditions": [
+                {"name": "unprivileged", "expression": unprivileged},
+                {"name": "validated", "expression": validated},
+            ],
             "variables": [
                 {"name": "before", "expression": annotations_of("oldObject")},
                 {"name": "after", "expression": annotations_of("object")},

@@ -3,6 +3,7 @@
 //!
 //! It does not watch vCenter, so it notices what is done there only when the VM object next changes.
 
+mod disks;
 mod guard;
 mod revert;
 mod snapshots;
@@ -12,7 +13,8 @@ mod volumes;
 use serde_json::{Value, json};
 use volwarden_shared::markers::vm::GIVE_UP_DISKS;
 
-pub use self::guard::{RECONCILER, hold_guard};
+pub use self::disks::FAST_DEPLOY;
+pub use self::guard::{RECONCILER, SKIP_VALIDATION, hold_guard};
 pub use self::revert::{RevertStep, STALL_REVERT};
 use super::control::{Pass, Watch, control};
 use super::json::{Json, Unmet, owner_reference};
@@ -29,7 +31,7 @@ pub const PAUSED: &str = "vmoperator.vmware.com/paused";
 /// The object is deleted, and the VM in vCenter survives.
 pub const SKIP_DELETE: &str = "vmoperator.vmware.com.protected/skip-delete-platform-resource";
 
-/// The VM is not destroyed while it has an annotation with this prefix.
+/// Neither the VM nor its object goes while it has an annotation with this prefix.
 pub const HOLD_PREFIX: &str = "delete.check.vmoperator.vmware.com/";
 
 const FINALIZER: &str = "vmoperator.vmware.com/virtualmachine";
@@ -76,15 +78,17 @@ impl VmOperator {
         let Some(machine) = self.find_or_create(&vm).await? else {
             return self.vms.set_status(&vm, status::lost(&vm)).await.map(drop);
         };
-        // A cluster may lack the BatchAttachment CRD. Its VMs still run, without their volumes.
+        // A cluster may lack the BatchAttachment CRD. Its VMs are still made.
         let attachment = match self.attachments.resource().await {
             Ok(_) => Some(pass.follow(&self.attachments, &pass.key).await?),
             Err(_) => None,
         };
-        let stored = attachment.clone().flatten().unwrap_or_default();
+        let stored = (attachment.clone().flatten())
+            .filter(|attachment| is_controlled_by(attachment, &vm))
+            .unwrap_or_default();
 
         let (vm, machine, unreverted) = self.revert_if_asked(vm, machine, &stored).await?;
-        let machine = self.configure(&vm, machine).await?;
+        let machine = self.configure(&vm, machine, &stored).await?;
         let volumes = volumes::with_defaults(&vm, &machine, &stored);
         let vm = self
             .vms
@@ -127,29 +131,35 @@ impl VmOperator {
             instance_uuid: Some(instance_uuid(vm).to_owned()),
             bios_uuid: vm["spec"]["biosUUID"].as_str().map(str::to_owned),
             change_tracking: vm["spec"]["advanced"]["changeBlockTracking"] == true,
+            key_id: disks::key_of(vm).map(str::to_owned),
             ..NewVm::default()
         };
         Ok(Some(self.vcenter.create_vm(machine).await?))
     }
 
-    /// Gives the VM the controllers that its volumes name, and the power state of its spec.
-    async fn configure(&self, vm: &Value, mut machine: Vm) -> Result<Vm> {
+    /// Gives the VM the controllers that its volumes name, and the key and power state of its spec.
+    /// It is powered on only once every volume is attached.
+    async fn configure(&self, vm: &Value, mut machine: Vm, attachment: &Value) -> Result<Vm> {
         for (kind, bus) in volumes::missing_controllers(vm, &machine) {
             machine = self
                 .vcenter
                 .add_controller(&machine.moref, &kind, bus)
                 .await?;
         }
+        let mut machine = self.encrypt(vm, machine).await?;
         let on = vm["spec"]["powerState"]
             .as_str()
             .is_none_or(|wanted| wanted == "PoweredOn");
-        if on != (machine.power_state == PowerState::PoweredOn) {
+        if on != (machine.power_state == PowerState::PoweredOn)
+            && (!on || status::has_all_volumes(vm, &machine, attachment))
+        {
             machine = self.vcenter.power(&machine.moref, on).await?;
         }
-        Ok(machine)
+        self.promote(vm, machine).await
     }
 
-    /// Replaces the whole spec, with an entry for each volume whose claim is bound.
+    /// Replaces the whole spec, with an entry for each volume that has one already or whose claim is bound.
+    /// An attachment that the VM does not control is never adopted.
     async fn write_attachment(
         &self,
         pass: &Pass,
@@ -157,13 +167,19 @@ impl VmOperator {
         machine: &Vm,
         attachment: Option<Value>,
     ) -> Result {
+        let stored = attachment.as_ref().unwrap_or(&Value::Null);
+        ensure!(
+            stored.is_null() || is_controlled_by(stored, vm),
+            "the attachment has a different controlling owner"
+        );
         let mut entries = Vec::new();
         for volume in vm["spec"]["volumes"].items() {
-            let claim = pass
-                .key
-                .sibling(volume["persistentVolumeClaim"]["claimName"].text());
+            let name = &volume["persistentVolumeClaim"]["claimName"];
+            let listed = (stored["spec"]["volumes"].item("name", volume["name"].text()))
+                .is_some_and(|entry| entry["persistentVolumeClaim"]["claimName"] == *name);
+            let claim = pass.key.sibling(name.text());
             let claim = pass.follow(&self.claims, &claim).await?.unwrap_or_default();
-            if claim["status"]["phase"] == "Bound" {
+            if listed || claim["status"]["phase"] == "Bound" {
                 entries.extend(volumes::attachment_entry(volume, machine));
             }
         }
@@ -171,50 +187,46 @@ impl VmOperator {
             "instanceUUID": machine.instance_uuid,
             "volumes": (!entries.is_empty()).then_some(entries),
         }});
+        if let Some(attachment) = attachment {
+            return self.attachments.merge(&attachment, spec).await.map(drop);
+        }
         let owner =
             owner_reference(vm).with(json!({"controller": true, "blockOwnerDeletion": true}));
-        let Some(attachment) = attachment else {
-            let Key { namespace, name } = &pass.key;
-            let metadata =
-                json!({"namespace": namespace, "name": name, "ownerReferences": [owner]});
-            let attachment = json!({"metadata": metadata}).with(spec);
-            return self.attachments.create(attachment).await.map(drop);
-        };
-        let mut owners = attachment.meta()["ownerReferences"].items().to_vec();
-        match owners.iter().find(|owner| owner["controller"] == true) {
-            Some(controller) => {
-                ensure!(
-                    controller["uid"] == vm.uid(),
-                    "another object controls the attachment"
-                );
-            }
-            None => owners.push(owner),
-        }
-        let patch = spec.with(json!({"metadata": {"ownerReferences": owners}}));
-        self.attachments.merge(&attachment, patch).await.map(drop)
+        let Key { namespace, name } = &pass.key;
+        let metadata = json!({"namespace": namespace, "name": name, "ownerReferences": [owner]});
+        let attachment = json!({"metadata": metadata}).with(spec);
+        self.attachments.create(attachment).await.map(drop)
     }
 
     /// Only a hold delays the destroy: other finalizers and attached disks do not.
     async fn destroy(&self, vm: &Value) -> Result {
-        if !vm.has_finalizer(FINALIZER) {
+        let annotations = vm.meta()["annotations"].as_object();
+        let held =
+            annotations.is_some_and(|all| all.keys().any(|key| key.starts_with(HOLD_PREFIX)));
+        if held || !vm.has_finalizer(FINALIZER) {
             return Ok(());
         }
-        if vm.annotation(SKIP_DELETE).is_none() {
-            let annotations = vm.meta()["annotations"].as_object();
-            if annotations.is_some_and(|all| all.keys().any(|key| key.starts_with(HOLD_PREFIX))) {
-                return Ok(());
-            }
-            if let Some(machine) = self.find(vm).await? {
-                self.vcenter.power(&machine.moref, false).await?;
-                // VM Operator knows nothing of this annotation. It only tells the simulator who asked.
-                let given_up = vm.annotation(GIVE_UP_DISKS) == Some(vm.uid());
-                self.vcenter
-                    .destroy_vm_with(&machine.moref, given_up)
-                    .await?;
-            }
+        if vm.annotation(SKIP_DELETE).is_none()
+            && let Some(machine) = self.find(vm).await?
+        {
+            ensure!(
+                machine.connection_state == "connected",
+                "the VM is disconnected"
+            );
+            self.vcenter.power(&machine.moref, false).await?;
+            // VM Operator knows nothing of this annotation. It only tells the simulator who asked.
+            let given_up = vm.annotation(GIVE_UP_DISKS) == Some(vm.uid());
+            self.vcenter
+                .destroy_vm_with(&machine.moref, given_up)
+                .await?;
         }
         self.vms.remove_finalizers(vm, &[FINALIZER]).await
     }
+}
+
+fn is_controlled_by(attachment: &Value, vm: &Value) -> bool {
+    let mut owners = attachment.meta()["ownerReferences"].items().iter();
+    owners.any(|owner| owner["controller"] == true && owner["uid"] == vm.uid())
 }
 
 fn instance_uuid(vm: &Value) -> &str {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::{disks, volumes::is_in_slot_of};
 use crate::fixtures::Manifest;
 use crate::stand_ins::json::{Json, Unmet, condition};
-use crate::vcenter::{PowerState, Vm, VmSnapshot};
+use crate::vcenter::{Device, PowerState, Vm, VmSnapshot};
 
 const CREATED: &str = "VirtualMachineCreated";
 const REVERTED: &str = "VirtualMachineSnapshotRevertSucceeded";
@@ -24,7 +25,7 @@ pub fn of(vm: &Value, machine: &Vm, attachment: &Value, unreverted: Option<&Unme
         "biosUUID": machine.bios_uuid,
         "powerState": power_state(machine.power_state),
         "hardware": {"controllers": controllers(machine)},
-        "volumes": unless_empty(volumes(vm, attachment)),
+        "volumes": unless_empty(volumes(vm, machine, attachment)),
         "currentSnapshot": current.map(snapshot_reference),
         "rootSnapshots": children(machine, ""),
         "conditions": conditions,
@@ -86,14 +87,30 @@ fn controllers(machine: &Vm) -> Vec<Value> {
     controllers.collect()
 }
 
-/// The volumes of the spec, and then those that are still being detached.
-fn volumes(vm: &Value, attachment: &Value) -> Vec<Value> {
+pub fn has_all_volumes(vm: &Value, machine: &Vm, attachment: &Value) -> bool {
+    let wanted = vm["spec"]["volumes"].items().len();
+    let statuses = volumes(vm, machine, attachment);
+    (statuses.iter().take(wanted)).all(|status| status["attached"] == true)
+}
+
+/// The volumes of the spec, those that are still being detached, and then the VM's other plain disks.
+fn volumes(vm: &Value, machine: &Vm, attachment: &Value) -> Vec<Value> {
     let (wanted, reported) = (&vm["spec"]["volumes"], &attachment["status"]["volumes"]);
+    let mut classic: Vec<_> = disks::plain_disks(machine)
+        .filter(|disk| is_classic(disk, &vm["status"]["volumes"], reported))
+        .collect();
     let current = wanted.items().iter().map(|volume| {
         let claim = &volume["persistentVolumeClaim"]["claimName"];
         let entry = reported.item("name", volume["name"].text());
         let entry = entry.filter(|entry| entry["persistentVolumeClaim"]["claimName"] == *claim);
-        volume_status(&volume["name"], entry.unwrap_or(&Value::Null)).with(json!({
+        let status = match classic
+            .iter()
+            .position(|disk| is_in_slot_of(volume, machine, disk))
+        {
+            Some(index) => classic_status(volume["name"].text(), classic.remove(index)),
+            None => volume_status(&volume["name"], entry.unwrap_or(&Value::Null)),
+        };
+        status.with(json!({
             "diskMode": volume["diskMode"],
             "sharingMode": volume["sharingMode"],
             "controllerType": volume["controllerType"],
@@ -105,17 +122,41 @@ fn volumes(vm: &Value, attachment: &Value) -> Vec<Value> {
         .items()
         .iter()
         .filter(|entry| wanted.item("name", entry["name"].text()).is_none());
-    current
+    let mut statuses: Vec<_> = current
         .chain(leaving.map(|entry| volume_status(&entry["name"], entry)))
-        .collect()
+        .collect();
+    let unnamed = |disk: &Device| classic_status(&format!("disk-{}", disk.key), disk);
+    statuses.extend(classic.into_iter().map(unnamed));
+    statuses
 }
 
+/// A plain disk that is seen before the attachment reports its UUID passes for the VM's own, for as long as it stays.
+fn is_classic(disk: &Device, previous: &Value, reported: &Value) -> bool {
+    let names_it = |entry: &Value| {
+        entry["diskUUID"]
+            .text()
+            .eq_ignore_ascii_case(&disk.disk_uuid)
+    };
+    match previous.items().iter().find(|entry| names_it(entry)) {
+        Some(entry) => entry["type"] == "Classic",
+        None => !reported
+            .items()
+            .iter()
+            .any(|entry| names_it(&entry["persistentVolumeClaim"])),
+    }
+}
+
+fn classic_status(name: &str, disk: &Device) -> Value {
+    json!({"name": name, "type": "Classic", "attached": true, "diskUUID": disk.disk_uuid})
+}
+
+/// VM Operator v1.10 reads only `attached` and `error`. Later ones, and the CRD that goes with them, have only conditions.
 fn volume_status(name: &Value, entry: &Value) -> Value {
     let entry = &entry["persistentVolumeClaim"];
     let failure = entry["conditions"].item("status", "False");
     json!({"name": name, "type": "Managed"}).with(json!({
-        "attached": entry["conditions"].holds("VolumeAttached"),
+        "attached": entry["attached"].as_bool().unwrap_or_else(|| entry["conditions"].holds("VolumeAttached")),
         "diskUUID": entry["diskUUID"],
-        "error": failure.map(|condition| &condition["message"]),
+        "error": entry.get("error").or(failure.map(|condition| &condition["message"])),
     }))
 }

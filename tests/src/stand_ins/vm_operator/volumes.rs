@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fixtures::Manifest;
 use crate::stand_ins::json::Json;
-use crate::vcenter::{Controller, Vm};
+use crate::vcenter::{Controller, Device, Vm};
 
 /// A controller's device key, and a unit on it.
 type Slot = (i64, i64);
@@ -23,10 +23,7 @@ pub fn with_defaults(vm: &Value, machine: &Vm, attachment: &Value) -> Value {
     let known = |volume: &Value| {
         stated_slot(volume, machine).or_else(|| earlier_slot(volume, machine, attachment))
     };
-    let occupied = machine
-        .disks
-        .iter()
-        .map(|disk| (disk.controller_key.into(), disk.unit_number.into()));
+    let occupied = machine.disks.iter().map(slot_of);
     let mut taken: BTreeSet<Slot> = volumes
         .items()
         .iter()
@@ -83,6 +80,14 @@ pub fn attachment_entry(volume: &Value, machine: &Vm) -> Option<Value> {
     }}))
 }
 
+pub fn is_in_slot_of(volume: &Value, machine: &Vm, disk: &Device) -> bool {
+    stated_slot(volume, machine) == Some(slot_of(disk))
+}
+
+fn slot_of(disk: &Device) -> Slot {
+    (disk.controller_key.into(), disk.unit_number.into())
+}
+
 fn controller_type(volume: &Value) -> &str {
     volume["controllerType"].as_str().unwrap_or("SCSI")
 }
@@ -117,7 +122,7 @@ fn earlier_slot(volume: &Value, machine: &Vm, attachment: &Value) -> Option<Slot
         .map(|entry| &entry["persistentVolumeClaim"]);
     let reported = reported.find(|entry| entry["claimName"] == *claim)?;
     let disk = machine.disk(reported["cnsVolumeId"].as_str()?)?;
-    Some((disk.controller_key.into(), disk.unit_number.into()))
+    Some(slot_of(disk))
 }
 
 fn free_slot(volume: &Value, machine: &Vm, taken: &BTreeSet<Slot>) -> Option<Slot> {
