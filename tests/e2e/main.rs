@@ -9,6 +9,7 @@ mod groups;
 mod logins;
 mod operations;
 mod ownership;
+mod privileges;
 mod sandbox;
 mod stand_ins;
 mod sync;
@@ -32,6 +33,7 @@ fn main() -> Result<ExitCode> {
         groups::suites(),
         logins::suites(),
         operations::suites(),
+        privileges::suites(),
         sandbox::suites(),
         stand_ins::suites(),
         vcenters::suites(),

@@ -4,7 +4,7 @@ mod crashes;
 mod failures;
 mod lifecycle;
 mod refusals;
-mod scene;
+pub mod scene;
 mod versions;
 
 use volwarden_sandbox::{Options, Suite};
