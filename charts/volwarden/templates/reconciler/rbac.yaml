@@ -19,9 +19,6 @@ rules:
   - apiGroups: [cns.vmware.com]
     resources: [csivolumeinfos]
     verbs: [get, list, watch]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [get, list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -32,16 +29,16 @@ rules:
     verbs: [patch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [cns.vmware.com]
     resources: [csivolumeinfos]
-    verbs: [create, update, patch, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [cns.vmware.com]
     resources: [cnsnodevmbatchattachments]
     verbs: [get, list, watch, patch]
   - apiGroups: [cns.vmware.com]
     resources: [csivolumeinfos/status, cnsnodevmbatchattachments/status]
-    verbs: [update, patch]
+    verbs: [patch]
   - apiGroups: [vmoperator.vmware.com]
     resources: [virtualmachines, virtualmachinesnapshots]
     verbs: [get, list, watch, patch]
@@ -52,8 +49,15 @@ rules:
   {{- if .Values.groups.enabled }}
   # Group snapshots.
   - apiGroups: [groupsnapshot.storage.k8s.io]
-    resources: [volumegroupsnapshots, volumegroupsnapshotclasses]
+    resources: [volumegroupsnapshots]
     verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [get]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [volumegroupsnapshotcontents.groupsnapshot.storage.k8s.io]
+    verbs: [get]
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotcontents]
     verbs: [get, list, watch, patch]
@@ -79,7 +83,10 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [volwarden.io]
     resources: [orphanvolumes, fullsyncs]
-    verbs: [get, list, watch, create, delete]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [volwarden.io]
+    resources: [orphanvolumes]
+    verbs: [get]
   - apiGroups: [volwarden.io]
     resources: [orphanvolumes/status, fullsyncs/status]
     verbs: [patch]
@@ -92,17 +99,27 @@ kind: Role
 metadata:
   {{- include "volwarden.metadata" $c | nindent 2 }}
 rules:
+  # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [volwarden-reconciler]
+    verbs: [get, update]
   {{- if .Values.ownership.enabled }}
   # The probe's scratch claim, and its stored result.
   - apiGroups: [""]
+    resources: [persistentvolumeclaims, configmaps]
+    verbs: [create]
+  - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [create, delete]
+    resourceNames: [volwarden-probe]
+    verbs: [delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, update, patch]
+    resourceNames: [volwarden-probe]
+    verbs: [get, list, watch, patch]
   {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace) $c) }}
@@ -118,7 +135,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ .Values.vcenter.secret.name | quote }}]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # With several vCenters, the driver records here which one has each volume.
   - apiGroups: [cns.vmware.com]
     resources: [cnsvolumeinfoes]
@@ -127,6 +144,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [vsphere-csi-cluster-id, csi-feature-states, internal-feature-states.csi.vsphere.vmware.com]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "Role" "name" (printf "%s-vcenter" $name) "namespace" .Values.vcenter.secret.namespace) $c) }}
