@@ -4,6 +4,10 @@ mode: enforce
 # Replaces the prefix of every object's name, which is otherwise made from the release's name.
 fullnameOverride: ""
 
+# Helm itself always runs the uninstall hook, but `helm template` leaves it out, since applying it stops Volwarden.
+# Set this for a tool that renders the chart and runs pre-delete hooks only on deletion.
+renderUninstallHook: false
+
 image:
   # No image is published: build the Dockerfile and push the result to your own registry.
   repository: volwarden

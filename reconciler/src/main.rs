@@ -56,7 +56,7 @@ struct Arguments {
 enum Command {
     /// Shows how a csi-vsphere.conf is read, without its passwords.
     CheckConfig { file: PathBuf },
-    /// Removes our finalizers and holds, or refuses while a volume is out of CNS. Helm's hooks run it.
+    /// Removes our finalizers and holds, or refuses while a volume may be out of CNS. Helm's hooks run it.
     Leave(leave::Settings),
 }
 
@@ -115,7 +115,14 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         .await
         .map_err(|error| Error::Cluster(Box::new(error)))?;
     if let Some(Command::Leave(settings)) = &arguments.command {
-        return Ok(leave::run(client, &arguments.namespace, settings, stop).await?);
+        return Ok(leave::run(
+            client,
+            &arguments.namespace,
+            settings,
+            &arguments.vcenters,
+            stop,
+        )
+        .await?);
     }
     let metrics = Metrics::default();
     let election = Election::new(

@@ -132,6 +132,13 @@ livenessProbe:
 - --log-level={{ .Values.log.level }}
 {{- end -}}
 
+{{- define "volwarden.vcenterArgs" -}}
+- --vcenter-secret={{ .Values.vcenter.secret.namespace }}/{{ .Values.vcenter.secret.name }}
+{{- with .Values.vcenter.caBundle }}
+- {{ printf "--vcenter-ca-bundle=%s" . | quote }}
+{{- end }}
+{{- end -}}
+
 {{/* The jobs that put finalizers on other people's objects under these values, joined by commas. */}}
 {{- define "volwarden.activeJobs" -}}
 {{- $active := list -}}
@@ -141,6 +148,39 @@ livenessProbe:
 {{- end -}}
 {{- end -}}
 {{- join "," $active -}}
+{{- end -}}
+
+{{/*
+Not empty when Helm is talking to a cluster. `helm template` prints hooks like any other object, and whoever applied
+its output would run them at once.
+*/}}
+{{- define "volwarden.isConnected" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
+{{- end -}}
+
+{{/* The jobs of volwarden.activeJobs that these values leave off, joined by commas. */}}
+{{- define "volwarden.inactiveJobs" -}}
+{{- $inactive := list "ownership" "groups" -}}
+{{- range include "volwarden.activeJobs" . | splitList "," -}}
+{{- $inactive = without $inactive . -}}
+{{- end -}}
+{{- join "," $inactive -}}
+{{- end -}}
+
+{{/*
+The jobs that the installed reconciler of this "name", in this "namespace", runs. If its Deployment does not say, disks
+may be out of CNS.
+*/}}
+{{- define "volwarden.runningJobs" -}}
+{{- lookup "apps/v1" "Deployment" .namespace .name | dig "metadata" "annotations" "volwarden.io/active-jobs" "ownership" -}}
+{{- end -}}
+
+{{/* Not empty when these values stop a job of the installed reconciler of this "name". Also takes "root". */}}
+{{- define "volwarden.stopsAJob" -}}
+{{- $inactive := include "volwarden.inactiveJobs" .root | splitList "," -}}
+{{- range include "volwarden.runningJobs" (dict "namespace" .root.Release.Namespace "name" .name) | splitList "," | compact -}}
+{{- if has . $inactive }}true{{ end -}}
+{{- end -}}
 {{- end -}}
 
 {{/*

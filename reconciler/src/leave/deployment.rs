@@ -1,8 +1,8 @@
-//! Stopping and restarting the reconciler's own Deployment.
+//! Reading, stopping and restarting the reconciler's own Deployment.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use clap::ValueEnum;
+use clap::{Args, Command, FromArgMatches, ValueEnum};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -15,6 +15,7 @@ use tracing::info;
 use volwarden_shared::FIELD_MANAGER;
 
 use super::{Error, Job};
+use crate::vcenters;
 
 /// The chart lists here the jobs that the Deployment runs in `enforce` mode.
 const ACTIVE_JOBS: &str = "volwarden.io/active-jobs";
@@ -42,15 +43,18 @@ impl Reconciler {
         })
     }
 
-    pub fn active_jobs(&self) -> BTreeSet<Job> {
-        let listed = self
-            .deployment
-            .iter()
-            .filter_map(|deployment| deployment.annotations().get(ACTIVE_JOBS));
-        listed
-            .flat_map(|jobs| jobs.split(','))
-            .filter_map(|job| Job::from_str(job, false).ok())
-            .collect()
+    /// `None` if the Deployment is gone, or does not say.
+    pub fn active_jobs(&self) -> Option<BTreeSet<Job>> {
+        let listed = self.deployment.as_ref()?.annotations().get(ACTIVE_JOBS)?;
+        let jobs = listed.split(',').map(|job| Job::from_str(job, false));
+        Some(jobs.flatten().collect())
+    }
+
+    /// How it reaches vCenter.
+    pub fn vcenter_settings(&self) -> Option<vcenters::Settings> {
+        let spec = self.deployment.as_ref()?.spec.as_ref()?;
+        let containers = &spec.template.spec.as_ref()?.containers;
+        vcenter_settings(containers.first()?.args.as_ref()?)
     }
 
     /// Returns once none of its processes can still be running.
@@ -128,5 +132,34 @@ impl Reconciler {
         self.deployments
             .patch(&self.name, &params, &Patch::Merge(patch))
             .await
+    }
+}
+
+/// Picks them out of all the reconciler's arguments, which the chart writes as `--flag=value`.
+fn vcenter_settings(arguments: &[String]) -> Option<vcenters::Settings> {
+    let parser = vcenters::Settings::augment_args(Command::default().no_binary_name(true));
+    let prefixes: Vec<_> = parser
+        .get_arguments()
+        .filter_map(|flag| Some(format!("--{}=", flag.get_long()?)))
+        .collect();
+    let known = arguments
+        .iter()
+        .filter(|argument| prefixes.iter().any(|prefix| argument.starts_with(prefix)));
+    vcenters::Settings::from_arg_matches(&parser.try_get_matches_from(known).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_running_reconcilers_vcenter_is_found_among_its_other_flags() {
+        let arguments = [
+            "--mode=enforce",
+            "--vcenter-secret=csi/conf",
+            "--vcenter-ignored-vm=broken",
+            "--vcenter-ca-bundle=-----BEGIN\nx=",
+        ];
+        let settings = super::vcenter_settings(&arguments.map(str::to_owned)).unwrap();
+        assert_eq!(settings.vcenter_secret.to_string(), "csi/conf");
+        assert_eq!(settings.vcenter_ca_bundle.unwrap(), "-----BEGIN\nx=");
     }
 }

@@ -10,15 +10,20 @@ use tracing::info;
 use volwarden_shared::{
     MetaPatch, ObjectError, Objects, View,
     api::CsiVolumeInfo,
-    markers::{attachment, claim, group, vm, vm_snapshot, volume_info},
-    views::{Attachment, Claim, Vm, VmSnapshot, group::GroupContent},
+    markers::{attachment, claim, group, persistent_volume, vm, vm_snapshot, volume_info},
+    views::{Attachment, Claim, PersistentVolume, Vm, VmSnapshot, group::GroupContent},
 };
+use volwarden_vsphere::VolumeId;
 
 use super::{Error, Job};
 
 const AT_ONCE: usize = 16;
 
-pub async fn remove(client: &Client, jobs: &BTreeSet<Job>) -> Result<(), Error> {
+pub async fn remove(
+    client: &Client,
+    jobs: &BTreeSet<Job>,
+    in_cns: &BTreeSet<VolumeId>,
+) -> Result<(), Error> {
     if jobs.contains(&Job::Ownership) {
         // With ownership on, we are the only BatchAttachment controller, so the stock finalizers are ours too.
         let attachments = Objects::<Attachment>::new(client.clone()).list("").await?;
@@ -28,6 +33,16 @@ pub async fn remove(client: &Client, jobs: &BTreeSet<Job>) -> Result<(), Error> 
             .collect();
         strip(client, |object: &Claim| {
             without_claim_finalizers(object, &our_vms)
+        })
+        .await?;
+        strip(client, |object: &PersistentVolume| {
+            let patch = object.metadata.patch();
+            match object.volume_id() {
+                Some(id) if in_cns.contains(&id.into()) => {
+                    patch.annotation(persistent_volume::HOLDER, None)
+                }
+                _ => patch,
+            }
         })
         .await?;
         strip(client, |object: &CsiVolumeInfo| {

@@ -1,20 +1,24 @@
 //! Leaving without damage: what Helm's hooks run before an uninstall, or an upgrade that stops a job.
 //!
-//! A disk that is out of CNS has only Volwarden to bring it back, so leaving is refused while there is one.
+//! A disk that is out of CNS has only Volwarden to bring it back, so leaving is refused while there may be one.
 //! Otherwise the finalizers and holds go, since nobody would be left to remove them.
 
 mod deployment;
+mod evidence;
 mod markers;
+mod refusal;
+mod stakes;
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, pin::pin};
 
 use clap::ValueEnum;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use kube::{Api, Client, api::DeleteParams};
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, batch};
+use kube::{Api, Client, ResourceExt, api::DeleteParams};
 use tracing::{error, info};
-use volwarden_shared::{Key, ObjectError, Objects, api::CsiVolumeInfo};
+use volwarden_shared::ObjectError;
 
-use self::deployment::Reconciler;
+use self::{deployment::Reconciler, evidence::Evidence, refusal::Refusal};
+use crate::vcenters;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "leave")]
@@ -28,6 +32,9 @@ pub struct Settings {
     /// The jobs that an upgrade leaves switched off. Without it, Volwarden is being uninstalled.
     #[arg(long, value_delimiter = ',', value_name = "JOBS")]
     switched_off: Vec<Job>,
+    /// The Job that runs this as a hook. If kubectl made it, and not Helm, nothing is done.
+    #[arg(long, value_name = "NAME")]
+    hook_job: Option<String>,
 }
 
 /// The jobs that put finalizers on other people's objects.
@@ -40,7 +47,7 @@ enum Job {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Refused(OutOfCns),
+    Refused(Box<Refusal>),
     #[error("cannot read or change the objects that carry Volwarden's markers: {0}")]
     Objects(#[from] ObjectError),
     #[error("a request to the API server failed: {0}")]
@@ -57,36 +64,80 @@ impl From<kube::Error> for Error {
     }
 }
 
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
+}
+
 /// Does nothing when no active job is about to stop. After any failure the reconciler runs again.
 pub async fn run(
     client: Client,
     namespace: &str,
     settings: &Settings,
+    vcenters: &vcenters::Settings,
     interrupted: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let reconciler = Reconciler::read(client.clone(), namespace, &settings.deployment).await?;
-    let plan = Plan::new(&reconciler.active_jobs(), &settings.switched_off);
-    if plan.needs_all_in_cns {
-        ensure_all_in_cns(&client).await?;
+    if let Some(job) = &settings.hook_job
+        && was_applied_by_kubectl(&client, namespace, job).await?
+    {
+        info!("kubectl applied this hook along with the chart, so nothing is leaving");
+        return Ok(());
     }
+    let reconciler = Reconciler::read(client.clone(), namespace, &settings.deployment).await?;
+    // The hook may come from another revision, whose Secret the account may not even read.
+    let vcenters = reconciler
+        .vcenter_settings()
+        .unwrap_or_else(|| vcenters.clone());
+    let evidence = Evidence::new(client.clone(), namespace, vcenters);
+    let left = Box::pin(leave(
+        &client,
+        settings,
+        &reconciler,
+        &evidence,
+        interrupted,
+    ))
+    .await;
+    evidence.log_out().await;
+    left
+}
+
+async fn leave(
+    client: &Client,
+    settings: &Settings,
+    reconciler: &Reconciler,
+    evidence: &Evidence,
+    interrupted: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let plan = Plan::new(reconciler.active_jobs().as_ref(), &settings.switched_off);
+    let look = async || {
+        if plan.needs_all_in_cns {
+            evidence.all_in_cns().await
+        } else {
+            Ok(BTreeSet::new())
+        }
+    };
+    let mut interrupted = pin!(interrupted);
+    tokio::select! {
+        seen = look() => seen?,
+        () = &mut interrupted => return Err(Error::Interrupted),
+    };
     if plan.stopping.is_empty() {
         info!("no job that holds finalizers is stopping");
         return Ok(());
     }
 
-    let leave = async {
+    let stop_and_clear = async {
         reconciler.stop().await?;
-        if plan.needs_all_in_cns {
-            // A transfer may have started since the first look.
-            ensure_all_in_cns(&client).await?;
-        }
+        // A transfer may have started since the first look.
+        let in_cns = look().await?;
         if plan.ends_mutations {
-            end_mutations(&client, &settings.webhook_configuration).await?;
+            end_mutations(client, &settings.webhook_configuration).await?;
         }
-        markers::remove(&client, &plan.stopping).await
+        markers::remove(client, &plan.stopping, &in_cns).await
     };
     let left = tokio::select! {
-        left = leave => left,
+        left = stop_and_clear => left,
         () = interrupted => Err(Error::Interrupted),
     };
     if left.is_err()
@@ -107,29 +158,42 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(active: &BTreeSet<Job>, switched_off: &[Job]) -> Self {
+    /// Where it is not known which jobs are `active`, disks may be out, but no marker is known to be ours.
+    fn new(active: Option<&BTreeSet<Job>>, switched_off: &[Job]) -> Self {
         let uninstalling = switched_off.is_empty();
+        let may_own = active.is_none_or(|jobs| jobs.contains(&Job::Ownership));
         let (stopping, staying): (BTreeSet<_>, BTreeSet<_>) = active
-            .iter()
+            .into_iter()
+            .flatten()
             .partition(|job| uninstalling || switched_off.contains(job));
         Self {
-            needs_all_in_cns: uninstalling || stopping.contains(&Job::Ownership),
+            needs_all_in_cns: uninstalling || (may_own && switched_off.contains(&Job::Ownership)),
             ends_mutations: !staying.contains(&Job::Ownership),
             stopping,
         }
     }
 }
 
-async fn ensure_all_in_cns(client: &Client) -> Result<(), Error> {
-    let mut volumes = Objects::<CsiVolumeInfo>::new(client.clone())
-        .list("")
-        .await?;
-    volumes.retain(CsiVolumeInfo::is_out_of_cns);
-    if volumes.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::Refused(OutOfCns(volumes)))
-    }
+/// `helm template --dry-run=server` prints hooks, and kubectl then runs them at install time.
+async fn was_applied_by_kubectl(
+    client: &Client,
+    namespace: &str,
+    job: &str,
+) -> Result<bool, Error> {
+    let jobs = Api::<batch::v1::Job>::namespaced(client.clone(), namespace);
+    let job = jobs.get(job).await?;
+    let mut writers = job.managed_fields().iter();
+    Ok(writers.any(|entry| {
+        let wrote_spec = entry
+            .fields_v1
+            .iter()
+            .any(|fields| fields.0.pointer("/f:spec/f:template").is_some());
+        wrote_spec
+            && entry
+                .manager
+                .as_deref()
+                .is_some_and(|name| name.starts_with("kubectl"))
+    }))
 }
 
 /// Helm deletes the configuration next, or makes it anew.
@@ -138,40 +202,6 @@ async fn end_mutations(client: &Client, name: &str) -> Result<(), Error> {
     match configurations.delete(name, &DeleteParams::default()).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         deleted => Ok(deleted.map(drop)?),
-    }
-}
-
-/// The volumes that stand in the way.
-#[derive(Debug)]
-pub struct OutOfCns(Vec<CsiVolumeInfo>);
-
-impl std::error::Error for OutOfCns {}
-
-impl fmt::Display for OutOfCns {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LISTED: usize = 10;
-
-        writeln!(
-            f,
-            "these volumes are out of CNS, and only Volwarden can bring them back:"
-        )?;
-        for volume in self.0.iter().take(LISTED) {
-            let claim = Key::new(&volume.metadata.namespace, &volume.spec.pvc_name);
-            write!(f, "  claim {claim}: {}", volume.status.ownership_state)?;
-            match volume.holder() {
-                Some(vm) if volume.is_retained() => {
-                    writeln!(f, ", in a snapshot of VM {}", vm.name)?;
-                }
-                Some(vm) => writeln!(f, ", VM {}", vm.name)?,
-                None => writeln!(f)?,
-            }
-        }
-        if self.0.len() > LISTED {
-            writeln!(f, "  and {} more", self.0.len() - LISTED)?;
-        }
-        f.write_str(
-            "No finalizer or hold was removed. Run `kubectl volwarden drain -A`, then try again.",
-        )
     }
 }
 
@@ -195,7 +225,7 @@ mod tests {
             (&[], &[Ownership, Groups], &[], false),
         ];
         for (active, switched_off, stopping, needs_all_in_cns) in cases {
-            let plan = Plan::new(&active.iter().copied().collect(), switched_off);
+            let plan = Plan::new(Some(&active.iter().copied().collect()), switched_off);
             assert!(
                 plan.stopping.iter().eq(stopping),
                 "{active:?} {switched_off:?}"
@@ -208,9 +238,15 @@ mod tests {
     }
 
     #[test]
+    fn a_missing_deployment_is_no_evidence_that_ownership_was_off() {
+        assert!(Plan::new(None, &[Ownership]).needs_all_in_cns);
+        assert!(!Plan::new(None, &[Groups]).needs_all_in_cns);
+    }
+
+    #[test]
     fn the_holds_stay_guarded_while_ownership_stays_on() {
         let both = BTreeSet::from([Ownership, Groups]);
-        assert!(!Plan::new(&both, &[Groups]).ends_mutations);
-        assert!(Plan::new(&both, &[Ownership]).ends_mutations);
+        assert!(!Plan::new(Some(&both), &[Groups]).ends_mutations);
+        assert!(Plan::new(Some(&both), &[Ownership]).ends_mutations);
     }
 }

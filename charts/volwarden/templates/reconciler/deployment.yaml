@@ -20,10 +20,7 @@ spec:
           args:
             {{- include "volwarden.commonArgs" . | nindent 12 }}
             - --lease-seconds={{ .Values.leaderElection.leaseSeconds }}
-            - --vcenter-secret={{ .Values.vcenter.secret.namespace }}/{{ .Values.vcenter.secret.name }}
-            {{- with .Values.vcenter.caBundle }}
-            - {{ printf "--vcenter-ca-bundle=%s" . | quote }}
-            {{- end }}
+            {{- include "volwarden.vcenterArgs" . | nindent 12 }}
             {{- range .Values.vcenter.ignoredVms }}
             - {{ printf "--vcenter-ignored-vm=%s" . | quote }}
             {{- end }}

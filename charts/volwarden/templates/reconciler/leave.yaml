@@ -5,39 +5,37 @@ removes our finalizers. It runs as the reconciler, the one account that VM Opera
 {{- $reconciler := dict "root" $ "component" "reconciler" }}
 {{- $deployment := include "volwarden.componentName" $reconciler }}
 {{- $webhook := include "volwarden.componentName" (dict "root" $ "component" "webhook") }}
-{{- $hooks := dict "leave" (dict "events" "pre-delete") }}
-
-{{- $off := list }}
-{{- range list "ownership" "groups" }}
-{{- if not (contains . (include "volwarden.activeJobs" $)) }}
-{{- $off = append $off . }}
-{{- end }}
+{{- $connected := include "volwarden.isConnected" . }}
+{{- $hooks := dict }}
+{{- if or $connected .Values.renderUninstallHook }}
+{{- $_ := set $hooks "leave" (dict "events" "pre-delete") }}
 {{- end }}
 
 {{- /*
-A rollback runs the hooks stored with its target, so that hook is always there and looks for itself. An upgrade's is
-rendered only when it has work, because Argo CD would also run it before the first install.
+A rollback runs the hooks stored with its target, so that hook is always there and looks for itself. An upgrade, or an
+install that adopts applied manifests, runs it only when it has work and an account to run as.
 */}}
-{{- if $off }}
+{{- $off := include "volwarden.inactiveJobs" . }}
+{{- if and $connected $off }}
 {{- $events := "pre-rollback" }}
-{{- $active := lookup "apps/v1" "Deployment" .Release.Namespace $deployment | dig "metadata" "annotations" "volwarden.io/active-jobs" "" }}
-{{- range $off }}
-{{- if contains . $active }}
-{{- $events = "pre-rollback,pre-upgrade" }}
+{{- if and (lookup "v1" "ServiceAccount" .Release.Namespace $deployment) (include "volwarden.stopsAJob" (dict "root" $ "name" $deployment)) }}
+{{- $events = "pre-rollback,pre-upgrade,pre-install" }}
 {{- end }}
-{{- end }}
-{{- $_ := set $hooks "switch" (dict "events" $events "off" (join "," $off)) }}
+{{- $_ := set $hooks "switch" (dict "events" $events "off" $off) }}
 {{- end }}
 
 {{- range $component, $hook := $hooks }}
 {{- $c := dict "root" $ "component" $component }}
 {{- $name := include "volwarden.componentName" $c }}
 {{- $annotations := dict "helm.sh/hook" $hook.events "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- /* The VMs' holds count even if ownership is off, when the reconciler itself may not see them. */}}
 {{- $roles := dict
   "Role" (list
     (dict "apiGroups" (list "apps") "resources" (list "deployments") "resourceNames" (list $deployment) "verbs" (list "get" "patch"))
+    (dict "apiGroups" (list "batch") "resources" (list "jobs") "resourceNames" (list $name) "verbs" (list "get"))
     (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list")))
   "ClusterRole" (list
+    (dict "apiGroups" (list "vmoperator.vmware.com") "resources" (list "virtualmachines") "verbs" (list "list"))
     (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations")
       "resourceNames" (list $webhook) "verbs" (list "delete"))) }}
 {{- range $kind, $rules := $roles }}
@@ -82,10 +80,15 @@ spec:
       {{- include "volwarden.podPlacement" $reconciler | nindent 6 }}
       containers:
         - name: leave
-          command: [volwarden-reconciler, leave]
+          command: [volwarden-reconciler]
           args:
+            {{- include "volwarden.vcenterArgs" $ | nindent 12 }}
+            - leave
             - --deployment={{ $deployment }}
             - --webhook-configuration={{ $webhook }}
+            {{- if $connected }}
+            - --hook-job={{ $name }}
+            {{- end }}
             {{- with $hook.off }}
             - --switched-off={{ . }}
             {{- end }}

@@ -39,12 +39,13 @@ kind: Role
 metadata:
   {{- include "volwarden.metadata" $c | nindent 2 }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [volwarden-reconciler], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], resourceNames: [volwarden-probe], verbs: [get]}
   # For a dry run, whose denial shows that the API server reaches the webhook. A real create would be denied too.
   - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos], verbs: [create]}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace) $c) }}
+{{- if include "volwarden.isConnected" . }}
 ---
 apiVersion: v1
 kind: Pod
@@ -65,3 +66,4 @@ spec:
     - name: doctor
       command: [kubectl-volwarden, doctor]
       {{- include "volwarden.baseContainer" $reconciler | nindent 6 }}
+{{- end }}

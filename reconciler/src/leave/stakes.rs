@@ -1,0 +1,250 @@
+//! Which volumes may be out of CNS, by all that the cluster says. A record alone can be missing, blank or old.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use volwarden_shared::{
+    Key,
+    api::{CsiVolumeInfo, OwnershipState},
+    markers::volume_info,
+    views::{Claim, PersistentVolume, Vm},
+};
+use volwarden_vsphere::VolumeId;
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub records: Vec<CsiVolumeInfo>,
+    pub claims: Vec<Claim>,
+    pub volumes: Vec<PersistentVolume>,
+    pub vms: Vec<Vm>,
+}
+
+/// What a person knows a volume by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Claim(Key),
+    PersistentVolume(String),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Claim(key) => write!(f, "claim {key}"),
+            Self::PersistentVolume(name) => write!(f, "PV {name}"),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Stakes<'a> {
+    /// Out by their own records. That CNS has one proves nothing: its transfer may be under way.
+    pub out: Vec<&'a CsiVolumeInfo>,
+    /// Claims whose volume id went with their PV, so that CNS cannot be asked.
+    pub unidentified: Vec<Key>,
+    /// Volumes that CNS must be seen to have.
+    pub to_confirm: BTreeMap<VolumeId, Subject>,
+    /// Those of them that have more than the record of a finished return, so that their disks must be seen too.
+    pub suspect: BTreeSet<VolumeId>,
+}
+
+impl Cluster {
+    pub fn stakes(&self) -> Stakes<'_> {
+        let volumes: BTreeMap<_, _> = self
+            .volumes
+            .iter()
+            .map(|volume| (volume.metadata.name.as_str(), volume))
+            .collect();
+        let held = self.claims_of_held_vms();
+        let mut stakes = Stakes::default();
+        let mut abandoned = BTreeSet::new();
+
+        for record in &self.records {
+            let settled =
+                !record.is_blank() && !record.metadata.has_finalizer(volume_info::FINALIZER);
+            if record.status.ownership_state != OwnershipState::CsiManaged {
+                stakes.out.push(record);
+            } else if record.is_abandoned() {
+                abandoned.insert(record.spec.volume_id.as_str());
+            } else if !settled {
+                stakes.suspect(&record.spec.volume_id, Subject::Claim(claim_of(record)));
+            } else if volumes.contains_key(record.spec.pv_name.as_str()) {
+                // Without its PV, a settled record only waits for the garbage collector.
+                let (id, claim) = (record.spec.volume_id.as_str(), claim_of(record));
+                stakes.to_confirm.insert(id.into(), Subject::Claim(claim));
+            }
+        }
+
+        for volume in &self.volumes {
+            let Some(id) = volume.volume_id() else {
+                continue;
+            };
+            let claim = volume.claim_key();
+            let is_held = claim.as_ref().is_some_and(|claim| held.contains(claim));
+            if volume.is_protected() || (is_held && !abandoned.contains(id)) {
+                let by_name = || Subject::PersistentVolume(volume.metadata.name.clone());
+                stakes.suspect(id, claim.map_or_else(by_name, Subject::Claim));
+            }
+        }
+
+        for claim in &self.claims {
+            let (key, volume_name) = (claim.metadata.key(), claim.spec.volume_name.as_str());
+            if volume_name.is_empty() || !(claim.is_protected() || held.contains(&key)) {
+                continue;
+            }
+            let id = if let Some(volume) = volumes.get(volume_name) {
+                volume.volume_id()
+            } else {
+                let mut records = self.records.iter();
+                let record = records.find(|record| record.spec.pv_name == volume_name);
+                if record.is_none() {
+                    stakes.unidentified.push(key.clone());
+                }
+                record.map(|record| record.spec.volume_id.as_str())
+            };
+            if let Some(id) = id.filter(|id| claim.is_protected() || !abandoned.contains(id)) {
+                stakes.suspect(id, Subject::Claim(key));
+            }
+        }
+        stakes
+    }
+
+    fn claims_of_held_vms(&self) -> BTreeSet<Key> {
+        let held = self.vms.iter().filter(|vm| vm.is_held());
+        held.flat_map(|vm| {
+            vm.claims()
+                .map(|claim| Key::new(&vm.metadata.namespace, claim))
+        })
+        .collect()
+    }
+}
+
+impl Stakes<'_> {
+    fn suspect(&mut self, id: &str, subject: Subject) {
+        self.suspect.insert(id.into());
+        self.to_confirm.insert(id.into(), subject);
+    }
+}
+
+pub fn claim_of(record: &CsiVolumeInfo) -> Key {
+    Key::new(&record.metadata.namespace, &record.spec.pvc_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use volwarden_shared::markers::{DRIVER, claim, persistent_volume, vm};
+
+    use super::*;
+
+    /// Claim `shop/data`, bound to volume `id`, and listed by a VM that has no hold.
+    fn ordinary() -> Cluster {
+        Cluster {
+            records: Vec::new(),
+            claims: vec![parse(json!({
+                "metadata": {"namespace": "shop", "name": "data"}, "spec": {"volumeName": "pv"},
+            }))],
+            volumes: vec![parse(json!({
+                "metadata": {"name": "pv"},
+                "spec": {
+                    "csi": {"driver": DRIVER, "volumeHandle": "id"},
+                    "claimRef": {"namespace": "shop", "name": "data"},
+                },
+            }))],
+            vms: vec![parse(json!({
+                "metadata": {"namespace": "shop", "name": "db"},
+                "spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
+            }))],
+        }
+    }
+
+    fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
+        serde_json::from_value(object).unwrap()
+    }
+
+    fn change(cluster: &mut Cluster, change: &str) {
+        let record = |state: &str, disk: &str, reason: &str| {
+            let ready = json!({"type": "Ready", "status": "False", "reason": reason, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+            vec![parse(json!({
+                "metadata": {"namespace": "shop"},
+                "spec": {"volumeID": "id", "pvName": "pv", "pvcName": "data"},
+                "status": {"ownershipState": state, "diskUUID": disk, "conditions": [ready]},
+            }))]
+        };
+        match change {
+            "owned" => cluster.records = record("VM_MANAGED", "disk", ""),
+            "leaving" => cluster.records = record("TRANSFERRING_TO_VM", "disk", ""),
+            "returned" => cluster.records = record("CSI_MANAGED", "disk", ""),
+            "abandoned" => cluster.records = record("CSI_MANAGED", "disk", "Abandoned"),
+            "blank" => cluster.records = record("CSI_MANAGED", "", ""),
+            "finalizer" => cluster.claims[0].metadata.finalizers = parse(json!([claim::FINALIZER])),
+            claim::VM_OWNED | claim::RETAINED | claim::CSI_OWNED => {
+                cluster.claims[0].metadata.labels = parse(json!({claim::OWNERSHIP: change}));
+            }
+            "holder" => {
+                cluster.volumes[0].metadata.annotations =
+                    parse(json!({persistent_volume::HOLDER: "{}"}));
+            }
+            "hold" => cluster.vms[0].metadata.annotations = parse(json!({vm::HOLD: ""})),
+            "elsewhere" => "other".clone_into(&mut cluster.vms[0].metadata.namespace),
+            "no-claim" => cluster.claims.clear(),
+            "no-pv" => cluster.volumes.clear(),
+            "no-ref" => cluster.volumes[0].spec.claim_ref = None,
+            "unbound" => cluster.claims[0].spec.volume_name.clear(),
+            "foreign" => cluster.volumes[0].spec.csi = None,
+            other => panic!("no change is called {other}"),
+        }
+    }
+
+    #[test]
+    fn any_one_sign_of_a_transfer_puts_a_volume_at_stake() {
+        const SUSPECT: &str = "suspect id of claim shop/data";
+        for (changes, expected) in [
+            ("", ""),
+            ("csi-owned", ""),
+            ("owned", "out shop/data"),
+            ("leaving", "out shop/data"),
+            ("returned", "confirm id of claim shop/data"),
+            ("returned no-claim no-pv", ""),
+            ("blank", SUSPECT),
+            ("blank no-claim no-pv", SUSPECT),
+            ("finalizer", SUSPECT),
+            ("vm-owned", SUSPECT),
+            ("retained-by-snapshot", SUSPECT),
+            ("holder", SUSPECT),
+            ("holder no-claim no-ref", "suspect id of PV pv"),
+            ("hold", SUSPECT),
+            ("hold no-claim", SUSPECT),
+            ("hold no-ref", SUSPECT),
+            ("hold elsewhere", ""),
+            ("abandoned hold", ""),
+            ("abandoned hold no-pv", ""),
+            ("abandoned holder", SUSPECT),
+            ("abandoned finalizer", SUSPECT),
+            ("finalizer no-pv", "unidentified shop/data"),
+            ("hold no-pv", "unidentified shop/data"),
+            ("finalizer returned no-pv", SUSPECT),
+            ("finalizer unbound no-pv", ""),
+            ("finalizer hold foreign", ""),
+        ] {
+            let mut cluster = ordinary();
+            for name in changes.split_whitespace() {
+                change(&mut cluster, name);
+            }
+            let stakes = cluster.stakes();
+            let out = stakes.out.iter().map(|it| format!("out {}", claim_of(it)));
+            let unidentified = stakes
+                .unidentified
+                .iter()
+                .map(|it| format!("unidentified {it}"));
+            let to_confirm = stakes.to_confirm.iter().map(|(id, it)| {
+                let is_suspect = stakes.suspect.contains(id);
+                let verb = if is_suspect { "suspect" } else { "confirm" };
+                format!("{verb} {} of {it}", id.as_str())
+            });
+            let found: String = out.chain(unidentified).chain(to_confirm).collect();
+            assert_eq!(found, expected, "{changes}");
+        }
+    }
+}
