@@ -10,6 +10,12 @@ fn render(sandbox: &Sandbox, values: &str) -> Invocation {
         .arg(values)
 }
 
+/// Hooks are rendered only for a cluster.
+pub async fn render_with_hooks(sandbox: &Sandbox, values: &str) -> Result<String> {
+    let render = render(sandbox, values).arg("--dry-run=server");
+    render.arg("-n").arg(RELEASE_NAMESPACE).run().await
+}
+
 pub async fn a_mistyped_value_is_refused(sandbox: Sandbox) -> Result {
     for (values, culprit) in [
         ("ownershp.enabled=true", "ownershp"),
@@ -53,11 +59,8 @@ pub async fn the_pods_meet_the_restricted_standard(sandbox: Sandbox) -> Result {
         .run()
         .await?;
     let warnings = async |values| {
-        let manifests = render(&sandbox, values)
-            .arg("-n")
-            .arg(namespace.name())
-            .run()
-            .await?;
+        let manifests = render_with_hooks(&sandbox, values).await?;
+        let manifests = manifests.replace(RELEASE_NAMESPACE, namespace.name());
         let having = |text| {
             let documents = manifests.split("---\n");
             let matching: Vec<_> = documents.filter(|it| it.contains(text)).collect();
@@ -83,27 +86,5 @@ pub async fn the_pods_meet_the_restricted_standard(sandbox: Sandbox) -> Result {
         as_root.contains("would violate PodSecurity"),
         "the check cannot fail: {as_root}"
     );
-    Ok(())
-}
-
-pub async fn a_job_that_is_off_gets_no_rights(sandbox: Sandbox) -> Result {
-    let account = format!("--as=system:serviceaccount:{RELEASE_NAMESPACE}:volwarden-reconciler");
-    for (request, expected) in [
-        ("list pods -A", "yes"),
-        (
-            "get secret/vsphere-config-secret -n vmware-system-csi",
-            "yes",
-        ),
-        ("get secret/other -n vmware-system-csi", "no"),
-        ("patch persistentvolumeclaims -A", "no"),
-        ("create csivolumeinfos -A", "no"),
-        ("patch deployments -n volwarden-system", "no"),
-    ] {
-        let answer = sandbox
-            .kubectl(&format!("auth can-i {request} {account}"))
-            .output()
-            .await?;
-        ensure_eq!((request, answer.stdout.trim()), (request, expected));
-    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use volwarden_sandbox::{Result, Sandbox, ensure, ensure_eq, eventually, fixtures::Manifest};
 use volwarden_shared::markers;
 
-use super::{Volume, text};
+use super::{Volume, leaving::uninstall, text};
 
 pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox) -> Result {
     let crds = sandbox
@@ -31,17 +31,17 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
         .await?;
     has_label_in_cns(&volume).await?;
 
-    // An ordinary upgrade, and then an uninstall with nothing in the way.
+    // An ordinary upgrade, and then an uninstall with nothing at stake, which needs no vCenter.
     let pods = sandbox.reconciler().pods().await?;
     sandbox.upgrade(&[]).await?;
     ensure!(
         pods.iter().all(|pod| pod.process_id().is_some()),
         "an upgrade that changed nothing stopped the reconciler"
     );
-    sandbox
-        .helm("uninstall volwarden -n volwarden-system")
-        .run()
-        .await?;
+    sandbox.vcenter().outage(true).await?;
+    let left = uninstall(&sandbox).run().await;
+    sandbox.vcenter().outage(false).await?;
+    left?;
     sandbox.install(&[]).await
 }
 

@@ -1,13 +1,17 @@
 //! One install's whole end: each way out is refused while a disk is out of CNS, and works after a drain.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use volwarden_sandbox::{
     Invocation, Moment, RELEASE_NAMESPACE, Replica, Result, Sandbox, ensure, ensure_eq, eventually,
     fixtures,
 };
 use volwarden_shared::markers;
 
-use super::{Volume, text};
+use super::{
+    Volume,
+    manual::{GO_BACK, UNINSTALL},
+    text,
+};
 
 const BATCH_ATTACHMENT_CRD: &str = "cnsnodevmbatchattachments.cns.vmware.com";
 
@@ -27,7 +31,6 @@ pub async fn leaving_waits_for_a_drain_and_a_reinstall_carries_on(sandbox: Sandb
             &json!({"spec": {"powerState": "PoweredOff"}}),
         )
         .await?;
-    sandbox.plugin("drain -A --yes").run().await?;
     an_uninstall_leaves_nothing_in_the_way(&sandbox, &volume).await?;
 
     // The drain left the disk attached through CNS. A new install detaches it, and can hand it to another VM.
@@ -53,12 +56,18 @@ pub async fn leaving_waits_for_a_drain_and_a_reinstall_carries_on(sandbox: Sandb
     })
     .await?;
 
-    namespace
-        .patch("VirtualMachine", "next", &json!({"spec": {"volumes": []}}))
-        .await?;
-    volume.reaches("CSI_MANAGED").await?;
+    volume.detach("next").await?;
+    // As if it had stopped before it could tidy up.
+    sandbox.reconciler().stop().await?;
+    let claim = namespace.get("PersistentVolumeClaim", "data").await?;
+    let pv = text(&claim["spec"]["volumeName"]);
+    let holder = markers::persistent_volume::HOLDER;
+    let marker = json!({"metadata": {"annotations": {holder: "{}"}}});
+    namespace.patch("PersistentVolume", pv, &marker).await?;
     sandbox.upgrade(&["ownership.enabled=false"]).await?;
     nothing_of_ours_is_on(&volume).await?;
+    let pv = namespace.get("PersistentVolume", pv).await?;
+    ensure_eq!(pv["metadata"]["annotations"][holder], Value::Null);
     namespace
         .get("CustomResourceDefinition", BATCH_ATTACHMENT_CRD)
         .await
@@ -94,11 +103,7 @@ async fn a_transfer_that_starts_late_is_caught(sandbox: &Sandbox, volume: &Volum
     tokio::try_join!(is_refused(uninstall(sandbox), volume), meanwhile)?;
     volume.reaches("VM_MANAGED").await?;
 
-    // The way back from a refused uninstall.
-    sandbox
-        .helm("rollback volwarden 1 -n volwarden-system")
-        .run()
-        .await?;
+    goes_back(sandbox).await?;
     sandbox.rolled_out().await
 }
 
@@ -112,20 +117,26 @@ async fn every_way_out_is_refused(sandbox: &Sandbox, volume: &Volume) -> Result 
     let before = processes();
 
     is_refused(sandbox.helm_upgrade(&["ownership.enabled=false"]), volume).await?;
-    is_refused(sandbox.helm_upgrade(&["mode=observe"]), volume).await?;
-    // The refused upgrade just made revision 4, with `mode: observe`.
-    is_refused(
-        sandbox.helm("rollback volwarden 4 -n volwarden-system"),
-        volume,
-    )
-    .await?;
-    // The way back from a refused rollback, which Helm leaves pending.
-    sandbox
-        .helm("rollback volwarden 2 -n volwarden-system")
-        .run()
-        .await?;
-    sandbox.upgrade(&[]).await?;
+    // That leaves the refused values last in the history.
     is_refused(uninstall(sandbox), volume).await?;
+    GO_BACK.follow(sandbox).await?;
+    // The refused revision and the running one are now both `uninstalling`, in that order.
+    is_refused(uninstall(sandbox), volume).await?;
+    goes_back(sandbox).await?;
+
+    is_refused(sandbox.helm_upgrade(&["mode=observe"]), volume).await?;
+    let observing = status(sandbox).await?["version"].take();
+    let rollback = sandbox.helm(&format!(
+        "rollback volwarden {observing} -n volwarden-system"
+    ));
+    is_refused(rollback.clone(), volume).await?;
+    goes_back(sandbox).await?;
+
+    // And now in the other order.
+    for command in [uninstall(sandbox), rollback, uninstall(sandbox)] {
+        is_refused(command, volume).await?;
+    }
+    goes_back(sandbox).await?;
 
     ensure_eq!(processes(), before);
     let vm = volume.namespace.get("VirtualMachine", "db").await?;
@@ -143,7 +154,7 @@ async fn every_way_out_is_refused(sandbox: &Sandbox, volume: &Volume) -> Result 
 async fn an_uninstall_leaves_nothing_in_the_way(sandbox: &Sandbox, volume: &Volume) -> Result {
     let namespace = &volume.namespace;
     let crds = namespace.list("CustomResourceDefinition").await?.len();
-    uninstall(sandbox).run().await?;
+    UNINSTALL.follow(sandbox).await?;
 
     for kind in [
         "MutatingWebhookConfiguration",
@@ -191,17 +202,40 @@ async fn nothing_of_ours_is_on(volume: &Volume) -> Result {
     Ok(())
 }
 
-fn uninstall(sandbox: &Sandbox) -> Invocation {
+/// The manual's way back ends at the values that ran, in a release that Helm will upgrade.
+async fn goes_back(sandbox: &Sandbox) -> Result {
+    GO_BACK.follow(sandbox).await?;
+    let release = status(sandbox).await?;
+    ensure_eq!(release["info"]["status"], "deployed");
+    ensure_eq!(
+        release["config"],
+        json!({"ownership": {"enabled": true, "namespaces": "all"}})
+    );
+    sandbox.upgrade(&[]).await
+}
+
+async fn status(sandbox: &Sandbox) -> Result<Value> {
+    sandbox
+        .helm("status volwarden -n volwarden-system -o json")
+        .json()
+        .await
+}
+
+pub fn uninstall(sandbox: &Sandbox) -> Invocation {
     sandbox.helm("uninstall volwarden -n volwarden-system")
 }
 
 /// Helm itself must show which claim is in the way, and what to do.
-async fn is_refused(command: Invocation, volume: &Volume) -> Result {
+pub async fn is_refused(command: Invocation, volume: &Volume) -> Result {
+    let claim = format!("claim {}/data", volume.namespace.name());
+    is_refused_saying(command, &[&claim, "kubectl volwarden drain"]).await
+}
+
+pub async fn is_refused_saying(command: Invocation, words: &[&str]) -> Result {
     let output = command.output().await?;
     let shown = format!("{}{}", output.stdout, output.stderr);
-    let claim = format!("claim {}/data", volume.namespace.name());
     ensure!(
-        output.code != 0 && shown.contains(&claim) && shown.contains("kubectl volwarden drain"),
+        output.code != 0 && words.iter().all(|text| shown.contains(text)),
         "`{command}` exited with {}:\n{shown}",
         output.code
     );

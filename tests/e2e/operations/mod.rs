@@ -3,9 +3,13 @@
 mod availability;
 mod chart;
 mod first_install;
+mod guard;
 mod leaving;
+mod manual;
+mod rendered;
+mod rights;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use volwarden_sandbox::{
     Namespace, Options, Result, Sandbox, Suite, ensure_eq, eventually, fixtures,
 };
@@ -19,15 +23,23 @@ pub fn suites() -> Vec<Suite> {
             .test(chart::a_mistyped_value_is_refused)
             .test(chart::every_render_is_the_same)
             .test(chart::the_pods_meet_the_restricted_standard)
+            .test(rights::no_role_is_wider_than_its_work)
+            .test(rights::a_viewer_reads_the_volumes_of_that_namespace)
             .exclusive(availability::a_rolling_upgrade_fails_no_request)
             .exclusive(availability::a_stopped_leader_hands_over_at_once)
             .exclusive(availability::a_killed_leader_is_replaced_in_the_middle_of_a_transfer)
             .exclusive(availability::a_leader_that_is_cut_off_stops_before_the_next_starts)
             .exclusive(availability::a_frozen_leader_wakes_to_do_nothing),
         Suite::new("operations_leaving", Options::default())
-            .test(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
+            .exclusive(guard::other_names_and_a_second_release_are_refused)
+            .exclusive(guard::a_silent_vcenter_is_no_evidence)
+            .exclusive(guard::a_listed_volume_without_its_disk_is_no_evidence)
+            .exclusive(guard::a_missing_or_blank_record_is_no_evidence)
+            .exclusive(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
+        Suite::new("operations_rendered", Options::default().without_chart())
+            .test(rendered::applied_manifests_work_and_can_leave),
         Suite::new("operations_bare", Options::default().bare())
-            .test(chart::a_job_that_is_off_gets_no_rights)
+            .test(rights::a_job_that_is_off_gets_no_rights)
             .exclusive(crate::console::doctor::helm_test_passes_on_the_defaults)
             .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds),
         Suite::new("operations_observe", Options::default().set("mode=observe"))
@@ -52,6 +64,24 @@ impl Volume {
         let id = namespace.volume_id("data").await?;
         sandbox.vcenter().write_token(&id, Self::TOKEN).await?;
         Ok(Self { namespace, id })
+    }
+
+    /// Like [`Self::provision`], with the disk out of CNS and on the VM `db`.
+    async fn owned(sandbox: &Sandbox, hint: &str) -> Result<Self> {
+        let volume = Self::provision(sandbox, hint).await?;
+        volume.namespace.create(&volume.vm()).await?;
+        volume.reaches("VM_MANAGED").await?;
+        Ok(volume)
+    }
+
+    async fn detach(&self, vm: &str) -> Result {
+        let patch = json!({"spec": {"volumes": []}});
+        self.namespace.patch("VirtualMachine", vm, &patch).await?;
+        self.reaches("CSI_MANAGED").await
+    }
+
+    fn record_name(&self) -> String {
+        format!("csi-volume-info-{}", self.id)
     }
 
     /// A VM named `db` that wants the claim.
@@ -79,7 +109,7 @@ impl Volume {
     }
 
     async fn reaches(&self, state: &str) -> Result {
-        let name = format!("csi-volume-info-{}", self.id);
+        let name = self.record_name();
         eventually(&format!("the volume is {state}"), || async {
             let info = self.namespace.get("CsiVolumeInfo", &name).await?;
             ensure_eq!(info["status"]["ownershipState"], state);
