@@ -6,13 +6,17 @@
 {{- end }}
 
 {{- /*
-The BatchAttachment CRD is the vSphere CSI driver's, so ours only fills a gap. Tools that render without lookup,
+The BatchAttachment CRD is the vSphere CSI driver's, so ours only fills a gap, and is upgraded only while it is still
+ours. A driver that takes it over may leave Helm's annotations, but not our schema. Tools that render without lookup,
 such as Argo CD, still pass the served kinds.
 */}}
 {{- if .Values.ownership.enabled }}
 {{- $crd := .Files.Get "files/batch-attachment-crd.yaml" | fromYaml }}
 {{- $served := .Capabilities.APIVersions.Has "cns.vmware.com/v1alpha1/CnsNodeVMBatchAttachment" }}
-{{- if not (or $served (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name)) }}
+{{- $installed := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
+{{- $isOfRelease := dig "metadata" "annotations" "meta.helm.sh/release-name" "" $installed | eq .Release.Name }}
+{{- $hasOurSchema := dig "spec" "versions" list $installed | toJson | contains "Volwarden" }}
+{{- if or (not (or $served $installed)) (and $isOfRelease $hasOurSchema) }}
 {{- $crds = append $crds $crd }}
 {{- end }}
 {{- end }}
