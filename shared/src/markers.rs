@@ -125,6 +125,19 @@ pub mod lease {
     pub const REFUSED_LOGINS: &str = "volwarden.io/refused-logins";
 }
 
+pub mod orphan {
+    /// Annotation: what the volume's last PersistentVolume said, as JSON.
+    pub const LAST_VOLUME: &str = "volwarden.io/last-persistent-volume";
+}
+
+pub mod cluster_id {
+    /// The ConfigMap, in the reconciler's namespace, that has the cluster id in use.
+    pub const NAME: &str = "volwarden-cluster-id";
+    pub const KEY: &str = "clusterID";
+    /// Annotation on it: the new id, by which an administrator confirms a change.
+    pub const CONFIRM: &str = "volwarden.io/confirm-cluster-id";
+}
+
 pub mod probe {
     /// The ConfigMap of results, and the scratch claim, both in the reconciler's namespace.
     pub const NAME: &str = "volwarden-probe";

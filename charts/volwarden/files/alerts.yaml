@@ -127,7 +127,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The vCenter Secret cannot be used.
-          description: "The last good settings, if any, serve only until the reconciler restarts. `kubectl volwarden doctor` names the mistake."
+          description: "The last good settings, if any, serve only until the reconciler restarts; a changed cluster id waits for confirmation. `kubectl volwarden doctor` names the mistake."
       - alert: VolwardenNoLeader
         expr: absent(volwarden_leader == 1)
         for: 5m

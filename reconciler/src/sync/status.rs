@@ -170,7 +170,13 @@ async fn pause_after(written: Result<(), ObjectError>) {
 
 fn configured(problem: Option<ConfigError>) -> Condition {
     match problem {
-        Some(error) => Condition::new(FullSync::CONFIGURED, false, "Invalid", error.to_string()),
+        Some(error) => {
+            let reason = match error {
+                ConfigError::ClusterIdChanged { .. } => FullSync::CLUSTER_ID_CHANGED,
+                _ => "Invalid",
+            };
+            Condition::new(FullSync::CONFIGURED, false, reason, error.to_string())
+        }
         None => Condition::new(FullSync::CONFIGURED, true, "Valid", ""),
     }
 }

@@ -1,6 +1,7 @@
 //! The vCenters that this cluster uses: their settings, one client for each, and which has what.
 
 mod check;
+mod cluster_id;
 mod config;
 mod metrics;
 mod refusals;
@@ -29,6 +30,7 @@ pub use self::{
     routing::LookupError,
 };
 use self::{
+    cluster_id::ClusterId,
     config::Environment,
     metrics::{CallMetrics, Gauges},
     refusals::LeaseRefusals,
@@ -99,6 +101,7 @@ impl Vcenters {
         let refusals = Arc::new(LeaseRefusals::new(kube.clone(), namespace));
         let unread = ConfigError::NotRead(settings.vcenter_secret.clone());
         let stopped = Arc::new(AtomicBool::new(false));
+        let cluster_id = ClusterId::new(&kube, namespace);
         let vcenters = Self(Arc::new(Shared {
             kube,
             secret: settings.vcenter_secret.clone(),
@@ -126,7 +129,7 @@ impl Vcenters {
                 CallMetrics::register(metrics),
                 ca_bundle,
             )
-            .run(),
+            .run(cluster_id),
         );
         vcenters
     }

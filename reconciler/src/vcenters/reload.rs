@@ -25,6 +25,7 @@ use volwarden_vsphere::{Client, Credentials, Endpoint, Options};
 
 use super::{
     ConfigError, Vcenter, Vcenters,
+    cluster_id::ClusterId,
     config::{CLUSTER_ID_CONFIG_MAP, Config, SecretData, Server},
     environment,
     metrics::CallMetrics,
@@ -33,6 +34,7 @@ use super::{
 
 /// A `ca-file` on disk changes with no event.
 const REREAD_INTERVAL: Duration = Duration::from_mins(1);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -96,10 +98,12 @@ impl Reloader {
         }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, mut cluster_id: ClusterId) {
         let (kube, secret_key) = (self.vcenters.0.kube.clone(), self.vcenters.0.secret.clone());
         let cluster_id_key = Key::new(&secret_key.namespace, CLUSTER_ID_CONFIG_MAP);
         let changed = Arc::new(Notify::new());
+        // Only to hear of a confirmation: the record itself is read live.
+        watch::<ConfigMap>(&kube, &cluster_id.key, &changed);
         let (secrets, config_maps, version) = tokio::join!(
             follow::<Secret>(&kube, &secret_key, &changed),
             follow::<ConfigMap>(&kube, &cluster_id_key, &changed),
@@ -112,12 +116,35 @@ impl Reloader {
             let secret = secrets
                 .get(&secret_key)
                 .ok_or_else(|| ConfigError::NoSecret(secret_key.clone()));
-            match secret.and_then(|secret| self.prepare(&secret, generated_id.as_deref(), &version))
-            {
-                Ok(entries) => self.adopt(entries).await,
-                Err(problem) => self.reject(problem),
+            let prepared =
+                secret.and_then(|secret| self.prepare(&secret, generated_id.as_deref(), &version));
+            let configured = prepared
+                .iter()
+                .flatten()
+                .next()
+                .map(|entry| entry.vcenter.cluster.id.clone());
+            let in_use = cluster_id.settle(configured.as_deref()).await;
+            let pause = if in_use.is_ok() {
+                REREAD_INTERVAL
+            } else {
+                AFTER_FAILURE
+            };
+            match (prepared, in_use) {
+                (Err(problem), _) | (_, Err(problem)) => self.reject(problem),
+                (Ok(mut entries), Ok(in_use)) => {
+                    let ids = in_use.zip(configured);
+                    let waiting = ids.filter(|(in_use, configured)| in_use != configured).map(
+                        |(in_use, configured)| {
+                            for entry in &mut entries {
+                                entry.vcenter.cluster.id.clone_from(&in_use);
+                            }
+                            cluster_id.unconfirmed(&in_use, &configured)
+                        },
+                    );
+                    self.adopt(entries, waiting).await;
+                }
             }
-            let _ = timeout(REREAD_INTERVAL, changed.notified()).await;
+            let _ = timeout(pause, changed.notified()).await;
         }
     }
 
@@ -203,11 +230,15 @@ impl Reloader {
         ))
     }
 
-    async fn adopt(&mut self, entries: Vec<Entry>) {
+    /// `waiting` tells of a part of the settings that is not taken yet.
+    async fn adopt(&mut self, entries: Vec<Entry>, waiting: Option<ConfigError>) {
         let shared = &self.vcenters.0;
-        let had_problem = shared.problem.lock().take().is_some();
+        let is_news = std::mem::replace(&mut *shared.problem.lock(), waiting.clone()) != waiting;
+        if let Some(problem) = waiting.filter(|_| is_news) {
+            error!(error = %problem, "cannot use all of the vCenter settings");
+        }
         let old = std::mem::replace(&mut self.entries, entries);
-        if !had_problem
+        if !is_news
             && old
                 .iter()
                 .map(Entry::settings)
@@ -278,10 +309,15 @@ impl Entry {
     }
 }
 
-async fn follow<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cache<V> {
+fn watch<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cache<V> {
     let cache = Cache::watch(&Objects::new(kube.clone()), Scope::object(key));
     let changed = changed.clone();
     cache.on_change(move |_, _| changed.notify_one());
+    cache
+}
+
+async fn follow<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cache<V> {
+    let cache = watch(kube, key, changed);
     cache.filled().await;
     cache
 }

@@ -1,11 +1,11 @@
-//! Finds which vCenter has a volume or a VM. All are asked at once, so one that is down delays no other's answer.
+//! Finds which vCenter has a volume, a disk or a VM. All are asked at once, so one that is down delays no other's answer.
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::Deserialize;
 use volwarden_shared::{Cache, Kind, Meta, Objects, Scope, view};
-use volwarden_vsphere::{Client, MoRef, Volume, VolumeId};
+use volwarden_vsphere::{Client, Fcd, MoRef, Volume, VolumeId};
 
 use super::{ConfigError, Vcenter, Vcenters};
 
@@ -99,6 +99,23 @@ impl Vcenters {
     pub async fn locate(&self, id: &VolumeId) -> Result<Option<(Vcenter, Volume)>, LookupError> {
         self.ask_all(|client| async move { client.volume(id).await })
             .await
+    }
+
+    /// The First Class Disk with this id, whether or not CNS lists it. `None` only if every
+    /// datastore of every vCenter says that it does not have it.
+    pub async fn find_disk(&self, id: &VolumeId) -> Result<Option<(Vcenter, Fcd)>, LookupError> {
+        self.ask_all(|client| async move {
+            let mut absent = Ok(None);
+            for url in client.datastore_urls().await? {
+                match client.fcd(id, &url).await {
+                    Ok(None) => {}
+                    Err(error) => absent = absent.and(Err(error)),
+                    found => return found,
+                }
+            }
+            absent
+        })
+        .await
     }
 
     /// The VM with this instance UUID, live. `None` only if every vCenter says that it does not have it.

@@ -1,5 +1,6 @@
 //! Finds a datastore from the name in a path or the URL that CNS gives.
 
+use std::collections::BTreeSet;
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,6 +79,12 @@ impl Client {
 
     pub(crate) async fn datastore_at(&self, url: &str) -> Result<Datastore> {
         only(url, self.datastores_at(url).await?)
+    }
+
+    /// The URL of every datastore, read live.
+    pub async fn datastore_urls(&self) -> Result<BTreeSet<String>> {
+        let all = self.list_datastores().await?;
+        Ok(all.into_iter().map(|datastore| datastore.url).collect())
     }
 
     /// Every datacenter's view of one datastore.

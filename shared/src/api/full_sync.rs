@@ -36,6 +36,8 @@ impl FullSync {
 
     /// Condition: the vCenter Secret, as it is now, can be used.
     pub const CONFIGURED: &str = "Configured";
+    /// Its reason while a new cluster id waits for an administrator's confirmation.
+    pub const CLUSTER_ID_CHANGED: &str = "ClusterIdChanged";
     /// Condition: vCenter answers and accepts the credentials. Absent until it has been tried.
     pub const CONNECTED: &str = "Connected";
     /// Condition: the last pass read everything, and left nothing to repair.

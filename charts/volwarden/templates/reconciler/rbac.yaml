@@ -67,6 +67,16 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
+  # To tie a pre-provisioned group's members to it, and to name the snapshots that fill a volume's limit.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, patch]
   # A Supervisor's snapshot limit for a namespace.
   - apiGroups: [""]
     resources: [configmaps]
@@ -88,7 +98,7 @@ rules:
     resources: [orphanvolumes]
     verbs: [get]
   - apiGroups: [volwarden.io]
-    resources: [orphanvolumes/status, fullsyncs/status]
+    resources: [orphanvolumes, orphanvolumes/status, fullsyncs/status]
     verbs: [patch]
   {{- end }}
 ---
@@ -107,10 +117,18 @@ rules:
     resources: [leases]
     resourceNames: [volwarden-reconciler]
     verbs: [get, update]
+  # The cluster id in use.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [volwarden-cluster-id]
+    verbs: [get, list, watch, patch]
   {{- if .Values.ownership.enabled }}
   # The probe's scratch claim, and its stored result.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, configmaps]
+    resources: [persistentvolumeclaims]
     verbs: [create]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

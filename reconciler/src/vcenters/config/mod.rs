@@ -27,7 +27,7 @@ const DEFAULT_MAX_SNAPSHOTS: usize = 3;
 pub(super) type SecretData = BTreeMap<String, Vec<u8>>;
 pub(super) type Environment = BTreeMap<String, String>;
 
-/// Why the settings cannot be used. It says where to look and what to do, and never quotes a value.
+/// Why the settings cannot be used. It says where to look and what to do, and quotes no value but the cluster id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     #[error(
@@ -38,6 +38,17 @@ pub enum ConfigError {
         "there is no Secret {0}; create it, or point the chart's vcenter.secret at the vSphere CSI driver's"
     )]
     NoSecret(Key),
+    #[error("cannot keep the cluster id in ConfigMap {record}: {cause}")]
+    NoClusterId { record: Key, cause: String },
+    #[error(
+        "the cluster id has changed from {in_use:?} to {configured:?}, and Volwarden keeps to the old \
+         one; put that back, or if the CSI driver now uses the new one, confirm it with `{command}`"
+    )]
+    ClusterIdChanged {
+        in_use: String,
+        configured: String,
+        command: String,
+    },
     #[error("{0}")]
     Invalid(String),
 }

@@ -7,8 +7,12 @@ const MAX_VCENTERS: usize = 5;
 /// A file with more than this is not a configuration that needs each one pointed out.
 const MAX_WARNINGS: usize = 20;
 
-/// The driver's key, then the Supervisor's.
-pub const FILE_KEYS: [&str; 2] = ["csi-vsphere.conf", "vsphere-cloud-provider.conf"];
+/// The driver's key, then the Supervisor's and OpenShift's.
+pub const FILE_KEYS: [&str; 3] = [
+    "csi-vsphere.conf",
+    "vsphere-cloud-provider.conf",
+    "cloud.conf",
+];
 
 const CONNECTION_KEYS: &[&str] = &[
     "user",

@@ -30,6 +30,13 @@ fn password(config: &Config, server: usize) -> &str {
 }
 
 #[test]
+fn each_distributions_key_is_read() {
+    for key in ["vsphere-cloud-provider.conf", "cloud.conf"] {
+        assert_eq!(read_all(&[(key, MINIMAL)], &[]), read(MINIMAL), "{key}");
+    }
+}
+
+#[test]
 fn the_drivers_file_is_read_unchanged() {
     let config = read(&format!(
         r#"
