@@ -14,6 +14,7 @@ pub mod leader;
 pub mod leave;
 pub mod locks;
 pub mod ownership;
+pub mod protection;
 pub mod queue;
 pub mod sync;
 pub mod vcenters;

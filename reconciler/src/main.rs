@@ -141,6 +141,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         &metrics,
         election.gate(),
     );
+    let witness = sync::witness(client.clone(), &arguments.sync);
     let work = async {
         let context = Context::start(
             client,
@@ -161,6 +162,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
     let outcome = tokio::select! {
         served = monitoring => served.map_err(Error::from),
         led = election.lead(work) => led.map_err(Error::from),
+        never = witness => match never {},
         () = stop => {
             info!("asked to stop");
             Ok(())

@@ -32,4 +32,4 @@ pub use mode::Mode;
 pub use objects::{FIELD_MANAGER, ObjectError, Objects};
 pub use text_map::TextMap;
 pub use view::{Kind, View};
-pub use watch::{Cache, Scope};
+pub use watch::{Cache, Scope, deletions};

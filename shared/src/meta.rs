@@ -26,6 +26,13 @@ impl Key {
     pub fn cluster(name: impl Into<String>) -> Self {
         Self::new("", name)
     }
+
+    /// Whether an object with a DNS name could have this key. Other text does not belong in a URL.
+    pub fn can_exist(&self) -> bool {
+        let mut letters = self.namespace.chars().chain(self.name.chars());
+        self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && letters.all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    }
 }
 
 impl fmt::Display for Key {

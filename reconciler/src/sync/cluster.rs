@@ -8,12 +8,14 @@ use volwarden_shared::{
     markers::DRIVER,
     views::{Claim, PersistentVolume, ReclaimPolicy, VolumePhase},
 };
-use volwarden_vsphere::{Entity, Volume, VolumeId, VolumeKind};
+use volwarden_vsphere::{DatastorePath, Entity, Volume, VolumeId, VolumeKind};
 
 use super::{
+    in_tree,
     views::{Migration, Pod},
     wanted,
 };
+use crate::protection::Protection;
 
 /// The key of the work queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +40,8 @@ pub enum Standing {
     Wanted(Wanted),
     /// Something accounts for the volume but asks nothing of CNS, such as a VM that holds it.
     Spared,
+    /// No PV asks anything of CNS, and a VM may hold the disk with no record that says so.
+    Unrecorded,
     /// Nothing names the volume.
     Unclaimed,
 }
@@ -53,6 +57,7 @@ pub struct Wanted {
     pub missing_claim: Option<Key>,
     /// The CSI driver may be deleting the volume at this moment.
     pub departing: bool,
+    pub protection: Protection,
 }
 
 impl Wanted {
@@ -96,17 +101,29 @@ impl Cluster {
     }
 
     pub fn standing(&self, cluster_id: &str, target: &Target) -> Standing {
-        let infos = self.volume_infos.find(&target.to_string());
-        if infos.iter().any(|info| info.is_out_of_cns()) {
+        let mut volumes = self.volumes_of(target);
+        let records = self.volume_infos.find(&target.to_string());
+        let protection = Protection::of(&records, &volumes, &self.claims);
+        if protection == Protection::Held {
             return Standing::Spared;
         }
-        let mut volumes = self.volumes_of(target);
         volumes.retain(|volume| counts(volume));
-        match self.wanted(cluster_id, &volumes) {
+        match self.wanted(cluster_id, &volumes, protection) {
             Some(wanted) => Standing::Wanted(wanted),
+            None if protection == Protection::Unrecorded => Standing::Unrecorded,
             None if self.is_unclaimed(target) => Standing::Unclaimed,
             None => Standing::Spared,
         }
+    }
+
+    /// Whether this claim, given as `namespace/name`, has lost its PV while a VM may have its disk.
+    pub fn is_stranded(&self, claim: &str) -> bool {
+        let (namespace, name) = claim.split_once('/').unwrap_or_default();
+        let claim = self.claims.get(&Key::new(namespace, name));
+        claim.is_some_and(|claim| {
+            let volume = Key::cluster(&claim.spec.volume_name);
+            claim.is_protected() && self.volumes.get(&volume).is_none()
+        })
     }
 
     /// The PVs that name the volume, in any phase, by name.
@@ -129,9 +146,21 @@ impl Cluster {
     /// provisioned, or it is an in-tree disk whose id has not been recorded yet.
     pub fn expects(&self, volume: &Volume) -> bool {
         let claim_uid = volume.name.strip_prefix("pvc-");
-        let path = volume.path.as_ref().map(ToString::to_string);
+        let is_named = |path: &DatastorePath| {
+            self.mentions(&path.to_string()) || self.may_spell_otherwise(path)
+        };
         claim_uid.is_some_and(|uid| self.is_unbound_claim(uid))
-            || path.is_some_and(|path| self.mentions(&path))
+            || volume.path.as_ref().is_some_and(is_named)
+    }
+
+    /// Whether an in-tree PV with no id yet may mean this file: a vSAN folder has two names.
+    fn may_spell_otherwise(&self, path: &DatastorePath) -> bool {
+        let volumes = self.volumes.all();
+        let spellings = volumes.iter().filter_map(|volume| volume.in_tree_path());
+        spellings
+            .filter(|spelling| self.migrations.find(spelling).is_empty())
+            .filter_map(|spelling| in_tree::parse(spelling).ok())
+            .any(|named| in_tree::may_be_one_file(&named, path))
     }
 
     pub fn is_in_tree(&self, id: &VolumeId) -> bool {
@@ -161,13 +190,23 @@ impl Cluster {
         claims.iter().any(|claim| claim.unbound_uid() == Some(uid))
     }
 
-    fn wanted(&self, cluster_id: &str, volumes: &[Arc<PersistentVolume>]) -> Option<Wanted> {
+    fn wanted(
+        &self,
+        cluster_id: &str,
+        volumes: &[Arc<PersistentVolume>],
+        protection: Protection,
+    ) -> Option<Wanted> {
         let mut wanted = Wanted {
             volume: volumes.first()?.clone(),
             entities: Vec::new(),
-            claims: volumes.iter().filter_map(|pv| pv.claim_key()).collect(),
+            claims: volumes
+                .iter()
+                .filter_map(|pv| pv.claim_key())
+                .filter(|claim| !claim.namespace.is_empty())
+                .collect(),
             missing_claim: None,
             departing: volumes.iter().all(|volume| is_departing(volume)),
+            protection,
         };
         for volume in volumes {
             let bound = volume.status.phase == VolumePhase::Bound;
@@ -211,7 +250,8 @@ fn counts(volume: &PersistentVolume) -> bool {
         )
 }
 
-fn is_departing(volume: &PersistentVolume) -> bool {
+/// Whether the CSI driver is to delete the volume, and then the PV.
+pub fn is_departing(volume: &PersistentVolume) -> bool {
     volume.status.phase == VolumePhase::Released
         && volume.spec.persistent_volume_reclaim_policy == ReclaimPolicy::Delete
 }

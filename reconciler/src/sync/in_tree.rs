@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use volwarden_shared::ObjectError;
-use volwarden_vsphere::{Backing, Client, DatastorePath, VolumeId};
+use volwarden_vsphere::{Backing, Client, DatastorePath, DiskUuid, VolumeId};
 
 use super::{
     cluster::Standing,
@@ -12,6 +12,7 @@ use super::{
     repair::{complete, register},
     site::Visit,
 };
+use crate::disk_users::{DiskUsers, ensure_free};
 
 impl Visit<'_> {
     pub async fn register_in_tree(&mut self, spelling: &str) -> Result<(), Problem> {
@@ -26,13 +27,13 @@ impl Visit<'_> {
         if self.job.has_several_vcenters() || cluster.migrations.version().is_none() {
             return Err(Problem::NoMigration);
         }
-        let client = &self.vcenter.client;
-        if client.disk_uuid(&path).await?.is_none() {
-            return Err(Problem::DiskNotFound);
-        }
-        if let Some(reason) = hindrance(client, &path).await? {
-            return Err(Problem::InTreeInUse { path, reason });
-        }
+        let checked = check(&self.vcenter.client, &self.job.context.disk_users, &path).await;
+        // Last, so that a PV which went meanwhile is neither registered nor reported.
+        let wanted = match self.live_standing(&wanted.claims).await? {
+            Standing::Wanted(wanted) if !wanted.departing => wanted,
+            _ => return Ok(()),
+        };
+        checked?;
         let repair = Repair::registration(&wanted);
         if self.may_write() {
             let backing = Backing::Vmdk { path, id: None };
@@ -60,7 +61,7 @@ impl Visit<'_> {
 }
 
 /// The in-tree plugin also took `[datastore cluster/datastore] file`.
-fn parse(spelling: &str) -> Result<DatastorePath, Problem> {
+pub fn parse(spelling: &str) -> Result<DatastorePath, Problem> {
     let mut path: DatastorePath = spelling.parse()?;
     if let Some((_, datastore)) = path.datastore.rsplit_once('/') {
         path.datastore = datastore.to_owned();
@@ -68,34 +69,59 @@ fn parse(spelling: &str) -> Result<DatastorePath, Problem> {
     Ok(path)
 }
 
-/// Why registering this file could freeze an old state of the disk, or take it from a VM (S4).
-async fn hindrance(client: &Client, path: &DatastorePath) -> Result<Option<String>, Problem> {
+/// Whether two paths differ at most in the folder, which on vSAN has both a name and a UUID.
+pub fn may_be_one_file(a: &DatastorePath, b: &DatastorePath) -> bool {
+    a.datastore == b.datastore && a.file_name() == b.file_name()
+}
+
+/// Fails if registering this file could freeze an old state of the disk, or take it from a VM (S4).
+async fn check(client: &Client, users: &DiskUsers, path: &DatastorePath) -> Result<(), Problem> {
+    let in_use = |reason| Problem::InTreeInUse {
+        path: path.clone(),
+        reason,
+    };
+    let uuid = client.disk_uuid(path).await?.ok_or(Problem::DiskNotFound)?;
     if let Some(parent) = client.disk_parent(path).await? {
-        return Ok(Some(format!("it is a delta of {parent}")));
+        return Err(in_use(format!("it is a delta of {parent}")));
     }
     // vSphere names a delta after its parent, and the folder may hold thousands of other disks.
     let stem = path.file_name().trim_end_matches(".vmdk");
     for file in client.disk_files(&path.folder()).await? {
-        if file != *path
-            && file.file_name().starts_with(stem)
-            && client.disk_parent(&file).await?.as_ref() == Some(path)
+        if file != *path && file.file_name().starts_with(stem) {
+            let parent = client.disk_parent(&file).await?;
+            if !spellings(client, path, &uuid, parent.iter().collect())
+                .await?
+                .is_empty()
+            {
+                return Err(in_use(format!("{file} is a delta of it")));
+            }
+        }
+    }
+    let users = users.on(client, &path.datastore, None).await?;
+    // A linked clone has the file as a parent, under a UUID of its own.
+    let disks = users.iter().flat_map(|user| user.disks.iter().flatten());
+    let links = disks.flat_map(|disk| &disk.chain).collect();
+    let files = spellings(client, path, &uuid, links).await?;
+    ensure_free(&users, Some(&uuid), files.into_iter().chain([path]))
+        .map_err(|taken| in_use(taken.to_string()))
+}
+
+/// Those of `files` that are the file at `path`, however they spell its folder.
+async fn spellings<'a>(
+    client: &Client,
+    path: &DatastorePath,
+    uuid: &DiskUuid,
+    files: Vec<&'a DatastorePath>,
+) -> Result<Vec<&'a DatastorePath>, Problem> {
+    let mut same = Vec::new();
+    for file in files {
+        if file == path
+            || (may_be_one_file(file, path) && client.disk_uuid(file).await?.as_ref() == Some(uuid))
         {
-            return Ok(Some(format!("{file} is a delta of it")));
+            same.push(file);
         }
     }
-    let vms = client.vms_on_datastore(&path.datastore).await?;
-    for vm in client.vms(&vms).await? {
-        let Some(vm) = vm? else { continue };
-        let in_snapshots = vm.snapshots.iter().flat_map(|snapshot| &snapshot.disks);
-        let mut disks = vm.disks.iter().chain(in_snapshots);
-        if disks.any(|disk| disk.chain.contains(path)) {
-            return Ok(Some(format!(
-                "VM {:?} or one of its snapshots has it",
-                vm.name
-            )));
-        }
-    }
-    Ok(None)
+    Ok(same)
 }
 
 #[cfg(test)]

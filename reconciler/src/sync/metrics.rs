@@ -126,7 +126,7 @@ impl Collector for Orphans {
         for state in [OrphanState::Registered, OrphanState::Unregistered] {
             let statuses = orphans.iter().map(|orphan| &orphan.status);
             let sizes = statuses
-                .filter(|status| status.state == state)
+                .filter(|status| status.state == state && !status.vcenter.is_empty())
                 .map(|it| it.size_bytes);
             counts.insert(state.to_string(), sizes.clone().map(|_| 1).sum());
             bytes.insert(state.to_string(), sizes.fold(0, u64::saturating_add));

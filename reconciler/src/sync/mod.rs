@@ -7,13 +7,14 @@
 //! ```
 //!
 //! A key in the queue says only which volume to look at. What to do comes from the state at that
-//! moment, so an event and a pass cannot race.
+//! moment, so an event and a pass cannot race. Only the witness of deleted PVs runs on standbys too.
 
 pub mod wanted;
 
 mod cluster;
 mod diff;
 mod in_tree;
+mod live;
 mod metrics;
 mod orphan;
 mod outcome;
@@ -28,6 +29,7 @@ mod status;
 mod sweep;
 mod triggers;
 mod views;
+mod witness;
 
 use std::{
     collections::BTreeMap, num::NonZeroUsize, panic::resume_unwind, sync::Arc, time::Duration,
@@ -40,6 +42,7 @@ use volwarden_shared::{
     api::{FullSync, OrphanVolume},
 };
 
+pub use self::witness::witness;
 use self::{cluster::Cluster, metrics::SyncMetrics, site::Site, views::Migration};
 use crate::context::{Context, Watched};
 

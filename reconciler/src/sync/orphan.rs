@@ -1,15 +1,15 @@
 //! What to say about an orphan, and whether anything blocks its removal.
 
 mod apply;
+mod departure;
+mod unlisted;
 
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
-use volwarden_shared::{
-    api::{Blocker, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolumeStatus},
-    views::PersistentVolume,
-};
-use volwarden_vsphere::{DatastorePath, EntityKind, Volume, VolumeKind};
+use volwarden_shared::api::{Blocker, MetadataHistory, OrphanState, OrphanVolumeStatus};
+use volwarden_vsphere::{DatastorePath, EntityKind, Fcd, Volume, VolumeId, VolumeKind};
 
+pub use self::departure::{Departure, manifest, may_outlive};
 use super::diff;
 
 const STALE_ENTRY: &str = "CNS lists the volume but cannot find its disk; reconcile the \
@@ -36,8 +36,7 @@ pub struct Sighting<'a> {
     pub volume: &'a Volume,
     pub disk: &'a Disk,
     pub in_tree: bool,
-    /// Its PV, if that was deleted just now.
-    pub deleted: Option<&'a PersistentVolume>,
+    pub departure: Option<&'a Departure>,
     pub now: Timestamp,
 }
 
@@ -97,19 +96,11 @@ impl Sighting<'_> {
                     id.name
                 )
             });
-        if let Some(claim) = self.deleted.and_then(PersistentVolume::claim_key) {
-            status.last_claim = claim.to_string();
-        } else if status.last_claim.is_empty() {
+        if status.last_claim.is_empty() {
             status.last_claim = in_cns.unwrap_or_default();
         }
-        if let Some(deleted) = self.deleted {
-            let csi = deleted.spec.csi.as_ref();
-            status.last_persistent_volume = Some(LastPersistentVolume {
-                name: deleted.metadata.name.clone(),
-                access_modes: deleted.spec.access_modes.clone(),
-                volume_mode: deleted.spec.volume_mode.clone(),
-                fs_type: csi.map(|csi| csi.fs_type.clone()).unwrap_or_default(),
-            });
+        if let Some(departure) = self.departure {
+            departure.copy_to(status);
         }
     }
 
@@ -234,14 +225,87 @@ pub fn stale(status: &OrphanVolumeStatus) -> OrphanVolumeStatus {
     }
 }
 
-/// In the largest unit that is exact, so that a PV can repeat it.
+/// The status while the volume's claim is still marked as a VM's, with no PV and no record.
+pub fn stranded(status: OrphanVolumeStatus) -> OrphanVolumeStatus {
+    OrphanVolumeStatus {
+        blocked_by: Some(Blocker::Unverified),
+        message: format!(
+            "it cannot be removed from CNS: claim {} has lost its PV, and says that a VM may have the \
+             disk; give it the PV back with `kubectl volwarden orphans pv`",
+            status.last_claim
+        ),
+        ..status
+    }
+}
+
+/// All that is known of a volume that had left CNS before it was first looked at.
+pub fn first_unlisted(
+    vcenter: &str,
+    id: &VolumeId,
+    departure: Option<&Departure>,
+    now: Timestamp,
+) -> OrphanVolumeStatus {
+    let Departure { size, path, .. } = departure.cloned().unwrap_or_default();
+    OrphanVolumeStatus {
+        vcenter: vcenter.to_owned(),
+        file_share: id.as_str().starts_with("file:"),
+        size_bytes: bytes(&size).unwrap_or_default(),
+        size,
+        datastore: path
+            .parse()
+            .map(|path: DatastorePath| path.datastore)
+            .unwrap_or_default(),
+        path,
+        first_seen: now,
+        ..OrphanVolumeStatus::default()
+    }
+}
+
+/// The status with what a datastore's own catalog says of the disk.
+pub fn found_at(status: OrphanVolumeStatus, vcenter: String, disk: &Fcd) -> OrphanVolumeStatus {
+    OrphanVolumeStatus {
+        vcenter,
+        size: quantity(disk.capacity_bytes),
+        size_bytes: disk.capacity_bytes,
+        datastore: disk.path.datastore.clone(),
+        path: disk.path.to_string(),
+        ..status
+    }
+}
+
+/// The status while CNS does not list the volume, and its disk cannot be looked for everywhere.
+pub fn unchecked(status: &OrphanVolumeStatus, why: &str, now: Timestamp) -> OrphanVolumeStatus {
+    OrphanVolumeStatus {
+        blocked_by: Some(Blocker::Unverified),
+        message: format!(
+            "it is not in CNS, and its disk could not be looked for: {why}; if you know that the \
+             disk is gone, delete this object"
+        ),
+        ..unregistered(status, now)
+    }
+}
+
+const UNITS: [(u64, &str); 6] = [
+    (1 << 40, "Ti"),
+    (1 << 30, "Gi"),
+    (1 << 20, "Mi"),
+    (1_000_000_000_000, "T"),
+    (1_000_000_000, "G"),
+    (1_000_000, "M"),
+];
+
+/// In the first unit that is exact, so that a PV can repeat it.
 fn quantity(bytes: u64) -> String {
-    let units = [(40, "Ti"), (30, "Gi"), (20, "Mi")];
-    let mut exact = units.into_iter().filter(|_| bytes > 0);
-    match exact.find(|(shift, _)| bytes.trailing_zeros() >= *shift) {
-        Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
+    let mut exact = UNITS.into_iter().filter(|_| bytes > 0);
+    match exact.find(|(size, _)| bytes.is_multiple_of(*size)) {
+        Some((size, unit)) => format!("{}{unit}", bytes / size),
         None => bytes.to_string(),
     }
+}
+
+fn bytes(quantity: &str) -> Option<u64> {
+    let mut units = UNITS.into_iter().chain([(1, "")]);
+    units.find_map(|(size, unit)| size.checked_mul(quantity.strip_suffix(unit)?.parse().ok()?))
 }
 
 #[cfg(test)]

@@ -180,11 +180,10 @@ impl Site {
         self.is_failing(target)
             || match self.job.cluster.standing(cluster_id, target) {
                 Standing::Wanted(wanted) => {
-                    wanted.missing_claim.is_some()
-                        || plan::repair(cluster_id, &wanted, Some(volume), Occasion::Pass).is_some()
+                    !plan::is_at_rest(cluster_id, &wanted, Some(volume), Occasion::Pass)
                 }
                 Standing::Spared => false,
-                Standing::Unclaimed => true,
+                Standing::Unrecorded | Standing::Unclaimed => true,
             }
     }
 
@@ -194,13 +193,18 @@ impl Site {
         let is_wanted = |target: &Target| {
             matches!(
                 cluster.standing(&vcenter.cluster.id, target),
-                Standing::Wanted(_)
+                Standing::Wanted(_) | Standing::Unrecorded
             )
         };
         let volumes = cluster.volumes.all();
+        let records = cluster.volume_infos.all();
+        let recorded = records
+            .iter()
+            .map(|it| Target::Volume(it.spec.volume_id.as_str().into()));
         let mut targets: HashSet<_> = volumes
             .iter()
             .filter_map(|volume| cluster.target_of(volume))
+            .chain(recorded)
             .filter(|target| !listed.contains(target) && is_wanted(target))
             .collect();
         if self.job.has_several_vcenters() {
@@ -217,8 +221,9 @@ impl Site {
         let (mut elsewhere, mut unrecorded) = (Vec::new(), Vec::new());
         for target in targets {
             let Target::Volume(id) = target else { continue };
-            match vcenters.recorded_host(id).await {
-                Some(host) if host.eq_ignore_ascii_case(&self.host) => {}
+            let recorded = vcenters.recorded_host(id).await;
+            match recorded.and_then(|host| vcenters.get(&host).ok()) {
+                Some(vcenter) if vcenter.host == self.host => {}
                 Some(_) => elsewhere.push(id.clone()),
                 None => unrecorded.push(id.clone()),
             }

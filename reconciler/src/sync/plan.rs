@@ -1,5 +1,7 @@
 //! What to do about a volume that the cluster wants in CNS.
 
+use std::time::Duration;
+
 use volwarden_shared::api::SyncAction;
 use volwarden_vsphere::{Entity, Volume};
 
@@ -7,6 +9,9 @@ use super::{
     cluster::Wanted,
     diff::{self, Update},
 };
+
+/// Kubernetes releases the PVs of deleted claims one by one, which for a large namespace takes minutes.
+const TIME_TO_RELEASE: Duration = Duration::from_mins(10);
 
 /// Why a volume is being looked at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,12 +81,39 @@ pub fn repair(
     })
 }
 
+/// Whether there is nothing to write, and nothing to report.
+pub fn is_at_rest(
+    cluster_id: &str,
+    wanted: &Wanted,
+    stored: Option<&Volume>,
+    occasion: Occasion,
+) -> bool {
+    wanted.missing_claim.is_none()
+        && !wanted.protection.is_unexplained(stored.is_some())
+        && repair(cluster_id, wanted, stored, occasion).is_none()
+}
+
+/// Whether a bound PV has been without its claim for too long to be merely waiting for its release.
+pub fn is_claim_lost(missing_for: Duration, occasion: Occasion) -> bool {
+    occasion != Occasion::Event && missing_for >= TIME_TO_RELEASE
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::sync::samples::{OURS, claim, cluster, pv, volume};
+    use crate::{
+        protection::Protection,
+        sync::samples::{OURS, claim, cluster, pv, volume},
+    };
+
+    #[test]
+    fn a_missing_claim_is_reported_by_a_pass_once_its_pv_should_have_been_released() {
+        let lost = |minutes, occasion| is_claim_lost(Duration::from_mins(minutes), occasion);
+        assert!(lost(10, Occasion::Pass) && lost(10, Occasion::SecondMiss));
+        assert!(!lost(9, Occasion::Pass) && !lost(60, Occasion::Event));
+    }
 
     #[test]
     fn a_volume_is_repaired_at_once_unless_the_driver_may_be_deleting_it() {
@@ -110,6 +142,7 @@ mod tests {
                 claims: Vec::new(),
                 missing_claim: None,
                 departing,
+                protection: Protection::None,
             };
             let action = repair(OURS, &wanted, stored, occasion).map(|repair| repair.action);
             assert_eq!(action, expected, "{departing} {stored:?} {occasion:?}");

@@ -28,6 +28,12 @@ pub enum Problem {
         "the PV is bound to claim {0}, which does not exist; restore the claim, or clear the PV's claimRef"
     )]
     ClaimMissing(Key),
+    #[error(
+        "a VM may have this disk, and no CsiVolumeInfo says which, so it is left alone; with \
+         ownership.enabled the reconciler rebuilds that record, and `kubectl volwarden explain` says \
+         what it waits for"
+    )]
+    RecordMissing,
     #[error("CNS has this disk under the id {0}; replace the PV with one that has that handle")]
     OtherId(VolumeId),
     #[error("{0}; replace the PV with one that has the disk's full path")]
@@ -54,6 +60,7 @@ impl Problem {
             Self::DiskNotFound => "DiskNotFound",
             Self::StaleEntry => "StaleEntry",
             Self::ClaimMissing(_) => "ClaimMissing",
+            Self::RecordMissing => "RecordMissing",
             Self::OtherId(_) => "OtherVolumeId",
             Self::BadPath(_) => "BadPath",
             Self::InTreeInUse { .. } => "InTreeInUse",

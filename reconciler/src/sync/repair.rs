@@ -1,15 +1,9 @@
 //! Looks at a volume that the cluster wants in CNS, and carries out its plan.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use tokio::time::timeout;
-use volwarden_shared::{
-    View,
-    api::{CsiVolumeInfo, SyncAction},
-};
+use volwarden_shared::api::SyncAction;
 use volwarden_vsphere::{
     Backing, Entity, Error, FaultKind, Registered, Registration, Volume, VolumeId, VolumeKind,
 };
@@ -17,13 +11,12 @@ use volwarden_vsphere::{
 use super::{
     cluster::{Standing, Target, Wanted},
     diff::{self, Update},
-    object_name,
     plan::{self, Occasion, Repair},
     problem::Problem,
     site::Visit,
     wanted::MOST_LABELS,
 };
-use crate::vcenters::Vcenter;
+use crate::{protection::Protection, vcenters::Vcenter};
 
 /// Another vCenter that hangs must not hold this one's workers for long.
 pub const PATIENCE_FOR_OTHERS: Duration = Duration::from_secs(10);
@@ -53,33 +46,67 @@ impl Visit<'_> {
         if home == Home::Unknown && stored.is_none() && !self.is_nowhere(id).await {
             return Ok(());
         }
-        let Standing::Wanted(wanted) = self.standing() else {
+        let Some(wanted) = self.confirmed(stored.as_ref()).await? else {
             return Ok(());
         };
-        if let Some(claim) = &wanted.missing_claim
-            && self.job.context.claims.live.get(claim).await?.is_some()
-        {
-            // The cache lags, and brings the volume back here when it catches up.
-            return Ok(());
-        }
         let (cluster_id, occasion) = (&self.vcenter.cluster.id, self.ticket.occasion);
-        if let Some(repair) = plan::repair(cluster_id, &wanted, stored.as_ref(), occasion)
-            && !self.is_held(id, &wanted).await?
-        {
+        if wanted.protection.is_unexplained(stored.is_some()) {
+            // Every record is blank for a moment after its creation.
+            let is_new = stored.is_some() && occasion == Occasion::Event;
+            return if is_new {
+                Ok(())
+            } else {
+                Err(Problem::RecordMissing)
+            };
+        }
+        if let Some(repair) = plan::repair(cluster_id, &wanted, stored.as_ref(), occasion) {
             if self.may_write() {
                 let applied = self.apply(id, &wanted, &repair, home).await;
                 if let Some(written) = self.site.written.lock().as_mut() {
                     written.insert(self.target.clone());
                 }
-                applied?;
+                match applied {
+                    // The driver has deleted it, and the PV is next.
+                    Err(Problem::DiskNotFound) if wanted.departing => return Ok(()),
+                    applied => applied?,
+                }
             }
             self.announce(&wanted, &repair);
         }
-        // After an event this is only the usual moment before the PV is released.
         match wanted.missing_claim {
-            Some(claim) if occasion != Occasion::Event => Err(Problem::ClaimMissing(claim)),
+            Some(claim) if plan::is_claim_lost(self.site.claimless_for(self.target), occasion) => {
+                Err(Problem::ClaimMissing(claim))
+            }
             _ => Ok(()),
         }
+    }
+
+    /// What the cluster wants, if that calls for a write or a report. It is read live, under the lock
+    /// and after CNS: the driver and its syncer remove a volume only once its PV is released or gone.
+    async fn confirmed(&self, stored: Option<&Volume>) -> Result<Option<Wanted>, Problem> {
+        let Standing::Wanted(cached) = self.standing() else {
+            return Ok(None);
+        };
+        if plan::is_at_rest(
+            &self.vcenter.cluster.id,
+            &cached,
+            stored,
+            self.ticket.occasion,
+        ) {
+            return Ok(None);
+        }
+        let only_drifted = stored.is_some()
+            && cached.missing_claim.is_none()
+            && cached.protection == Protection::None;
+        let standing = if only_drifted {
+            self.standing_by_live_record(&cached).await?
+        } else {
+            self.live_standing(&cached.claims).await?
+        };
+        Ok(match standing {
+            Standing::Wanted(wanted) => Some(wanted),
+            Standing::Spared | Standing::Unrecorded | Standing::Unclaimed => None,
+        })
     }
 
     pub fn announce(&mut self, wanted: &Wanted, repair: &Repair) {
@@ -117,15 +144,19 @@ impl Visit<'_> {
         if !self.job.has_several_vcenters() || self.ticket.listed.is_some() {
             return Ok(Home::Here);
         }
-        Ok(match self.job.context.vcenters.recorded_host(id).await {
-            Some(host) if host.eq_ignore_ascii_case(&self.vcenter.host) => Home::Here,
-            None if self.vcenter.client.volume(id).await?.is_some() => Home::Here,
-            None if self.is_nowhere(id).await => Home::Unknown,
-            Some(_) | None => Home::Elsewhere,
+        let vcenters = &self.job.context.vcenters;
+        let recorded = vcenters.recorded_host(id).await;
+        Ok(match recorded.map(|host| vcenters.get(&host)) {
+            Some(Ok(vcenter)) if vcenter.host == self.vcenter.host => Home::Here,
+            Some(Ok(_)) => Home::Elsewhere,
+            _ if self.vcenter.client.volume(id).await?.is_some() => Home::Here,
+            _ if !self.is_nowhere(id).await => Home::Elsewhere,
+            Some(Err(not_configured)) => return Err(not_configured.into()),
+            None => Home::Unknown,
         })
     }
 
-    async fn is_nowhere(&self, id: &VolumeId) -> bool {
+    pub async fn is_nowhere(&self, id: &VolumeId) -> bool {
         let located = timeout(PATIENCE_FOR_OTHERS, self.job.context.vcenters.locate(id));
         matches!(located.await, Ok(Ok(None)))
     }
@@ -137,30 +168,6 @@ impl Visit<'_> {
             Some(listed) if !is_old => Ok(Some(listed)),
             _ => self.vcenter.client.volume(id).await,
         }
-    }
-
-    /// Whether a VM has or is getting the disk. Read live and under the lock, since a transfer may
-    /// have begun after the cache last heard.
-    async fn is_held(&self, id: &VolumeId, wanted: &Wanted) -> Result<bool, Problem> {
-        let infos = &self.job.context.volume_infos;
-        let cached = infos.cache.find(id.as_str());
-        let mut keys: BTreeSet<_> = cached.iter().map(|info| info.meta().key()).collect();
-        // A handle that is no legal name has no record, and does not belong in a URL.
-        if object_name(id.as_str()) == id.as_str() {
-            let claims = wanted.claims.iter();
-            keys.extend(claims.map(|claim| CsiVolumeInfo::key(&claim.namespace, id.as_str())));
-        }
-        for key in keys {
-            if infos
-                .live
-                .get(&key)
-                .await?
-                .is_some_and(|info| info.is_out_of_cns())
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     async fn apply(

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -47,6 +47,8 @@ pub struct Site {
     /// Each removal lists the cluster live, which is too heavy to do several times at once.
     pub removing: AsyncMutex<()>,
     tickets: Mutex<HashMap<Target, (Ticket, oneshot::Sender<Outcome>)>>,
+    /// When each bound PV was first seen without its claim.
+    claimless: Mutex<HashMap<Target, Instant>>,
     /// The reason last reported for each volume that is failing.
     failing: Mutex<HashMap<Target, &'static str>>,
 }
@@ -84,6 +86,7 @@ impl Site {
             written: Mutex::default(),
             removing: AsyncMutex::default(),
             tickets: Mutex::default(),
+            claimless: Mutex::default(),
             failing: Mutex::default(),
         };
         (Arc::new(site), workers)
@@ -107,6 +110,15 @@ impl Site {
 
     pub fn is_failing(&self, target: &Target) -> bool {
         self.failing.lock().contains_key(target)
+    }
+
+    /// For how long the volume's PV has been seen without its claim, as it has just been.
+    pub fn claimless_for(&self, target: &Target) -> Duration {
+        let mut claimless = self.claimless.lock();
+        claimless
+            .entry(target.clone())
+            .or_insert_with(Instant::now)
+            .elapsed()
     }
 
     async fn work(&self, target: Target) -> Next {
@@ -152,6 +164,9 @@ impl Site {
             outcome,
         };
         let standing = visit.standing();
+        if !matches!(&standing, Standing::Wanted(wanted) if wanted.missing_claim.is_some()) {
+            self.claimless.lock().remove(target);
+        }
         if let (Standing::Unclaimed, Target::Volume(id)) = (&standing, target) {
             return visit.tend_orphan(id).await;
         }
@@ -160,8 +175,12 @@ impl Site {
             self.deleted.lock().remove(target);
         }
         visit.withdraw_orphan().await?;
-        if matches!(standing, Standing::Wanted(_)) {
-            visit.repair().await?;
+        match standing {
+            Standing::Wanted(_) => visit.repair().await?,
+            Standing::Unrecorded if visit.live_standing(&[]).await? == standing => {
+                return Err(Problem::RecordMissing);
+            }
+            _ => {}
         }
         Ok(Next::Rest)
     }

@@ -14,6 +14,7 @@ use volwarden_shared::{
 use super::{
     Job,
     cluster::Target,
+    orphan::Departure,
     views::{Migration, Pod},
 };
 
@@ -70,6 +71,7 @@ fn claim_changed(job: &Job, old: Option<&Claim>, new: Option<&Claim>) -> Vec<Tar
     if let (Some(old), Some(new)) = (old, new)
         && old.metadata.labels == new.metadata.labels
         && old.spec.volume_name == new.spec.volume_name
+        && old.is_protected() == new.is_protected()
     {
         return Vec::new();
     }
@@ -103,7 +105,8 @@ fn volume_info_changed(
     old: Option<&CsiVolumeInfo>,
     new: Option<&CsiVolumeInfo>,
 ) -> Vec<Target> {
-    let summary = |info: &CsiVolumeInfo| (info.is_out_of_cns(), info.index_terms());
+    let summary =
+        |info: &CsiVolumeInfo| (info.is_blank(), info.is_out_of_cns(), info.index_terms());
     if old.map(summary) == new.map(summary) {
         return Vec::new();
     }
@@ -111,17 +114,20 @@ fn volume_info_changed(
     ids.map(|id| by_id(&id)).collect()
 }
 
-/// A new object may already be out of date, if a PV came while it was being made.
+/// A new object may already be out of date, if a PV came while it was being made. One that tells of
+/// a PV's deletion may come from another replica, and be all that this one hears of it.
 fn orphan_changed(
     job: &Job,
     old: Option<&OrphanVolume>,
     new: Option<&OrphanVolume>,
 ) -> Vec<Target> {
-    let Some(new) = new.filter(|new| old.is_none_or(|old| old.spec != new.spec)) else {
+    let summary = |record: &OrphanVolume| (record.spec.clone(), Departure::noted_on(record));
+    let Some(new) = new.filter(|new| old.map(summary) != Some(summary(new))) else {
         return Vec::new();
     };
     let target = by_id(&new.spec.volume_id);
-    let is_due = new.spec.unregister || !job.cluster.is_unclaimed(&target);
+    let is_news = new.status.last_persistent_volume.is_none() && Departure::noted_on(new).is_some();
+    let is_due = is_news || new.spec.unregister || !job.cluster.is_unclaimed(&target);
     is_due.then_some(target).into_iter().collect()
 }
 

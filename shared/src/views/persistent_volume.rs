@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Claim;
+use super::{Claim, claim::Requests};
 use crate::{Key, Kind, Meta, markers, or_default, view};
 
 /// A PersistentVolume of any driver. Indexed by CNS volume id, or by path if it is in-tree, and by
@@ -29,6 +29,7 @@ view!(
 pub struct PersistentVolumeSpec {
     #[serde(deserialize_with = "crate::meta::small_list")]
     pub access_modes: Vec<String>,
+    pub capacity: Requests,
     pub claim_ref: Option<ClaimRef>,
     pub csi: Option<CsiSource>,
     pub persistent_volume_reclaim_policy: ReclaimPolicy,

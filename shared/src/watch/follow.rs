@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::{
-    Api,
+    Api, Client,
     runtime::{WatchStreamExt, watcher},
 };
 use tokio::time::sleep;
@@ -43,6 +43,23 @@ impl<V: View> Cache<V> {
         tokio::spawn(follow(cache.clone(), objects.clone(), scope));
         cache
     }
+}
+
+/// Each object of a built-in kind as it was when it was deleted. It keeps nothing, so it misses
+/// what is deleted while an expired watch is being replaced.
+pub fn deletions<V: View>(client: Client) -> impl Stream<Item = V> {
+    let api: Api<Item<V>> = Api::all_with(client, &Objects::<V>::resource(V::KIND.versions[0]));
+    let events = watcher(api, watcher::Config::default()).default_backoff();
+    events.filter_map(|event| async move {
+        match event {
+            Ok(watcher::Event::Delete(item)) => item.view.ok(),
+            Ok(_) => None,
+            Err(error) => {
+                warn!(kind = V::KIND.name, %error, "the watch broke; resuming");
+                None
+            }
+        }
+    })
 }
 
 async fn follow<V: View>(cache: Cache<V>, objects: Objects<V>, scope: Scope) -> Infallible {

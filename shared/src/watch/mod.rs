@@ -6,4 +6,4 @@ mod follow;
 mod item;
 
 pub use cache::Cache;
-pub use follow::Scope;
+pub use follow::{Scope, deletions};

@@ -1,5 +1,7 @@
 //! FullSync: repairs, orphans, and several vCenters.
 
+mod cluster_id;
+mod deletions;
 mod orphans;
 mod repairs;
 mod sweep;
@@ -23,13 +25,19 @@ pub fn suites() -> Vec<Suite> {
         .set("reconciler.replicas=1")
         .set("webhook.replicas=1");
     let removing = options.clone().bare().set("sync.orphans=unregister");
+    let parts = [repairs::tests, orphans::tests, deletions::tests];
     vec![
-        orphans::tests(repairs::tests(Suite::new("sync", options.clone()))),
+        parts
+            .iter()
+            .fold(Suite::new("sync", options.clone()), |suite, add| add(suite)),
         sweep::tests(Suite::new(
             "sync_sweep",
             removing.set("sync.orphanGrace=0s"),
         )),
-        vcenters::tests(Suite::new("sync_vcenters", options.vcenters(2))),
+        cluster_id::tests(vcenters::tests(Suite::new(
+            "sync_vcenters",
+            options.vcenters(2),
+        ))),
     ]
 }
 

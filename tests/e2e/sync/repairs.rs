@@ -9,6 +9,7 @@ use volwarden_sandbox::{
         CLUSTER_ID, Cluster, Entity, Fault, NewVm, NewVolume, Placement, Rule, VolumeKind, found,
     },
 };
+use volwarden_shared::markers;
 
 use super::{
     Bound, available, event, failures, gets_entities, has_entities, orphan, pass, stray, text,
@@ -25,8 +26,10 @@ pub fn tests(suite: Suite) -> Suite {
         .test(a_malformed_pv_or_refused_volume_holds_up_no_other)
         .test(labels_past_the_limit_are_left_out_with_a_warning)
         .test(an_in_tree_disk_is_registered_unless_a_vm_has_it)
+        .test(an_in_tree_disk_in_use_is_known_under_its_vsan_folders_other_name)
         .exclusive(volumes_that_cns_forgot_return_once_it_accepts_them)
         .exclusive(a_volume_that_a_vm_holds_is_left_alone)
+        .exclusive(a_protected_volume_with_no_usable_record_is_reported_and_left_alone)
         .exclusive(a_transfer_that_starts_during_a_pass_stops_its_write)
         .exclusive_named("catches_up_after_a_restart", |s| {
             catches_up(s, Gap::Stopped)
@@ -290,6 +293,30 @@ async fn an_in_tree_disk_is_registered_unless_a_vm_has_it(sandbox: Sandbox) -> R
     ns.delete("PersistentVolume", "in-tree-busy").await
 }
 
+async fn an_in_tree_disk_in_use_is_known_under_its_vsan_folders_other_name(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, vcenter) = (sandbox.in_namespace("default"), sandbox.vcenter());
+    let (on_vm, parent) = (
+        "[vsanDatastore] kubevols/on-vm.vmdk",
+        "[vsanDatastore] kubevols/parent.vmdk",
+    );
+    vcenter.create_disk(on_vm, "").await?;
+    vcenter.create_disk(parent, "").await?;
+    vcenter.add_stray_delta(parent).await?;
+    let vm = vcenter.create_vm(NewVm::named("vsan-node")).await?;
+    vcenter
+        .add_disk(&vm.moref, on_vm, Placement::default())
+        .await?;
+    for (name, path) in [("vsan-on-vm", on_vm), ("vsan-parent", parent)] {
+        available(&ns, in_tree_pv(name, path)).await?;
+        event(&sandbox, name, "InTreeInUse").await?;
+        assert!(!vcenter.disk(path).await?.in_cns);
+        ns.delete("PersistentVolume", name).await?;
+    }
+    Ok(())
+}
+
 async fn volumes_that_cns_forgot_return_once_it_accepts_them(sandbox: Sandbox) -> Result {
     let (ns, vcenter) = (sandbox.namespace("forgot").await?, sandbox.vcenter());
     let volumes = try_join_all(["a", "b", "c"].map(|name| Bound::named(&ns, name))).await?;
@@ -314,8 +341,7 @@ async fn volumes_that_cns_forgot_return_once_it_accepts_them(sandbox: Sandbox) -
     Ok(())
 }
 
-/// Writes the record as the ownership job would.
-async fn hold(ns: &Namespace, id: &str, state: &str) -> Result {
+async fn blank_record(ns: &Namespace, id: &str) -> Result<String> {
     let name = format!("csi-volume-info-{id}");
     ns.apply(&[json!({
         "apiVersion": "cns.vmware.com/v1alpha1",
@@ -324,6 +350,12 @@ async fn hold(ns: &Namespace, id: &str, state: &str) -> Result {
         "spec": {"volumeID": id, "pvcName": "data", "pvName": "pv"},
     })])
     .await?;
+    Ok(name)
+}
+
+/// Writes the record as the ownership job would.
+async fn hold(ns: &Namespace, id: &str, state: &str) -> Result {
+    let name = blank_record(ns, id).await?;
     let status =
         json!({"status": {"ownershipState": state, "vmName": "db", "diskUUID": "6000c29"}});
     ns.patch_status("CsiVolumeInfo", &name, &status)
@@ -359,6 +391,50 @@ async fn a_volume_that_a_vm_holds_is_left_alone(sandbox: Sandbox) -> Result {
         &with_label(leaving.entities(&[]), 1, "db"),
     )
     .await
+}
+
+async fn a_protected_volume_with_no_usable_record_is_reported_and_left_alone(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("protected").await?, sandbox.vcenter());
+    let volumes =
+        try_join_all(["blank", "claim", "pv"].map(|name| Bound::named(&ns, name))).await?;
+    pass(&sandbox).await?;
+    // Only a live read can tell.
+    let kinds = [
+        "persistentvolumes",
+        "persistentvolumeclaims",
+        "csivolumeinfos",
+    ];
+    let stale = kinds.map(|kind| sandbox.proxy().stall_watches_of(kind));
+    blank_record(&ns, &volumes[0].id).await?;
+    let owned = json!({}).label(markers::claim::OWNERSHIP, markers::claim::VM_OWNED);
+    ns.patch("PersistentVolumeClaim", "claim", &owned).await?;
+    let held = json!({}).annotate(markers::persistent_volume::HOLDER, "{}");
+    ns.patch("PersistentVolume", &volumes[2].pv, &held).await?;
+    for volume in &volumes {
+        vcenter.forget_volume(&volume.id).await?;
+    }
+
+    let during = pass(&sandbox).await?;
+    drop(stale);
+    for pass in [during, pass(&sandbox).await?] {
+        for Bound { id, .. } in &volumes {
+            assert_eq!(failures(&pass, id), ["RecordMissing"]);
+            assert!(!vcenter.disk(id).await?.in_cns);
+        }
+    }
+    blank_record(&ns, "lost-its-pv").await?;
+    eventually("a blank record with no PV is reported", || async {
+        ensure_eq!(
+            failures(&pass(&sandbox).await?, "lost-its-pv"),
+            ["RecordMissing"]
+        );
+        Ok(())
+    })
+    .await?;
+    hold(&ns, &volumes[0].id, "CSI_MANAGED").await?;
+    gets_entities(vcenter, &volumes[0].id, &volumes[0].entities(&[])).await
 }
 
 async fn a_transfer_that_starts_during_a_pass_stops_its_write(sandbox: Sandbox) -> Result {

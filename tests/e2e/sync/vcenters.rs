@@ -11,11 +11,12 @@ use volwarden_shared::{
     conditions,
 };
 
-use super::{available, gets_entities, has_entities, orphan, stray, sync_all};
+use super::{available, gets_entities, has_entities, orphan, orphan_until, stray, sync_all};
 
 pub fn tests(suite: Suite) -> Suite {
     suite
         .exclusive(each_volume_goes_to_its_own_vcenter_and_one_that_hangs_holds_up_no_other)
+        .exclusive(a_volume_that_no_vcenter_lists_is_followed_to_the_one_with_its_disk)
         .exclusive(a_missing_secret_and_a_refused_login_show_in_the_status)
         .exclusive(observe_mode_reports_the_exact_changes_and_writes_nothing)
 }
@@ -90,6 +91,23 @@ async fn each_volume_goes_to_its_own_vcenter_and_one_that_hangs_holds_up_no_othe
     second.outage(false).await?;
     assert!(alone?.contains("0 failed"));
     Ok(())
+}
+
+async fn a_volume_that_no_vcenter_lists_is_followed_to_the_one_with_its_disk(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, second) = (sandbox.in_namespace("default"), &sandbox.vcenters()[1]);
+    let id = synced(&sandbox, second, "retained").await?;
+    let stale = sandbox.proxy().stall_watches_of("persistentvolumes");
+    ns.delete("PersistentVolume", "retained").await?;
+    ns.gone("PersistentVolume", "retained").await?;
+    second.forget_volume(&id).await?;
+    drop(stale);
+    let status = orphan_until(&sandbox, &id, |it| it.state == OrphanState::Unregistered).await?;
+    assert_eq!(status.vcenter, sandbox.endpoints()[1].host);
+    second.delete_disk(&id).await?;
+    sync_all(&sandbox).await?;
+    ns.gone("OrphanVolume", &id).await
 }
 
 /// Waits until the FullSync objects are exactly these, each with this reason for the condition.

@@ -151,7 +151,7 @@ fn several_pvs_on_one_handle_are_described_together() {
 
 #[test]
 fn whatever_accounts_for_a_volume_keeps_it_from_being_an_orphan() {
-    let state = |state| json!({"ownershipState": state, "diskUUID": ""});
+    let state = |state| json!({"ownershipState": state, "diskUUID": "6000c29"});
     let returned =
         json!({"ownershipState": "CSI_MANAGED", "diskUUID": "", "returnedVolumeID": "vol"});
     let inline =
@@ -205,5 +205,62 @@ fn a_volume_is_expected_while_it_is_provisioned_or_its_in_tree_id_is_unrecorded(
         })
     };
     assert!(expects("pvc-123", "") && expects("any", PATH));
-    assert!(!expects("pvc-456", "[ds] fcd/b.vmdk"));
+    assert!(
+        expects("any", "[ds] 5f3c-9a/a.vmdk"),
+        "a vSAN folder's other name"
+    );
+    assert!(!expects("pvc-456", "[ds] fcd/b.vmdk") && !expects("any", "[other] kubevols/a.vmdk"));
+}
+
+#[test]
+fn any_one_marker_or_a_blank_record_protects_a_volume() {
+    use volwarden_shared::markers::{claim as marker, persistent_volume::HOLDER};
+    let with = |mut object: Value, field: &str, value: Value| {
+        object["metadata"][field] = value;
+        object
+    };
+    let (volume, plain) = (pv("a", "Bound"), claim("a"));
+    let labelled = |value| with(claim("a"), "labels", json!({marker::OWNERSHIP: value}));
+    let finalized = with(claim("a"), "finalizers", json!([marker::FINALIZER]));
+    let annotated = with(volume.clone(), "annotations", json!({HOLDER: "{}"}));
+    let in_cns = info(
+        "vol",
+        &json!({"ownershipState": "CSI_MANAGED", "diskUUID": "6000c29"}),
+    );
+    let cases = [
+        (
+            vec![volume.clone(), labelled(marker::CSI_OWNED)],
+            Protection::None,
+        ),
+        (
+            vec![volume.clone(), plain.clone(), in_cns.clone()],
+            Protection::None,
+        ),
+        (vec![annotated.clone(), in_cns], Protection::Marked),
+        (
+            vec![volume.clone(), labelled(marker::VM_OWNED)],
+            Protection::Marked,
+        ),
+        (
+            vec![volume.clone(), labelled(marker::RETAINED)],
+            Protection::Marked,
+        ),
+        (vec![volume.clone(), finalized.clone()], Protection::Marked),
+        (
+            vec![volume.clone(), plain.clone(), info("vol", &Value::Null)],
+            Protection::Unrecorded,
+        ),
+        (vec![annotated], Protection::Unrecorded),
+    ];
+    for (objects, expected) in cases {
+        assert_eq!(wanted(&objects).protection, expected, "{objects:?}");
+    }
+    let alone = cluster(&[info("vol", &Value::Null)]);
+    assert_eq!(
+        alone.standing(OURS, &Target::Volume("vol".into())),
+        Standing::Unrecorded
+    );
+    let is_stranded = |objects: &[Value]| cluster(objects).is_stranded("shop/a");
+    assert!(!is_stranded(&[plain]) && !is_stranded(&[volume, finalized.clone()]));
+    assert!(is_stranded(&[finalized]));
 }

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
 use tracing::info;
 use volwarden_shared::{
-    Cache, Key,
+    Key,
     api::{Blocker, OrphanState, OrphanVolume, OrphanVolumeStatus, SyncAction},
 };
-use volwarden_vsphere::{Client, DatastorePath, Error, Volume, VolumeId, VolumeKind};
+use volwarden_vsphere::{Client, Error, Volume, VolumeId, VolumeKind};
 
-use super::{Disk, Sighting, stale, unregistered};
+use super::{Departure, Disk, Sighting, manifest, stale, stranded, unregistered};
 use crate::{
     queue::Next,
     sync::{
@@ -21,12 +20,16 @@ use crate::{
 
 /// Nothing tells us when a disk is detached or loses its last snapshot.
 const WHILE_BLOCKED: Duration = Duration::from_mins(1);
+/// By then the CSI driver's syncer has taken the volume of a deleted PV out of CNS, if it is going to.
+const SYNCERS_TURN: Duration = Duration::from_secs(10);
 
 impl Visit<'_> {
-    /// Deletes the object of a volume that something accounts for again.
+    /// Deletes the object of a volume that a PV names again.
     pub async fn withdraw_orphan(&self) -> Result<(), Problem> {
         for record in self.job.orphans.cache.find(&self.target.to_string()) {
-            self.delete(&record, "the volume is in use again").await?;
+            if self.has_live_volume().await? {
+                self.delete(&record, "the volume is in use again").await?;
+            }
         }
         Ok(())
     }
@@ -61,42 +64,52 @@ impl Visit<'_> {
         };
         // Never from a page: the driver may since have deleted the volume, and then its PV.
         let Some(volume) = self.vcenter.client.volume(id).await? else {
-            if let Some(record) = record {
-                self.follow_disk(id, &record).await?;
-            }
-            return Ok(Next::Rest);
+            return self.follow_disk(id, record).await;
         };
-        let disk = inspect(&self.vcenter.client, &volume).await;
-        if !self.is_orphan(&job.cluster, &volume) {
-            if let Some(record) = record {
-                self.delete(&record, "the volume is no orphan of this cluster")
-                    .await?;
-            }
+        // An object outlasts a change of the cluster's id, under which CNS does not list the volume.
+        let is_listed = diff::lists_cluster(&volume, &self.vcenter.cluster.id);
+        if !(self.is_unwanted(&job.cluster, &volume) && (is_listed || record.is_some())) {
             return Ok(Next::Rest);
         }
-        let stored = record.as_ref().and_then(stored_status);
-        let status = Sighting {
+        let disk = inspect(&self.vcenter.client, &volume).await;
+        let (stored, departure) = (
+            record.as_ref().and_then(stored_status),
+            self.departure(record.as_ref()),
+        );
+        let mut status = Sighting {
             vcenter: &site.host,
             cluster_id: &self.vcenter.cluster.id,
             volume: &volume,
             disk: &disk,
             in_tree: job.cluster.is_in_tree(id),
-            deleted: site.deleted.lock().get(self.target),
+            departure: departure.as_ref(),
             now: Timestamp::now(),
         }
         .status(stored);
+        if status.blocked_by.is_none() && job.cluster.is_stranded(&status.last_claim) {
+            status = stranded(status);
+        }
+        self.outcome.orphan = is_listed.then(|| status.clone());
         let as_swept = stored.is_some_and(|stored| stored.cns_metadata == status.cns_metadata);
         let record = self.store(id, record, status).await?;
         match record.status.blocked_by {
-            None if requested || (self.ticket.swept && as_swept) => {
+            None if is_listed && (requested || (self.ticket.swept && as_swept)) => {
                 self.unregister(&volume, record).await?;
             }
             Some(Blocker::Attached | Blocker::Snapshots | Blocker::Unverified) if requested => {
                 return Ok(Next::After(WHILE_BLOCKED));
             }
+            _ if departure.is_some() => return Ok(Next::After(SYNCERS_TURN)),
             _ => {}
         }
         Ok(Next::Rest)
+    }
+
+    /// What the volume's last PV said, if that is not yet in the object's status.
+    pub(super) fn departure(&self, record: Option<&OrphanVolume>) -> Option<Departure> {
+        let seen = self.site.deleted.lock().get(self.target).map(Departure::of);
+        let unread = record.filter(|record| record.status.last_persistent_volume.is_none());
+        seen.or_else(|| Departure::noted_on(unread?))
     }
 
     /// An object of a vCenter that is no longer configured, perhaps renamed, is free to be taken.
@@ -106,17 +119,18 @@ impl Visit<'_> {
             && !owner.is_ok_and(|owner| owner.host != self.site.host)
     }
 
-    fn is_orphan(&self, cluster: &Cluster, volume: &Volume) -> bool {
-        diff::lists_cluster(volume, &self.vcenter.cluster.id)
-            && cluster.is_unclaimed(self.target)
-            && !cluster.expects(volume)
+    fn is_unwanted(&self, cluster: &Cluster, volume: &Volume) -> bool {
+        cluster.is_unclaimed(self.target) && !cluster.expects(volume)
     }
 
     async fn unregister(&mut self, volume: &Volume, record: OrphanVolume) -> Result<(), Problem> {
         let id = &volume.id;
         if self.may_write() {
             let live = self.live_cluster().await?;
-            if !self.is_orphan(&live, volume) || live.is_in_tree(id) {
+            if !self.is_unwanted(&live, volume)
+                || live.is_in_tree(id)
+                || live.is_stranded(&record.status.last_claim)
+            {
                 // The caches lag, and bring the volume back here when they catch up.
                 return Ok(());
             }
@@ -140,62 +154,28 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// A cache may lack a PV that exists, and PVs cannot be looked up by handle (S5). Pods are left
-    /// out, since they can only use an in-tree volume, which is never removed.
-    async fn live_cluster(&self) -> Result<Cluster, Problem> {
-        let context = &self.job.context;
-        Ok(Cluster {
-            claims: Cache::from_iter(context.claims.live.list("").await?),
-            migrations: Cache::from_iter(self.job.migrations.list("").await?),
-            volume_infos: Cache::from_iter(context.volume_infos.live.list("").await?),
-            volumes: Cache::from_iter(context.volumes.live.list("").await?),
-            pods: self.job.cluster.pods.clone(),
-        })
-    }
-
-    /// For a volume that has left CNS: its object stays for as long as its disk may.
-    async fn follow_disk(&mut self, id: &VolumeId, record: &OrphanVolume) -> Result<(), Problem> {
-        let Some(status) = stored_status(record) else {
-            // With several vCenters, another may be about to fill it in.
-            if self.job.has_several_vcenters() {
-                return Ok(());
-            }
-            return self.delete(record, "CNS has no such volume").await;
-        };
-        if status.vcenter != self.site.host {
-            return Ok(());
-        }
-        let client = &self.vcenter.client;
-        if let Ok(path) = status.path.parse::<DatastorePath>()
-            && client.disk_uuid(&path).await?.is_none()
-            && (status.blocked_by == Some(Blocker::StaleEntry)
-                || !client.fcd_exists(id, &path.datastore).await?)
-        {
-            return self.delete(record, "its disk is gone").await;
-        }
-        let status = unregistered(status, Timestamp::now());
-        self.store(id, Some(record.clone()), status).await.map(drop)
-    }
-
-    async fn store(
+    pub(super) async fn store(
         &mut self,
         id: &VolumeId,
         record: Option<OrphanVolume>,
         status: OrphanVolumeStatus,
     ) -> Result<OrphanVolume, Problem> {
         let objects = &self.job.orphans.live;
-        self.outcome.orphan = Some(status.clone()).filter(|it| it.state == OrphanState::Registered);
-        let record = if let Some(record) = record {
-            record
-        } else {
+        // A pass counts only what CNS lists under this cluster's id.
+        let counts = self.outcome.orphan.is_some() && status.state == OrphanState::Registered;
+        self.outcome.orphan = counts.then(|| status.clone());
+        if record.as_ref().and_then(stored_status).is_none() {
             info!(
                 vcenter = status.vcenter,
                 volume = id.as_str(),
                 size = status.size,
                 "found an orphan"
             );
-            let name = object_name(id.as_str());
-            let object = json!({"metadata": {"name": name}, "spec": {"volumeID": id.as_str()}});
+        }
+        let record = if let Some(record) = record {
+            record
+        } else {
+            let object = manifest(id.as_str(), self.departure(None).as_ref());
             objects.create("", object).await?
         };
         if record.status == status {
@@ -204,7 +184,7 @@ impl Visit<'_> {
         Ok(objects.replace_status(&record.metadata, &status).await?)
     }
 
-    async fn delete(&self, record: &OrphanVolume, why: &str) -> Result<(), Problem> {
+    pub(super) async fn delete(&self, record: &OrphanVolume, why: &str) -> Result<(), Problem> {
         self.job.orphans.live.delete(&record.metadata).await?;
         info!(volume = record.spec.volume_id, why, "withdrew an orphan");
         Ok(())
@@ -212,7 +192,7 @@ impl Visit<'_> {
 }
 
 /// `None` between an object's creation and the first write of its status.
-fn stored_status(record: &OrphanVolume) -> Option<&OrphanVolumeStatus> {
+pub(super) fn stored_status(record: &OrphanVolume) -> Option<&OrphanVolumeStatus> {
     Some(&record.status).filter(|status| !status.vcenter.is_empty())
 }
 

@@ -20,7 +20,7 @@ fn sighting<'a>(volume: &'a Volume, disk: &'a Disk, second: i64) -> Sighting<'a>
         volume,
         disk,
         in_tree: false,
-        deleted: None,
+        departure: None,
         now: at(second),
     }
 }
@@ -126,5 +126,9 @@ fn sizes_are_exact() {
     assert_eq!(
         [0, 1 << 20, 10 << 30, 2 << 40].map(quantity),
         ["0", "1Mi", "10Gi", "2Ti"]
+    );
+    assert_eq!(
+        ["10Gi", "2G", "512", "", "1m"].map(bytes),
+        [Some(10 << 30), Some(2_000_000_000), Some(512), None, None]
     );
 }
