@@ -1,6 +1,13 @@
 //! The job's metrics.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use prometheus_client::{
     collector::Collector,
@@ -20,12 +27,18 @@ pub struct GroupMetrics {
     published: Counter,
     problems: Family<[(&'static str, &'static str); 1], Counter>,
     skew: Histogram,
+    unbound: Arc<AtomicUsize>,
 }
 
 impl GroupMetrics {
     pub fn register(metrics: &Metrics, contents: Cache<GroupContent>) -> Self {
-        metrics.collect(States(contents));
+        let unbound = Arc::<AtomicUsize>::default();
+        metrics.collect(States {
+            contents,
+            unbound: unbound.clone(),
+        });
         Self {
+            unbound,
             published: metrics.register(
                 "group_snapshots_published",
                 "Group snapshots that became ready",
@@ -51,6 +64,11 @@ impl GroupMetrics {
         }
     }
 
+    /// Sets how many groups have failed with no content.
+    pub fn unbound(&self, groups: usize) {
+        self.unbound.store(groups, Ordering::Relaxed);
+    }
+
     pub fn reported(&self, problem: &Problem) {
         self.problems
             .get_or_create(&[("cause", problem.cause())])
@@ -59,7 +77,10 @@ impl GroupMetrics {
 }
 
 /// Counted at each scrape.
-struct States(Cache<GroupContent>);
+struct States {
+    contents: Cache<GroupContent>,
+    unbound: Arc<AtomicUsize>,
+}
 
 impl fmt::Debug for States {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,15 +90,18 @@ impl fmt::Debug for States {
 
 impl Collector for States {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let help = "Group snapshot contents of the vSphere driver, by state";
+        let help = "Group snapshots of the vSphere driver, by state";
         let mut gauge =
             encoder.encode_descriptor("group_snapshots", help, None, MetricType::Gauge)?;
-        let contents = self.0.all();
+        let contents = self.contents.all();
         for state in ["pending", "failing", "ready", "deleting"] {
-            let count = contents
+            let mut count = contents
                 .iter()
                 .filter(|content| content.is_ours() && state_of(content) == state)
                 .count();
+            if state == "failing" {
+                count += self.unbound.load(Ordering::Relaxed);
+            }
             gauge
                 .encode_family(&[("state", state)])?
                 .encode_gauge(&i64::try_from(count).unwrap_or(i64::MAX))?;
@@ -89,8 +113,8 @@ impl Collector for States {
 fn state_of(content: &GroupContent) -> &'static str {
     match &content.status {
         _ if content.metadata.is_terminating() => "deleting",
-        status if status.ready_to_use => "ready",
         status if status.error.is_some() => "failing",
+        status if status.ready_to_use => "ready",
         _ => "pending",
     }
 }

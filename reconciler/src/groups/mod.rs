@@ -5,11 +5,14 @@
 
 mod apply;
 mod attachments;
+mod imported;
 mod metrics;
 mod observe;
 mod plan;
 mod problem;
 mod record;
+mod slots;
+mod unbound;
 mod world;
 
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
@@ -20,13 +23,14 @@ use volwarden_shared::{
     Key, ObjectError, Objects,
     views::{
         ConfigMap,
-        group::{GroupClass, GroupContent, GroupContentCrd, GroupSnapshot},
+        group::{GroupClass, GroupContent, GroupContentCrd, GroupSnapshot, VolumeSnapshotContent},
     },
 };
 use volwarden_vsphere::VolumeId;
 
 use self::{
     attachments::Attachments,
+    imported::OwnedSnapshot,
     metrics::GroupMetrics,
     plan::{Step, plan},
     record::Record,
@@ -66,6 +70,8 @@ struct Job {
     settings: Settings,
     contents: Watched<GroupContent>,
     groups: Watched<GroupSnapshot>,
+    snapshot_contents: Watched<VolumeSnapshotContent>,
+    snapshots: Objects<OwnedSnapshot>,
     classes: Objects<GroupClass>,
     crds: Objects<GroupContentCrd>,
     config_maps: Objects<ConfigMap>,
@@ -85,6 +91,8 @@ pub async fn run(context: Context, settings: Settings) {
     let job = Job {
         settings,
         groups: Watched::start(&client),
+        snapshot_contents: Watched::start(&client),
+        snapshots: Objects::new(client.clone()),
         classes: Objects::new(client.clone()),
         crds: Objects::new(client.clone()),
         config_maps: Objects::new(client.clone()),
@@ -98,7 +106,10 @@ pub async fn run(context: Context, settings: Settings) {
     job.contents.cache.filled().await;
     let (queue, workers) = Queue::new(LONGEST_BACKOFF);
     job.feed(queue);
-    workers.run(GROUPS_AT_ONCE, |key| job.work(key)).await;
+    tokio::join!(
+        workers.run(GROUPS_AT_ONCE, |key| job.work(key)),
+        job.count_unbound()
+    );
 }
 
 impl Job {
@@ -108,6 +119,17 @@ impl Job {
             let bound = new.or(old).map(|group| contents.find(&group.metadata.uid));
             for content in bound.iter().flatten().filter(|content| content.is_ours()) {
                 on_group.add(content.metadata.key());
+            }
+        });
+        let (contents, on_member) = (self.contents.cache.clone(), queue.clone());
+        self.snapshot_contents.cache.on_change(move |_, new| {
+            let groups = new
+                .and_then(VolumeSnapshotContent::snapshot_handle)
+                .map(|handle| contents.find(handle));
+            for content in groups.iter().flatten() {
+                if content.spec.source.preprovisioned.is_some() {
+                    on_member.add(content.metadata.key());
+                }
             }
         });
         let memories = self.memories.clone();
@@ -173,6 +195,7 @@ impl Job {
                 Step::Cut(intent) => self.cut(&world, intent).await?,
                 Step::Publish(publication) => self.publish(&world, publication).await?,
                 Step::Mark(patch) => drop(self.contents.live.mark(patch).await?),
+                Step::Tie(ties) => self.tie(&world, ties).await?,
                 Step::Report(problem) => self.report(&world, problem).await?,
                 Step::Delete(doomed) => {
                     if let Err(problem) = self.delete(&world, doomed).await {

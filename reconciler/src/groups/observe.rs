@@ -21,7 +21,7 @@ use super::{
     record::{PREFIX, Record},
     world::{Block, Cns, Cut, Member, Memory, Storage, World},
 };
-use crate::vcenters::Vcenter;
+use crate::{protection::Protection, vcenters::Vcenter};
 
 /// A Supervisor's driver takes its limit from this ConfigMap and key in the claim's namespace.
 const SUPERVISOR_LIMITS: (&str, &str) = ("cns-csi-limits", "max-snapshots-per-volume");
@@ -59,6 +59,7 @@ impl Job {
             settle_time: self.settings.settle_time,
             group: group.filter(|group| group.metadata.uid == reference.uid),
             class: self.class(&content.spec.class_name).await?,
+            imported: self.imported(&content).await?,
             storage: Storage::default(),
             memory: self.recall(&content),
             content,
@@ -126,6 +127,7 @@ impl Job {
         Ok(Storage {
             read_at: world.now,
             list_field: self.list_field().await?,
+            read_until: Timestamp::now(),
             tasks_running: members
                 .iter()
                 .filter_map(Member::block)
@@ -182,63 +184,59 @@ impl Job {
             .filter_map(|pv| pv.claim_key())
             .find(|claim| claim.namespace == *namespace);
         let cns = match self.context.vcenters.locate(&volume).await {
+            Ok(None) if shared.world.is_deleting() => self.absent_or_forgotten(&volume).await,
             Ok(None) => Cns::Absent,
             Ok(Some((_, found))) if found.kind == VolumeKind::File => Cns::File,
             Ok(Some((vcenter, found))) => match self.block(shared, &vcenter, &found, &pvs).await {
-                Ok(block) => block.map_or(Cns::Absent, Cns::Block),
+                Ok(Some(block)) => Cns::Block(block),
+                Ok(None) if shared.world.is_deleting() => self.absent_or_forgotten(&volume).await,
+                Ok(None) => Cns::Absent,
                 Err(error) => Cns::Unknown(error.summary()),
             },
             Err(error) => Cns::Unknown(error.summary()),
         };
+        let records = self.records(namespace, &volume, &pvs).await?;
+        let holder = records.iter().find_map(|record| record.holder());
         Ok(Member {
             name: claim.map_or_else(|| Name::Volume(volume.clone()), Name::Claim),
-            has_pv: !pvs.is_empty(),
-            held_by: self.holder(namespace, &volume, &pvs).await?,
+            protection: Protection::of(&records, &pvs, &self.context.claims.cache),
+            holder: holder.map(|vm| vm.name.to_owned()).unwrap_or_default(),
             cns,
             volume,
         })
     }
 
+    async fn absent_or_forgotten(&self, volume: &VolumeId) -> Cns {
+        match self.context.vcenters.find_disk(volume).await {
+            Ok(Some(_)) => Cns::Forgotten,
+            Ok(None) => Cns::Absent,
+            Err(error) => Cns::Unknown(error.summary()),
+        }
+    }
+
     /// A record that is too new for the cache can only be in the namespace of the volume's claim.
-    async fn holder(
+    async fn records(
         &self,
         namespace: &str,
         volume: &VolumeId,
         pvs: &[Arc<PersistentVolume>],
-    ) -> Result<Option<String>, ObjectError> {
+    ) -> Result<Vec<Arc<CsiVolumeInfo>>, ObjectError> {
         let infos = &self.context.volume_infos;
         let cached = infos.cache.find(volume.as_str());
-        let mut keys: BTreeSet<_> = cached.iter().map(|info| info.metadata.key()).collect();
-        // No record can have a name with the characters of a file share's or an in-tree disk's handle.
-        if volume
-            .as_str()
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '-')
-        {
-            let claims = pvs
-                .iter()
-                .filter_map(|pv| Some(pv.spec.claim_ref.as_ref()?.namespace.as_str()));
-            keys.extend(
-                claims
-                    .chain([namespace])
-                    .map(|namespace| CsiVolumeInfo::key(namespace, volume.as_str())),
-            );
+        let claims = pvs
+            .iter()
+            .filter_map(|pv| Some(pv.spec.claim_ref.as_ref()?.namespace.as_str()));
+        let keys: BTreeSet<_> = claims
+            .chain([namespace])
+            .map(|namespace| CsiVolumeInfo::key(namespace, volume.as_str()))
+            .chain(cached.iter().map(|info| info.metadata.key()))
+            .filter(|key| key.can_exist() && !key.namespace.is_empty())
+            .collect();
+        let mut records = Vec::new();
+        for key in keys {
+            records.extend(infos.live.get(&key).await?.map(Arc::new));
         }
-        for key in keys.iter().filter(|key| !key.namespace.is_empty()) {
-            if let Some(info) = infos
-                .live
-                .get(key)
-                .await?
-                .filter(CsiVolumeInfo::is_out_of_cns)
-            {
-                return Ok(Some(
-                    info.holder()
-                        .map(|vm| vm.name.to_owned())
-                        .unwrap_or_default(),
-                ));
-            }
-        }
-        Ok(None)
+        Ok(records)
     }
 
     /// `None` if the volume or its disk turns out to be gone.
@@ -274,6 +272,10 @@ impl Job {
         Ok(Some(Block {
             vcenter: vcenter.host.clone(),
             capacity_bytes: volume.capacity_bytes,
+            slots: snapshots
+                .iter()
+                .map(|snapshot| self.slot(snapshot))
+                .collect(),
             snapshots,
             unrecorded,
             limit: shared

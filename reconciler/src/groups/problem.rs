@@ -3,8 +3,11 @@
 use std::{fmt, time::Duration};
 
 use humantime::format_duration;
+use itertools::Itertools;
 use volwarden_shared::Key;
 use volwarden_vsphere::VolumeId;
+
+use super::slots::Slot;
 
 /// A member, named as its user knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +57,16 @@ pub enum Problem {
          create the group again without it"
     )]
     Missing(Name),
+    #[error(
+        "a VM may have the disk of {0}, and no CsiVolumeInfo says which; `kubectl volwarden explain` on \
+         the claim says what it waits for"
+    )]
+    RecordMissing(Name),
+    #[error(
+        "its VolumeGroupSnapshot {0} is gone; delete this content, or if it is ready and is to stay, set \
+         its deletionPolicy to Retain"
+    )]
+    NoGroup(Key),
     #[error("{0} is a file volume, which CNS cannot snapshot; create the group again without it")]
     FileVolume(Name),
     #[error(
@@ -61,10 +74,15 @@ pub enum Problem {
     )]
     InTree(Name),
     #[error(
-        "{member} already has the {limit} snapshots that the driver's limit allows; delete one of \
-         them, or raise the limit in the driver's configuration"
+        "{member} already has the {limit} snapshots that the driver's limit allows; raise the limit in \
+         the driver's configuration, or delete one of them: {}",
+        slots.iter().join("; ")
     )]
-    AtLimit { member: Name, limit: usize },
+    AtLimit {
+        member: Name,
+        limit: usize,
+        slots: Vec<Slot>,
+    },
     #[error(
         "{0} is attached, and CNS cannot cut several volumes at one instant; detach the group's claims, \
          or use a class with the parameter `consistency: per-volume` to accept cuts at different times"
@@ -87,7 +105,8 @@ pub enum Problem {
     NotDeleted { handle: String, reason: String },
     #[error(
         "{0} is missing from CNS, so its snapshot cannot be deleted yet; have it registered again with \
-         `kubectl volwarden sync`, or set this content's deletionPolicy to Retain if the disk is gone"
+         `kubectl volwarden sync`, or `orphans pv` if it has no PV, or set this content's deletionPolicy \
+         to Retain to leave the snapshot"
     )]
     Unreachable(Name),
     #[error(
@@ -116,12 +135,16 @@ impl Problem {
     pub fn cause(&self) -> &'static str {
         match self {
             Self::NoPairList | Self::NoClass(_) | Self::BadClass { .. } => "setup",
-            Self::NoSource | Self::Expressions | Self::BadHandle(_) | Self::NoSnapshot(_) => {
-                "source"
-            }
-            Self::OutOfCns { .. } | Self::Missing(_) | Self::FileVolume(_) | Self::InTree(_) => {
-                "member"
-            }
+            Self::NoSource
+            | Self::NoGroup(_)
+            | Self::Expressions
+            | Self::BadHandle(_)
+            | Self::NoSnapshot(_) => "source",
+            Self::OutOfCns { .. }
+            | Self::RecordMissing(_)
+            | Self::Missing(_)
+            | Self::FileVolume(_)
+            | Self::InTree(_) => "member",
             Self::AtLimit { .. } => "limit",
             Self::Attached(_) => "attached",
             Self::Unrecorded(_) => "unrecorded",

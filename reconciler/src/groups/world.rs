@@ -11,9 +11,12 @@ use volwarden_shared::{
 use volwarden_vsphere::{Snapshot, VolumeId};
 
 use super::{
+    imported::Imported,
     problem::{Name, Problem},
     record::Record,
+    slots::Slot,
 };
+use crate::protection::Protection;
 
 /// For how long [`Block::detached_at`] is known.
 pub const DETACHES_REMEMBERED: Duration = Duration::from_hours(1);
@@ -28,6 +31,8 @@ pub struct World {
     /// The group that the content is bound to by UID, if it exists.
     pub group: Option<GroupSnapshot>,
     pub class: Result<GroupParameters, Problem>,
+    /// Empty unless the content is pre-provisioned.
+    pub imported: Vec<Imported>,
     /// Empty unless the world [needs vCenter](Self::needs_vcenter).
     pub storage: Storage,
     pub memory: Memory,
@@ -38,6 +43,8 @@ pub struct World {
 pub struct Storage {
     /// When the reading began.
     pub read_at: Timestamp,
+    /// When it ended, which with a slow vCenter is much later.
+    pub read_until: Timestamp,
     pub members: Vec<Member>,
     /// Whether vCenter may be running a CNS task that nobody here waits for.
     pub tasks_running: bool,
@@ -67,11 +74,14 @@ impl World {
         let content = &self.content;
         let deletes = self.is_deleting() && content.spec.deletion_policy == "Delete";
         if content.spec.source.preprovisioned.is_some() {
-            deletes || !content.status.ready_to_use
+            let is_settled = content.status.ready_to_use && content.status.error.is_none();
+            deletes || !(is_settled || self.is_left_behind())
         } else if content.attempt() > 1 || content.is_cutting() {
             true
         } else if content.is_published() {
-            deletes || content.status.pairs.is_empty()
+            deletes
+                || content.status.pairs.is_empty()
+                || (content.status.error.is_some() && !self.is_left_behind())
         } else {
             self.may_publish()
         }
@@ -82,6 +92,15 @@ impl World {
         let meta = &self.content.metadata;
         meta.is_terminating()
             && (meta.annotation(markers::BEING_DELETED).is_some() || self.group.is_none())
+    }
+
+    /// Whether the group went without taking the content along, as it should have.
+    pub fn is_left_behind(&self) -> bool {
+        let content = &self.content;
+        self.group.is_none()
+            && !content.spec.group.uid.is_empty()
+            && !content.metadata.is_terminating()
+            && (content.spec.deletion_policy == "Delete" || !content.is_published())
     }
 
     /// Whether the members must show one instant, which holds only if nothing can write to them.
@@ -123,9 +142,9 @@ impl World {
 pub struct Member {
     pub volume: VolumeId,
     pub name: Name,
-    pub has_pv: bool,
-    /// The VM that holds the disk, while the volume's record says that it is out of CNS.
-    pub held_by: Option<String>,
+    pub protection: Protection,
+    /// The VM that the volume's record names, if any.
+    pub holder: String,
     pub cns: Cns,
 }
 
@@ -145,6 +164,8 @@ pub enum Cns {
     File,
     /// Every vCenter has confirmed that it has no such volume.
     Absent,
+    /// The same, but a datastore has its disk, snapshots and all. Told apart only for a deletion.
+    Forgotten,
     Unknown(String),
 }
 
@@ -157,6 +178,8 @@ pub struct Block {
     /// Snapshots of any group that the disk has and CNS does not list.
     pub unrecorded: Vec<Snapshot>,
     pub limit: usize,
+    /// What keeps each of `snapshots`.
+    pub slots: Vec<Slot>,
     /// How many other contents have calls out that may yet take a snapshot of it.
     pub rivals: usize,
     pub attached: bool,

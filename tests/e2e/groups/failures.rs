@@ -58,7 +58,14 @@ async fn a_member_that_always_fails_leaves_nothing_and_ends_at_the_deadline(
     let scene = Scene::new(&sandbox, 2).await?;
     let rule = Rule::volume_fault(CREATE, no_space()).volume(&scene.volumes[1]);
     scene.vcenter().inject(rule.forever()).await?;
-    let group = scene.snapshot(json!({"deadline": "2s"})).await?;
+    let group = scene.snapshot(json!({})).await?;
+    // Only now, since on a busy machine the first attempt too could come after so short a deadline.
+    scene.failed(&group, &["the datastore is full"]).await?;
+    let short = json!({"parameters": {"deadline": "2s"}});
+    scene
+        .ns
+        .patch("VolumeGroupSnapshotClass", scene.ns.name(), &short)
+        .await?;
 
     scene
         .failed(

@@ -2,6 +2,8 @@
 
 mod crashes;
 mod failures;
+mod imports;
+mod leftovers;
 mod lifecycle;
 mod refusals;
 pub mod scene;
@@ -25,6 +27,8 @@ pub fn suites() -> Vec<Suite> {
         lifecycle::add_to,
         refusals::add_to,
         failures::add_to,
+        imports::add_to,
+        leftovers::add_to,
         crashes::add_to,
     ];
     let shared = shared

@@ -121,7 +121,13 @@ async fn a_member_at_its_limit_fails_the_group_until_a_slot_is_free(sandbox: San
     )
     .await?;
 
-    for snapshot in vcenter.volume(full).await?.snapshots {
+    let error = scene.failed(&group, &[]).await?;
+    let snapshots = vcenter.volume(full).await?.snapshots;
+    for snapshot in &snapshots {
+        let command = format!("`govc volume.snapshot.rm {} {full}`", snapshot.id);
+        ensure!(error.contains(&command), "{error}");
+    }
+    for snapshot in snapshots {
         vcenter.delete_volume_snapshot(full, &snapshot.id).await?;
     }
     scene.published(&group).await.map(drop)
@@ -153,7 +159,8 @@ async fn two_overlapping_groups_never_exceed_a_limit(sandbox: Sandbox) -> Result
     .await?;
     gate.release().await?;
 
-    scene.failed(&second, &["the 3 snapshots"]).await?;
+    let remedy = format!("-n {} delete volumegroupsnapshot nightly`", scene.ns.name());
+    scene.failed(&second, &["the 3 snapshots", &remedy]).await?;
     ensure_eq!(
         scene.read(CONTENT, &first.content).await?["status"]["readyToUse"],
         true

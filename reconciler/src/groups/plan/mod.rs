@@ -25,6 +25,7 @@ use volwarden_shared::{
 use volwarden_vsphere::Snapshot;
 
 use super::{
+    imported::Tie,
     problem::Problem,
     record::{Record, handle},
     world::World,
@@ -40,6 +41,7 @@ pub enum Step {
     Publish(Publication),
     Delete(Vec<Snapshot>),
     Mark(MetaPatch),
+    Tie(Vec<Tie>),
     Report(Problem),
     /// Look again after a pause: what it waits for raises no event.
     Poll,
@@ -72,6 +74,12 @@ fn report(world: &World, problem: Problem, then: Step) -> Step {
     } else {
         Step::Report(problem)
     }
+}
+
+/// The snapshot controller forgets the content of a group that goes before it has its finalizer.
+fn report_no_group(world: &World) -> Step {
+    let problem = Problem::NoGroup(world.content.spec.group.key());
+    report(world, problem, idle(world))
 }
 
 /// `None` if there is nothing to delete.

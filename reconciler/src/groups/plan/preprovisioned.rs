@@ -1,10 +1,14 @@
 //! A content that an administrator made for snapshots that exist already.
 
 use jiff::Timestamp;
-use volwarden_shared::views::group::{HandlePair, PreprovisionedHandles};
+use volwarden_shared::{
+    Mode,
+    views::group::{HandlePair, PreprovisionedHandles},
+};
 
-use super::{Publication, Step, published::delete_and_release, release, report};
+use super::{Publication, Step, published::delete_and_release, release, report, report_no_group};
 use crate::groups::{
+    imported::{Imported, Tie},
     problem::Problem,
     record::{Record, handle},
     world::World,
@@ -22,8 +26,11 @@ pub fn plan(world: &World, given: &PreprovisionedHandles) -> Step {
             release(world)
         };
     }
-    if content.status.ready_to_use {
-        return Step::Rest;
+    if world.is_left_behind() {
+        return report_no_group(world);
+    }
+    if content.status.ready_to_use && content.status.error.is_none() {
+        return tie(world);
     }
     match first_cut(world, given) {
         Ok(created) => Step::Publish(Publication {
@@ -36,6 +43,27 @@ pub fn plan(world: &World, given: &PreprovisionedHandles) -> Step {
             report(world, problem, Step::Rest)
         }
         Err(problem) => report(world, problem, Step::Poll),
+    }
+}
+
+/// A tied member's snapshot is ours to delete, which in observe mode we would not.
+fn tie(world: &World) -> Step {
+    let group = world.group.as_ref().map(|group| &group.metadata);
+    let group = group.filter(|group| !group.is_terminating());
+    let next = |Imported { content, snapshot }: &Imported| match content.group_handle() {
+        None => Some(Tie::Handle(content.metadata.clone())),
+        Some(handle) => {
+            let snapshot = &snapshot.as_ref()?.metadata;
+            let is_due =
+                handle == world.content.status.group_handle && !snapshot.has_owner(&group?.uid);
+            is_due.then(|| Tie::Owner(snapshot.clone()))
+        }
+    };
+    let ties: Vec<_> = world.imported.iter().filter_map(next).collect();
+    if ties.is_empty() || world.mode == Mode::Observe {
+        Step::Rest
+    } else {
+        Step::Tie(ties)
     }
 }
 

@@ -3,11 +3,14 @@
 use volwarden_shared::markers::group as markers;
 use volwarden_vsphere::Snapshot;
 
-use super::{Step, delete, format_skew, idle, release, report, whole_attempt};
-use crate::groups::{
-    problem::Problem,
-    record::{Record, handle},
-    world::{Cns, World},
+use super::{Step, delete, format_skew, idle, release, report, report_no_group, whole_attempt};
+use crate::{
+    groups::{
+        problem::Problem,
+        record::{Record, handle},
+        world::{Cns, World},
+    },
+    protection::Protection,
 };
 
 pub fn plan(world: &World) -> Step {
@@ -35,6 +38,9 @@ pub fn plan(world: &World) -> Step {
     }
     if world.is_deleting() {
         return release(world);
+    }
+    if world.is_left_behind() {
+        return report_no_group(world);
     }
     // A write through an old API version erases the list, and a failed sweep leaves its error.
     let listed = &content.status.pairs;
@@ -68,14 +74,19 @@ pub fn delete_and_release(world: &World, is_its: impl Fn(&Snapshot) -> bool) -> 
     if let Some(step) = delete(world, is_its) {
         return step;
     }
-    // CNS can forget a volume whose disk, snapshots and all, is fine. One that a VM holds has none.
-    let mut absent = world
-        .storage
-        .members
-        .iter()
-        .filter(|member| member.cns == Cns::Absent);
-    let forgotten = absent.find(|member| member.has_pv && member.held_by.is_none());
-    let forgotten = forgotten.map(|member| Problem::Unreachable(member.name.clone()));
+    release_once_none_is_left(world)
+}
+
+/// For a content of which CNS lists no snapshot. That proves nothing of a volume that CNS has forgotten.
+pub fn release_once_none_is_left(world: &World) -> Step {
+    let deletes = world.content.spec.deletion_policy == "Delete";
+    let mut members = world.storage.members.iter();
+    // A disk with snapshots is never given to a VM.
+    let forgotten = members
+        .find(|member| member.cns == Cns::Forgotten && member.protection != Protection::Held);
+    let forgotten = forgotten
+        .filter(|_| deletes)
+        .map(|member| Problem::Unreachable(member.name.clone()));
     match world.unknown().or(forgotten) {
         Some(problem) => report(world, problem, Step::Poll),
         None => release(world),

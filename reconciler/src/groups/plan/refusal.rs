@@ -1,9 +1,12 @@
 //! The checks that a whole group passes before any snapshot of it is taken.
 
-use crate::groups::{
-    problem::Problem,
-    record::handle,
-    world::{Cns, Member, World},
+use crate::{
+    groups::{
+        problem::Problem,
+        record::handle,
+        world::{Cns, Member, World},
+    },
+    protection::Protection,
 };
 
 pub fn of(world: &World) -> Option<Problem> {
@@ -30,24 +33,29 @@ pub fn of(world: &World) -> Option<Problem> {
 
 fn unfit(member: &Member) -> Option<Problem> {
     let name = member.name.clone();
-    if let Some(vm) = member.held_by.clone() {
+    if member.protection == Protection::Held {
+        let vm = member.holder.clone();
         return Some(Problem::OutOfCns { member: name, vm });
+    }
+    if member.protection.is_unexplained(member.cns != Cns::Absent) {
+        return Some(Problem::RecordMissing(name));
     }
     if member.volume.as_str().contains(".vmdk") {
         return Some(Problem::InTree(name));
     }
     match &member.cns {
         Cns::File => Some(Problem::FileVolume(name)),
-        Cns::Absent => Some(Problem::Missing(name)),
+        Cns::Absent | Cns::Forgotten => Some(Problem::Missing(name)),
         Cns::Unknown(reason) => Some(Problem::Unknown {
             member: name,
             reason: reason.clone(),
         }),
         Cns::Block(block) => match block.unrecorded.first() {
             Some(leftover) => Some(Problem::Unrecorded(handle(leftover))),
-            None => (block.snapshots.len() >= block.limit).then_some(Problem::AtLimit {
+            None => (block.snapshots.len() >= block.limit).then(|| Problem::AtLimit {
                 member: name,
                 limit: block.limit,
+                slots: block.slots.clone(),
             }),
         },
     }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use volwarden_shared::{Mode, markers::group as markers};
 
-use super::{LONGEST_DOUBT, Step, delete, idle, refusal, release, report, whole_attempt};
+use super::{
+    LONGEST_DOUBT, Step, delete, idle, published::release_once_none_is_left, refusal, report,
+    report_no_group, whole_attempt,
+};
 use crate::{
     groups::{
         problem::Problem,
@@ -27,15 +30,16 @@ pub fn plan(world: &World) -> Step {
         return step;
     }
     if world.is_deleting() {
-        return match world.unknown() {
-            Some(problem) => report(world, problem, Step::Poll),
-            None => release(world),
-        };
+        return release_once_none_is_left(world);
+    }
+    let unrecorded = content.metadata.annotation(markers::UNRECORDED);
+    if world.is_left_behind() && unrecorded.is_none() {
+        return report_no_group(world);
     }
     if !world.may_publish() {
         return idle(world);
     }
-    if let Some(handles) = content.metadata.annotation(markers::UNRECORDED) {
+    if let Some(handles) = unrecorded {
         return report(world, Problem::Unrecorded(handles.to_owned()), idle(world));
     }
     start(world)
@@ -137,14 +141,24 @@ fn start(world: &World) -> Step {
         .ok()
         .and_then(|class| class.deadline)
         .unwrap_or(DEFAULT_DEADLINE);
-    let overdue = content
-        .metadata
-        .creation_timestamp
-        .is_some_and(|created| world.has_passed(created, deadline));
-    if overdue && !content.error().is_empty() {
+    // From the request: the content comes late if the snapshot controller was down.
+    let metas = world
+        .group
+        .iter()
+        .map(|group| &group.metadata)
+        .chain([&content.metadata]);
+    let asked = metas.filter_map(|meta| meta.creation_timestamp).min();
+    let due = asked.and_then(|asked| asked.checked_add(deadline).ok());
+    if due.is_some_and(|due| due <= world.now.max(world.storage.read_until)) {
+        let last = match content.error() {
+            "" => {
+                "no attempt could start in time: the content came late, or the reconciler was down or busy"
+            }
+            error => error,
+        };
         return Step::Report(Problem::GaveUp {
             deadline,
-            last: content.error().to_owned(),
+            last: last.to_owned(),
         });
     }
     if let Some(problem) = refusal::of(world) {

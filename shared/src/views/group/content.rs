@@ -3,7 +3,8 @@ use serde::Deserialize;
 use super::{HandlePairs, ListField, kind};
 use crate::{Key, Meta, markers, or_default, view};
 
-/// A VolumeGroupSnapshotContent of any driver. Indexed by the UID of its group.
+/// A VolumeGroupSnapshotContent of any driver. Indexed by the UID of its group, and by the handle
+/// of each of its snapshots.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct GroupContent {
@@ -17,13 +18,22 @@ pub struct GroupContent {
 view!(
     GroupContent,
     kind("VolumeGroupSnapshotContent", "volumegroupsnapshotcontents"),
-    index: |content| [content.spec.group.uid.as_str()],
+    index: |content| std::iter::once(&content.spec.group.uid).chain(content.snapshot_handles()),
 );
 
 impl GroupContent {
     /// Whether it belongs to the vSphere CSI driver.
     pub fn is_ours(&self) -> bool {
         self.spec.driver == markers::DRIVER
+    }
+
+    /// The snapshots that it was given, or has published.
+    pub fn snapshot_handles(&self) -> impl Iterator<Item = &String> {
+        let given = self.spec.source.preprovisioned.iter();
+        let published = self.status.pairs.0.iter().map(|pair| &pair.snapshot_handle);
+        given
+            .flat_map(|given| &given.snapshot_handles)
+            .chain(published)
     }
 }
 
@@ -43,7 +53,7 @@ pub struct GroupContentSpec {
     pub source: GroupContentSource,
 }
 
-/// The VolumeGroupSnapshot that a content is bound to, or meant for.
+/// The group or snapshot that a content is bound to, or meant for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct GroupRef {

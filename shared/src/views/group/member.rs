@@ -1,5 +1,6 @@
 use serde::Deserialize;
 
+use super::GroupRef;
 use crate::{Kind, Meta, markers, or_default, view};
 
 const fn kind(name: &'static str, plural: &'static str) -> Kind {
@@ -50,21 +51,49 @@ struct SnapshotSource {
     persistent_volume_claim_name: Option<String>,
 }
 
-/// A VolumeSnapshotContent, which may be a member of a group.
+/// A VolumeSnapshotContent, which may be a member of a group. One of the vSphere driver is indexed
+/// by its snapshot's handle.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct VolumeSnapshotContent {
     pub metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    pub spec: SnapshotContentSpec,
     #[serde(deserialize_with = "or_default")]
     status: ContentStatus,
 }
 
 view!(
     VolumeSnapshotContent,
-    kind("VolumeSnapshotContent", "volumesnapshotcontents")
+    kind("VolumeSnapshotContent", "volumesnapshotcontents"),
+    index: |content| content.snapshot_handle(),
 );
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SnapshotContentSpec {
+    driver: String,
+    pub deletion_policy: String,
+    #[serde(rename = "volumeSnapshotRef", deserialize_with = "or_default")]
+    pub snapshot: GroupRef,
+    #[serde(deserialize_with = "or_default")]
+    source: ContentSource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContentSource {
+    snapshot_handle: Option<String>,
+}
+
 impl VolumeSnapshotContent {
+    /// `None` for another driver's, and until the snapshot is taken.
+    pub fn snapshot_handle(&self) -> Option<&str> {
+        let given = self.spec.source.snapshot_handle.as_deref();
+        let handle = given.or(self.status.snapshot_handle.as_deref());
+        handle.filter(|_| self.spec.driver == markers::DRIVER)
+    }
+
     /// While it has one, the driver's sidecar leaves the deletion of its snapshot to the group.
     pub fn group_handle(&self) -> Option<&str> {
         self.status
@@ -77,5 +106,6 @@ impl VolumeSnapshotContent {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ContentStatus {
+    snapshot_handle: Option<String>,
     volume_group_snapshot_handle: Option<String>,
 }

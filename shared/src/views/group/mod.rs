@@ -13,7 +13,7 @@ pub use content::{
     PreprovisionedHandles,
 };
 pub use crd::GroupContentCrd;
-pub use member::{VolumeSnapshot, VolumeSnapshotContent};
+pub use member::{SnapshotContentSpec, VolumeSnapshot, VolumeSnapshotContent};
 pub use pairs::{HandlePair, HandlePairs, ListField};
 pub use snapshot::{GroupSelector, GroupSnapshot};
 

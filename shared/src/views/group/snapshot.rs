@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::kind;
+use super::{GroupError, kind};
 use crate::{Meta, or_default, view};
 
 /// A VolumeGroupSnapshot.
@@ -12,6 +12,8 @@ pub struct GroupSnapshot {
     pub metadata: Meta,
     #[serde(deserialize_with = "or_default")]
     spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    status: Status,
 }
 
 view!(
@@ -24,6 +26,21 @@ impl GroupSnapshot {
     pub fn selector(&self) -> Option<&GroupSelector> {
         self.spec.source.selector.as_ref()
     }
+
+    /// Empty until it is given one.
+    pub fn class_name(&self) -> &str {
+        &self.spec.class_name
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        Some(&self.status.error.as_ref()?.message)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Status {
+    error: Option<GroupError>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -31,6 +48,11 @@ impl GroupSnapshot {
 struct Spec {
     #[serde(deserialize_with = "or_default")]
     source: Source,
+    #[serde(
+        rename = "volumeGroupSnapshotClassName",
+        deserialize_with = "or_default"
+    )]
+    class_name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

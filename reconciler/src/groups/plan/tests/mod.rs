@@ -5,14 +5,16 @@ mod worlds;
 use std::time::Duration;
 
 use serde_json::json;
-use volwarden_shared::{Mode, markers::group as markers};
+use volwarden_shared::{Key, Mode, markers::group as markers};
 
 use self::worlds::{GIB, abandoned, at, cut, fresh, outline, preprovisioned, published};
 use super::{Step, plan};
 use crate::groups::{
     problem::Problem,
+    slots::Keeper,
     world::{Cns, Memory, World},
 };
+use crate::protection::Protection;
 
 /// A name, a change, and the start of the next step as [`outline`] tells it.
 type Case = (&'static str, fn(&mut World), &'static str);
@@ -39,7 +41,8 @@ fn every_member_is_checked_before_any_is_cut() {
     check(fresh, &[
         ("all is well", |_| {}, "cut 1"),
         ("no finalizer on the group yet", |w| w.group.as_mut().unwrap().metadata.finalizers.clear(), "rest"),
-        ("the group is gone", |w| w.group = None, "rest"),
+        ("the group is gone", |w| w.group = None, "report its VolumeGroupSnapshot shop/nightly is gone"),
+        ("and that is said once", |w| { w.group = None; w.run_next_step(); }, "rest"),
         ("the group is terminating", |w| w.group.as_mut().unwrap().metadata.deletion_timestamp = Some(at(1)), "rest"),
         ("no field for the pairs", |w| w.storage.list_field = None, "report the VolumeGroupSnapshotContent CRD"),
         ("no volumes", |w| w.storage.members.clear(), "report the content names no volume"),
@@ -52,7 +55,10 @@ fn every_member_is_checked_before_any_is_cut() {
         ("a file volume", |w| w.cns(1, Cns::File), "report claim shop/b is a file volume"),
         ("in-tree", |w| w.storage.members[1].volume = "[ds] b.vmdk".into(), "report claim shop/b is an in-tree"),
         ("unknown is not missing", |w| w.cns(1, down()), "report vCenter cannot tell"),
-        ("about to leave CNS", |w| w.storage.members[1].held_by = Some("db".into()), "report claim shop/b is out of CNS"),
+        ("about to leave CNS", |w| w.storage.members[1].protection = Protection::Held, "report claim shop/b is out of CNS"),
+        ("its record is blank or missing", |w| w.storage.members[1].protection = Protection::Unrecorded, "report a VM may have the disk of claim shop/b"),
+        ("marked, and back in CNS", |w| w.storage.members[1].protection = Protection::Marked, "cut 1"),
+        ("marked, and not in CNS", |w| { w.storage.members[1].protection = Protection::Marked; w.cns(1, Cns::Absent); }, "report a VM may have"),
         ("one slot left", |w| (0..2).for_each(|_| w.take_foreign(1)), "cut 1"),
         ("at its limit", |w| (0..3).for_each(|_| w.take_foreign(1)), "report claim shop/b already has the 3"),
         ("another group may take the last slot", |w| { (0..2).for_each(|_| w.take_foreign(1)); w.block(1).rivals = 1; }, "poll"),
@@ -76,7 +82,7 @@ fn every_member_is_checked_before_any_is_cut() {
 
 #[test]
 #[rustfmt::skip]
-fn the_deadline_bounds_retries() {
+fn no_attempt_starts_past_the_deadline() {
     check(fresh, &[
         ("within the default", |w| { w.fail_with("full"); w.now = at(599); }, "cut 1"),
         ("past the default", |w| { w.fail_with("full"); w.now = at(600); }, "report gave up after 10m"),
@@ -84,7 +90,9 @@ fn the_deadline_bounds_retries() {
             w.fail_with("full");
             w.class.as_mut().unwrap().deadline = Some(Duration::from_secs(5));
         }, "report gave up after 5s, the class's `deadline`; delete the group and create it again. The last failure: full"),
-        ("a first try is no retry", |w| w.now = at(9000), "cut 1"),
+        ("a first try", |w| w.now = at(9000), "report gave up after 10m"),
+        ("the content came late", |w| w.group.as_mut().unwrap().metadata.creation_timestamp = Some(at(-540)), "report gave up after 10m"),
+        ("it passed while vCenter was read", |w| w.storage.read_until = at(600), "report gave up after 10m"),
         ("giving up is final", |w| w.fail_with("gave up after 5s"), "rest"),
     ]);
 }
@@ -144,6 +152,11 @@ fn an_abandoned_attempt_is_never_adopted() {
         ("under Retain too", |w| w.delete_the_group("Retain"), "delete a+s1."),
         ("in observe mode", |w| w.mode = Mode::Observe, "report Volwarden would delete 1"),
         ("unknown holds the finalizer", |w| { w.cns(0, down()); w.delete_the_group("Delete"); }, "report vCenter cannot tell"),
+        ("so does a disk that CNS forgot", |w| {
+            (0..3).for_each(|_| drop(w.run_next_step()));
+            w.cns(0, Cns::Forgotten);
+            w.delete_the_group("Delete");
+        }, "report claim shop/a is missing from CNS, so"),
         ("our labels were removed", |w| w.content.metadata.labels.clear(), "advance to 2"),
         ("retries pause", |w| { (0..3).for_each(|_| drop(w.run_next_step())); w.now = at(59); }, "poll"),
     ]);
@@ -199,6 +212,9 @@ fn a_published_group_is_never_rolled_back() {
     check(published, &[
         ("at rest", |_| {}, "rest"),
         ("the group is gone, under Retain", |w| { w.group = None; w.content.spec.deletion_policy = "Retain".into(); }, "rest"),
+        ("the group is gone, under Delete", |w| w.group = None, "report its VolumeGroupSnapshot shop/nightly is gone"),
+        ("that is said once", |w| { w.group = None; w.run_next_step(); }, "rest"),
+        ("and withdrawn under Retain", |w| { w.group = None; w.run_next_step(); w.content.spec.deletion_policy = "Retain".into(); }, "publish"),
         ("our labels were removed", |w| w.content.metadata.labels.clear(), "rest"),
         ("the list was erased", |w| w.content.status.pairs.0.clear(), "publish"),
         ("the status was erased", |w| w.content.status = fresh().content.status, "publish"),
@@ -245,8 +261,8 @@ fn deletion_goes_by_the_content_alone() {
         ("the group vanished without a word", |w| { w.content.metadata.annotations.clear(); w.group = None; }, "delete a+s1 b+s1."),
         ("observe mode", |w| w.mode = Mode::Observe, "report Volwarden would delete 2"),
         ("unknown is not gone", |w| { w.run_next_step(); w.cns(1, down()); }, "report vCenter cannot tell"),
-        ("CNS forgot a volume", |w| { w.run_next_step(); w.cns(1, Cns::Absent); }, "report claim shop/b is missing from CNS, so"),
-        ("a volume went with its PV", |w| { w.run_next_step(); w.cns(1, Cns::Absent); w.storage.members[1].has_pv = false; }, "release"),
+        ("CNS forgot a volume", |w| { w.run_next_step(); w.cns(1, Cns::Forgotten); }, "report claim shop/b is missing from CNS, so"),
+        ("no datastore has its disk", |w| { w.run_next_step(); w.cns(1, Cns::Absent); }, "release"),
     ]);
 }
 
@@ -255,7 +271,9 @@ fn deletion_goes_by_the_content_alone() {
 fn a_preprovisioned_group_is_checked_and_never_cut() {
     check(preprovisioned, &[
         ("all exist", |_| {}, "publish"),
-        ("before it is bound", |w| w.group = None, "publish"),
+        ("before it is bound", |w| { w.group = None; w.content.spec.group.uid.clear(); }, "publish"),
+        ("its group is gone", |w| { w.run_next_step(); w.group = None; }, "report its VolumeGroupSnapshot shop/nightly is gone"),
+        ("which Retain withdraws", |w| { w.run_next_step(); w.group = None; w.run_next_step(); w.content.spec.deletion_policy = "Retain".into(); }, "publish"),
         ("ready", |w| drop(w.run_next_step()), "rest"),
         ("no handles", |w| w.give(&[]), "report the content names no"),
         ("malformed", |w| w.give(&["a"]), "report \"a\" is not of the form"),
@@ -265,4 +283,48 @@ fn a_preprovisioned_group_is_checked_and_never_cut() {
         ("Retain", |w| { w.run_next_step(); w.delete_the_group("Retain"); }, "release"),
         ("never accepted", |w| w.delete_the_group("Delete"), "release"),
     ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_ready_preprovisioned_group_ties_its_members() {
+    fn ready() -> World {
+        let mut world = preprovisioned();
+        world.run_next_step();
+        world
+    }
+    check(ready, &[
+        ("the handle comes first", |w| { w.import(None, None); w.import(None, Some(&[])); }, "tie handle handle."),
+        ("a snapshot that was there before", |w| w.import(Some("old"), Some(&["other"])), "tie owner."),
+        ("tied", |w| { w.import(Some("old"), Some(&["g"])); w.import(Some("old"), None); }, "rest"),
+        ("another group's", |w| w.import(Some("new"), Some(&[])), "rest"),
+        ("no group to own it yet", |w| { w.import(Some("old"), Some(&[])); w.group = None; w.content.spec.group.uid.clear(); }, "rest"),
+        ("observe mode", |w| { w.import(None, None); w.mode = Mode::Observe; }, "rest"),
+    ]);
+}
+
+#[test]
+fn the_limits_error_says_how_to_remove_each_snapshot() {
+    let mut world = fresh();
+    world.fill(&[
+        Keeper::Object {
+            kind: "volumesnapshot",
+            key: Key::new("shop", "daily"),
+        },
+        Keeper::Retained {
+            kind: "volumesnapshotcontent",
+            name: "kept".into(),
+        },
+        Keeper::None,
+    ]);
+    let told = outline(&world);
+    let ways: Vec<_> = told.split_once("them: ").unwrap().1.split("; ").collect();
+    assert_eq!(
+        ways,
+        [
+            "other0 with `kubectl -n shop delete volumesnapshot daily`",
+            "other1, which volumesnapshotcontent kept retains, with `govc volume.snapshot.rm other1 b`",
+            "other2 (\"groupsnapshot-cc-1-b\"), which only CNS has, with `govc volume.snapshot.rm other2 b`",
+        ]
+    );
 }

@@ -12,11 +12,14 @@ use volwarden_shared::{
 use volwarden_vsphere::Snapshot;
 
 use crate::groups::{
+    imported::{Imported, Tie},
     plan::{Step, plan},
     problem::{Name, Problem},
     record::handle,
+    slots::{Keeper, Slot},
     world::{Block, Cns, Cut, Member, Memory, Storage, World},
 };
+use crate::protection::Protection;
 
 pub const GIB: u64 = 1 << 30;
 
@@ -38,8 +41,8 @@ pub fn fresh() -> World {
     let member = |volume: &str| Member {
         volume: volume.into(),
         name: Name::Claim(Key::new("shop", volume)),
-        has_pv: true,
-        held_by: None,
+        protection: Protection::None,
+        holder: String::new(),
         cns: Cns::Block(Block {
             capacity_bytes: GIB,
             limit: 3,
@@ -53,6 +56,7 @@ pub fn fresh() -> World {
         content: serde_json::from_value(content).unwrap(),
         group: serde_json::from_value(group).unwrap(),
         class: Ok(GroupParameters::default()),
+        imported: Vec::new(),
         storage: Storage {
             members: vec![member("a"), member("b")],
             list_field: Some(ListField::InfoList),
@@ -159,6 +163,29 @@ impl World {
         });
     }
 
+    /// Adds a member's content with this group handle, and its snapshot if that has these owners.
+    pub fn import(&mut self, handle: Option<&str>, owners: Option<&[&str]>) {
+        let content = json!({"status": {"volumeGroupSnapshotHandle": handle}});
+        let snapshot = owners.map(|uids| {
+            let owners: Vec<_> = uids.iter().map(|uid| json!({"uid": uid})).collect();
+            json!({"metadata": {"ownerReferences": owners}})
+        });
+        self.imported.push(Imported {
+            content: serde_json::from_value(content).unwrap(),
+            snapshot: serde_json::from_value(json!(snapshot)).unwrap(),
+        });
+    }
+
+    /// Fills `b`'s limit with one snapshot for each keeper.
+    pub fn fill(&mut self, keepers: &[Keeper]) {
+        for keeper in keepers.iter().cloned() {
+            self.take_foreign(1);
+            let block = self.block(1);
+            let snapshot = block.snapshots.last().unwrap().clone();
+            block.slots.push(Slot { snapshot, keeper });
+        }
+    }
+
     pub fn per_volume(&mut self) {
         self.class.as_mut().unwrap().per_volume = true;
     }
@@ -215,7 +242,7 @@ impl World {
                 (status.group_handle, status.ready_to_use) = (publication.group_handle, true);
                 status.pairs = publication.list.unwrap_or_default().1;
             }
-            Step::Poll | Step::Rest => {}
+            Step::Tie(_) | Step::Poll | Step::Rest => {}
         }
         told
     }
@@ -235,6 +262,13 @@ pub fn outline(world: &World) -> String {
             doomed.iter().map(handle).collect::<Vec<_>>().join(" ")
         ),
         Step::Report(problem) => format!("report {problem}"),
+        Step::Tie(ties) => {
+            let words = ties.iter().map(|tie| match tie {
+                Tie::Handle(_) => "handle",
+                Tie::Owner(_) => "owner",
+            });
+            format!("tie {}.", words.collect::<Vec<_>>().join(" "))
+        }
         Step::Poll => "poll".into(),
         Step::Rest => "rest".into(),
         Step::Mark(patch) => {
