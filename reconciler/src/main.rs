@@ -140,6 +140,7 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
         arguments.mode,
         &metrics,
         election.gate(),
+        Some(vcenters::ClusterId::new(&client, &arguments.namespace)),
     );
     let witness = sync::witness(client.clone(), &arguments.sync);
     let work = async {

@@ -122,6 +122,8 @@ impl Evidence {
                 Mode::Observe,
                 &Metrics::default(),
                 Arc::new(|| true),
+                // Before an upgrade the account may have no right to that record.
+                None,
             );
             vcenters.loaded().await;
             vcenters

@@ -13,8 +13,9 @@ use volwarden_shared::{
 
 use super::ConfigError;
 
-pub(super) struct ClusterId {
-    pub key: Key,
+/// The record of the id in use.
+pub struct ClusterId {
+    pub(super) key: Key,
     records: Objects<ConfigMap>,
     full_syncs: Objects<FullSync>,
     /// The id last known to be in use, which outlasts the record's deletion and an outage.
@@ -32,7 +33,7 @@ impl ClusterId {
     }
 
     /// The id to use, given the one that the settings have now, if they can be read.
-    pub async fn settle(
+    pub(super) async fn settle(
         &mut self,
         configured: Option<&str>,
     ) -> Result<Option<String>, ConfigError> {
@@ -103,7 +104,7 @@ impl ClusterId {
     }
 
     /// What the settings are told while their id waits.
-    pub fn unconfirmed(&self, in_use: &str, configured: &str) -> ConfigError {
+    pub(super) fn unconfirmed(&self, in_use: &str, configured: &str) -> ConfigError {
         let annotation = format!("{CONFIRM}={configured}");
         ConfigError::ClusterIdChanged {
             in_use: in_use.to_owned(),

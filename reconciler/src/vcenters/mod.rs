@@ -26,11 +26,11 @@ use volwarden_vsphere::{Client, ContainerCluster, Gate, Options};
 
 pub use self::{
     check::{check_config, describe_config},
+    cluster_id::ClusterId,
     config::{ConfigError, SnapshotLimits},
     routing::LookupError,
 };
 use self::{
-    cluster_id::ClusterId,
     config::Environment,
     metrics::{CallMetrics, Gauges},
     refusals::LeaseRefusals,
@@ -90,6 +90,7 @@ struct Shared {
 
 impl Vcenters {
     /// Starts following the Secret. No request goes to any vCenter while `may_call` answers `false`.
+    /// With no `cluster_id` to keep to, the Secret's is taken as it is, which suits only a reader.
     pub fn start(
         kube: kube::Client,
         namespace: &str,
@@ -97,11 +98,11 @@ impl Vcenters {
         mode: Mode,
         metrics: &Metrics,
         may_call: Gate,
+        cluster_id: Option<ClusterId>,
     ) -> Self {
         let refusals = Arc::new(LeaseRefusals::new(kube.clone(), namespace));
         let unread = ConfigError::NotRead(settings.vcenter_secret.clone());
         let stopped = Arc::new(AtomicBool::new(false));
-        let cluster_id = ClusterId::new(&kube, namespace);
         let vcenters = Self(Arc::new(Shared {
             kube,
             secret: settings.vcenter_secret.clone(),

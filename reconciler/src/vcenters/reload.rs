@@ -98,12 +98,14 @@ impl Reloader {
         }
     }
 
-    pub async fn run(mut self, mut cluster_id: ClusterId) {
+    pub async fn run(mut self, mut cluster_id: Option<ClusterId>) {
         let (kube, secret_key) = (self.vcenters.0.kube.clone(), self.vcenters.0.secret.clone());
         let cluster_id_key = Key::new(&secret_key.namespace, CLUSTER_ID_CONFIG_MAP);
         let changed = Arc::new(Notify::new());
-        // Only to hear of a confirmation: the record itself is read live.
-        watch::<ConfigMap>(&kube, &cluster_id.key, &changed);
+        if let Some(record) = &cluster_id {
+            // Only to hear of a confirmation: the record itself is read live.
+            watch::<ConfigMap>(&kube, &record.key, &changed);
+        }
         let (secrets, config_maps, version) = tokio::join!(
             follow::<Secret>(&kube, &secret_key, &changed),
             follow::<ConfigMap>(&kube, &cluster_id_key, &changed),
@@ -116,33 +118,20 @@ impl Reloader {
             let secret = secrets
                 .get(&secret_key)
                 .ok_or_else(|| ConfigError::NoSecret(secret_key.clone()));
-            let prepared =
+            let mut prepared =
                 secret.and_then(|secret| self.prepare(&secret, generated_id.as_deref(), &version));
-            let configured = prepared
-                .iter()
-                .flatten()
-                .next()
-                .map(|entry| entry.vcenter.cluster.id.clone());
-            let in_use = cluster_id.settle(configured.as_deref()).await;
-            let pause = if in_use.is_ok() {
+            let kept = match &mut cluster_id {
+                Some(record) => keep_to(record, prepared.as_deref_mut().unwrap_or_default()).await,
+                None => Ok(None),
+            };
+            let pause = if kept.is_ok() {
                 REREAD_INTERVAL
             } else {
                 AFTER_FAILURE
             };
-            match (prepared, in_use) {
+            match (prepared, kept) {
                 (Err(problem), _) | (_, Err(problem)) => self.reject(problem),
-                (Ok(mut entries), Ok(in_use)) => {
-                    let ids = in_use.zip(configured);
-                    let waiting = ids.filter(|(in_use, configured)| in_use != configured).map(
-                        |(in_use, configured)| {
-                            for entry in &mut entries {
-                                entry.vcenter.cluster.id.clone_from(&in_use);
-                            }
-                            cluster_id.unconfirmed(&in_use, &configured)
-                        },
-                    );
-                    self.adopt(entries, waiting).await;
-                }
+                (Ok(entries), Ok(waiting)) => self.adopt(entries, waiting).await,
             }
             let _ = timeout(pause, changed.notified()).await;
         }
@@ -307,6 +296,22 @@ impl Entry {
         self.retired.store(true, Ordering::SeqCst);
         self.vcenter.client.logout().await;
     }
+}
+
+/// Gives the entries the cluster id in use, and tells of another that waits for confirmation.
+async fn keep_to(
+    record: &mut ClusterId,
+    entries: &mut [Entry],
+) -> Result<Option<ConfigError>, ConfigError> {
+    let configured = entries.first().map(|it| it.vcenter.cluster.id.clone());
+    let in_use = record.settle(configured.as_deref()).await?;
+    let Some((in_use, configured)) = in_use.zip(configured).filter(|(a, b)| a != b) else {
+        return Ok(None);
+    };
+    for entry in entries {
+        entry.vcenter.cluster.id.clone_from(&in_use);
+    }
+    Ok(Some(record.unconfirmed(&in_use, &configured)))
 }
 
 fn watch<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cache<V> {
