@@ -223,7 +223,11 @@ fn unreadable_input_names_the_place_and_exits_with_2() {
     let second = |document: &str| format!("{CLEAN}---\n{document}");
     let inputs = [
         (second("kind: [oops\n"), "a.yaml:11: ", ""),
-        (second("kind: A\nkind: B\n"), "a.yaml:12: ", "duplicate"),
+        (
+            second(&VM.replace("spec:", "spec: 7\nother:")),
+            "a.yaml:11: ",
+            "expected a map",
+        ),
         (
             second("replicas: 3\n"),
             "a.yaml:11: ",
@@ -276,6 +280,55 @@ fn unreadable_input_names_the_place_and_exits_with_2() {
             .starts_with("error: missing.yaml: No such file")
     );
     assert!(check("-f - --old -", &[]).1.contains("only once"));
+}
+
+#[test]
+fn whatever_kubectl_reads_is_read() {
+    let with = |metadata: &str| {
+        denied().replace(
+            "  name: nightly\n",
+            &format!("  name: nightly\n{metadata}\n"),
+        )
+    };
+    let object: Value = serde_saphyr::from_str(&denied()).unwrap();
+    let list = |item: &Value| json!({"apiVersion": "v1", "kind": "List", "items": [item]});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a"}});
+    for text in [
+        with("  labels:\n    app: a\n    app: b"),
+        with("  annotations:\n    note:\n    commit: 12e4567"),
+        with("  labels: {8080: a, true: b}"),
+        format!("{}x: &x {{a: b}}\ny: [{}]", denied(), "*x, ".repeat(200)),
+        format!("{CLEAN}spec: {{source: {{selector: {{}}}}}}"),
+        CLEAN.replace("app: db", "app: null"),
+        format!("{namespace:#}\n{object:#}\n"),
+        list(&list(&object)).to_string(),
+        format!("{CLEAN}---\n\u{feff}{}", denied()),
+        object.to_string().replace("nightly", "a\u{7f}"),
+    ] {
+        let (code, output) = check_text("", &text);
+        assert!(
+            code == 1 && output.contains("group-selector: "),
+            "{text}\n{output}"
+        );
+    }
+}
+
+#[test]
+fn aliases_have_one_budget_for_all_documents_and_files() {
+    let aliases = "*a, ".repeat(300);
+    let text = "x".repeat(100_000);
+    let large = format!("{{apiVersion: v1, kind: ConfigMap, a: &a {text}, b: [{aliases}]}}\n---\n");
+    let files = [("a.yaml", large.as_bytes())];
+    assert_eq!(check("-f a.yaml a.yaml", &files).0, 0);
+    for (code, output) in [
+        check_text("", &large.repeat(6)),
+        check("-f a.yaml a.yaml a.yaml --old a.yaml a.yaml a.yaml", &files),
+    ] {
+        assert!(
+            code == 2 && output.contains("the input is too large"),
+            "{output}"
+        );
+    }
 }
 
 #[test]

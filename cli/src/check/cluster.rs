@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use volwarden_policy::{Cluster, Source};
+use volwarden_policy::{Cluster, Source, in_plain_words};
 use volwarden_shared::markers::namespace::OWNED_VOLUMES;
 use volwarden_shared::{Cache, Scope, View};
 
@@ -58,9 +58,10 @@ impl Source for Files<'_> {
             .filter(|manifest| manifest.id.is(&V::KIND));
         let views = of_kind.map(|manifest| {
             serde_path_to_error::deserialize(&manifest.object).map_err(|error| {
+                let cause = in_plain_words(&error.to_string());
                 manifest
                     .place
-                    .error(format_args!("cannot read this {}: {error}", V::KIND.name))
+                    .error(format_args!("cannot read this {}: {cause}", V::KIND.name))
             })
         });
         views.collect::<Result<_, _>>().unwrap_or_else(|error| {

@@ -2,17 +2,16 @@
 
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use serde_saphyr::Spanned;
+use serde_json::{Value, json};
 use volwarden_policy::Policy;
 use volwarden_shared::{Key, Kind};
 use walkdir::WalkDir;
 
 use super::Error;
+use super::documents::Reader;
 
 /// The kinds of [`Policy::KINDS`] that `-n` does not apply to.
 const CLUSTER_SCOPED: [&str; 4] = [
@@ -45,7 +44,7 @@ impl Place {
         Self { file, line: None }
     }
 
-    fn at(&self, line: u64) -> Self {
+    pub(super) fn at(&self, line: u64) -> Self {
         Self {
             file: self.file.clone(),
             line: Some(line),
@@ -175,16 +174,20 @@ pub(super) fn is_stdin(path: &Path) -> bool {
 }
 
 /// Objects that name no namespace are put in `namespace`.
-pub(super) fn read(paths: &[PathBuf], namespace: &str) -> Result<Vec<Manifest>, Error> {
+pub(super) fn read(
+    reader: &mut Reader,
+    paths: &[PathBuf],
+    namespace: &str,
+) -> Result<Vec<Manifest>, Error> {
     let mut objects = Vec::new();
     for path in paths {
         if is_stdin(path) {
-            objects.extend(parse(io::stdin().lock(), &Place::of(path))?);
+            objects.extend(reader.objects(io::stdin().lock(), &Place::of(path))?);
             continue;
         }
         for file in files_at(path)? {
             let place = Place::of(&file);
-            objects.extend(parse(
+            objects.extend(reader.objects(
                 File::open(&file).map_err(|error| place.error(error))?,
                 &place,
             )?);
@@ -222,58 +225,4 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
         files.extend(is_manifest(&file).then_some(file));
     }
     Ok(files)
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a Kubernetes object")]
-struct Document {
-    items: Option<Vec<Spanned<Map<String, Value>>>>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
-
-/// JSON is YAML too, so one parser reads both.
-fn parse(mut reader: impl Read, file: &Place) -> Result<Vec<(Place, Value)>, Error> {
-    let options = serde_saphyr::options! {
-        // A snippet could show a Secret's data in a CI log.
-        with_snippet: false,
-        // Room for `kubectl get -A -o yaml` of a large cluster.
-        budget: serde_saphyr::budget! { max_documents: 100_000, max_nodes: 5_000_000, max_events: 10_000_000 },
-    };
-    let mut objects = Vec::new();
-    for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut reader, options) {
-        let Spanned {
-            value: Document { items, rest },
-            referenced,
-            ..
-        } = document.map_err(|error| {
-            let line = error.location().map(|location| location.line());
-            Place {
-                line,
-                ..file.clone()
-            }
-            .error(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-        })?;
-        let item_kind = rest
-            .get("kind")
-            .and_then(Value::as_str)
-            .and_then(|kind| kind.strip_suffix("List"));
-        let Some((item_kind, items)) = item_kind.zip(items) else {
-            objects.push((file.at(referenced.line()), rest.into()));
-            continue;
-        };
-        for Spanned {
-            value: mut item,
-            referenced,
-            ..
-        } in items
-        {
-            // The API server leaves these out of the items of a typed list.
-            item.entry("kind").or_insert(json!(item_kind));
-            item.entry("apiVersion")
-                .or_insert(json!(rest.get("apiVersion")));
-            objects.push((file.at(referenced.line()), item.into()));
-        }
-    }
-    Ok(objects)
 }

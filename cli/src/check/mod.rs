@@ -1,6 +1,7 @@
 //! `check`: the webhook's own policy, on files.
 
 mod cluster;
+mod documents;
 mod manifests;
 mod report;
 
@@ -101,8 +102,9 @@ pub(crate) fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Error> {
         return Err(Error::InputTwice);
     }
     let namespace = globals.namespace.as_deref().unwrap_or("default");
-    let stored = manifests::read(&args.old, namespace)?;
-    let given = manifests::read(&args.files, namespace)?;
+    let mut reader = documents::Reader::default();
+    let stored = manifests::read(&mut reader, &args.old, namespace)?;
+    let given = manifests::read(&mut reader, &args.files, namespace)?;
     if given.is_empty() {
         return Err(Error::NoObjects);
     }

@@ -22,5 +22,5 @@ mod rule;
 pub use cluster::{Cluster, Source};
 pub use edit::Edit;
 pub use policy::{Finding, Jobs, Policy, Verdict};
-pub use review::{Review, ReviewError};
+pub use review::{Review, ReviewError, in_plain_words};
 pub use rule::Rule;

@@ -24,6 +24,21 @@ pub enum ReviewError {
     TooLarge { kind: String },
 }
 
+/// Puts the words of a manifest's author in place of the Rust type that serde says it expected.
+pub fn in_plain_words(cause: &str) -> String {
+    let Some((found, expected)) = cause.rsplit_once(", expected ") else {
+        return cause.to_owned();
+    };
+    let expected = match expected.split(' ').next().unwrap_or_default() {
+        "struct" => "a map",
+        "i32" | "i64" | "u32" | "u64" | "usize" => "a whole number",
+        "f64" => "a number",
+        "enum" | "variant" => "a string",
+        _ => expected,
+    };
+    format!("{found}, expected {expected}")
+}
+
 /// A request whose UID and kind are known, and whose objects are yet to be read.
 #[derive(Debug)]
 pub struct Review<'a> {
@@ -183,7 +198,7 @@ impl<'a> Review<'a> {
             .map_or(text.as_str(), |(cause, _)| cause);
         ReviewError::Unreadable {
             kind: self.kind.kind.clone(),
-            cause: format!("{field}: {cause}"),
+            cause: format!("{field}: {}", in_plain_words(cause)),
         }
     }
 
