@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use volwarden_shared::api::CsiVolumeInfo;
 use volwarden_shared::views::group::{GroupClass, GroupContent, GroupContentCrd};
-use volwarden_shared::views::{Claim, PersistentVolume, Vm, VmSnapshot};
-use volwarden_shared::{Cache, Key, Meta, Scope, View, conditions, markers, view};
+use volwarden_shared::views::{Claim, PersistentVolume, Vm, VmSnapshot, VolumePhase};
+use volwarden_shared::{Cache, Key, Kind, Meta, Scope, View, conditions, markers, view};
 
 /// Where a [`Cluster`]'s objects come from: watches, or files.
 pub trait Source {
@@ -23,6 +23,7 @@ pub struct Cluster {
     pub(crate) contents: Cache<ContentSummary>,
     pub(crate) content_crd: Cache<GroupContentCrd>,
     volumes: Cache<VolumeSummary>,
+    holders: Cache<HolderSummary>,
     opted_in: Option<BTreeSet<String>>,
 }
 
@@ -35,6 +36,7 @@ impl Cluster {
             contents: source.cache(Scope::default()),
             content_crd: source.cache(Scope::object(&GroupContentCrd::key())),
             volumes: source.cache(Scope::default()),
+            holders: source.cache(Scope::default()),
             opted_in: None,
         }
     }
@@ -59,6 +61,7 @@ impl Cluster {
             .or(listing(&self.contents))
             .or(listing(&self.content_crd))
             .or(listing(&self.volumes))
+            .or(listing(&self.holders))
     }
 
     pub(crate) fn is_opted_in(&self, namespace: &str) -> bool {
@@ -67,10 +70,30 @@ impl Cluster {
             .is_none_or(|namespaces| namespaces.contains(namespace))
     }
 
-    /// Who has the claim's disk, if a record says that it is out of CNS.
+    /// The disks that are out of CNS, by an index term. A PV stands in for a missing or blank record (S12).
+    fn custodies(&self, wanted: &str) -> impl Iterator<Item = Arc<Custody>> + use<> {
+        let recorded = self.volumes.find(wanted).into_iter();
+        let mut noted = self.holders.find(wanted);
+        noted.retain(|pv| {
+            self.volumes
+                .find(&term("", "volume", &pv.volume_id))
+                .is_empty()
+        });
+        let noted = noted.into_iter().filter_map(|pv| pv.custody.clone());
+        recorded
+            .filter_map(|volume| volume.custody.clone())
+            .chain(noted)
+    }
+
+    /// Who has the claim's disk, if it is out of CNS.
     pub(crate) fn custody_of_claim(&self, namespace: &str, claim: &str) -> Option<Arc<Custody>> {
-        let volumes = self.volumes.find(&term(namespace, "claim", claim));
-        volumes.iter().find_map(|volume| volume.custody.clone())
+        self.custodies(&term(namespace, "claim", claim)).next()
+    }
+
+    /// Whether a disk is out of CNS because of this vCenter VM.
+    pub(crate) fn has_disks_on(&self, namespace: &str, instance_uuid: &str) -> bool {
+        let mut disks = self.custodies(&term(namespace, "instance", instance_uuid));
+        !instance_uuid.is_empty() && disks.next().is_some()
     }
 
     /// The same, but the claim's own markers stand in for a record that is missing or blank (S12).
@@ -78,15 +101,9 @@ impl Cluster {
         let Meta {
             namespace, name, ..
         } = &claim.metadata;
-        let label = claim.metadata.label(markers::claim::OWNERSHIP);
-        let is_marked = claim.metadata.has_finalizer(markers::claim::FINALIZER)
-            || matches!(
-                label,
-                Some(markers::claim::VM_OWNED | markers::claim::RETAINED)
-            );
         self.custody_of_claim(namespace, name).or_else(|| {
             let is_bound = !claim.spec.volume_name.is_empty();
-            (is_marked && is_bound && !self.is_known_in_cns(namespace, name))
+            (claim.is_protected() && is_bound && !self.is_known_in_cns(namespace, name))
                 .then(|| Custody::unknown(name))
         })
     }
@@ -112,10 +129,7 @@ impl Cluster {
 
     /// The disks that are out of CNS because of this VM.
     pub(crate) fn disks_of(&self, vm: &Key) -> impl Iterator<Item = Arc<Custody>> + use<> {
-        let volumes = self.volumes.find(&term(&vm.namespace, "vm", &vm.name));
-        volumes
-            .into_iter()
-            .filter_map(|volume| volume.custody.clone())
+        self.custodies(&term(&vm.namespace, "vm", &vm.name))
     }
 }
 
@@ -195,6 +209,63 @@ struct VolumeSummary {
 
 view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| &volume.terms);
 
+/// What a PersistentVolume says of its disk's holder.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "PersistentVolume")]
+struct HolderSummary {
+    metadata: Meta,
+    volume_id: String,
+    custody: Option<Arc<Custody>>,
+    terms: Vec<String>,
+}
+
+impl View for HolderSummary {
+    const KIND: Kind = PersistentVolume::KIND;
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.metadata
+    }
+
+    fn index_terms(&self) -> Vec<String> {
+        self.terms.clone()
+    }
+
+    fn is_worth_caching(&self) -> bool {
+        self.custody.is_some()
+    }
+}
+
+impl From<PersistentVolume> for HolderSummary {
+    fn from(volume: PersistentVolume) -> Self {
+        let mut summary = Self::default();
+        if let (Some(holder), Some(id)) = (volume.holder(), volume.volume_id()) {
+            let claim = volume.claim_key().unwrap_or_default();
+            summary.terms = vec![
+                term(&holder.namespace, "vm", &holder.vm_name),
+                term(&holder.namespace, "instance", &holder.vm_instance_uuid),
+            ];
+            // The name of a released PV's claim may have passed to another.
+            if volume.status.phase == VolumePhase::Bound {
+                summary
+                    .terms
+                    .push(term(&claim.namespace, "claim", &claim.name));
+            }
+            id.clone_into(&mut summary.volume_id);
+            summary.custody = Some(Arc::new(Custody {
+                claim: claim.name,
+                vm: holder.vm_name,
+                retained_in: None,
+            }));
+        }
+        summary.metadata = identity(volume.metadata);
+        summary
+    }
+}
+
 impl From<CsiVolumeInfo> for VolumeSummary {
     fn from(info: CsiVolumeInfo) -> Self {
         let vm = info
@@ -208,6 +279,7 @@ impl From<CsiVolumeInfo> for VolumeSummary {
             terms.push(term(namespace, "claim", &info.spec.pvc_name));
             terms.push(term("", "volume", &info.spec.volume_id));
             terms.extend(is_out.then(|| term(namespace, "vm", &vm)));
+            terms.extend((info.holder()).map(|vm| term(namespace, "instance", vm.instance_uuid)));
         }
         let custody = Custody {
             claim: info.spec.pvc_name,

@@ -10,6 +10,7 @@
 {{- $givesUp := printf "(object%[1]s.hasValue() && object%[1]s != oldObject%[1]s)" $consent }}
 {{- $label := ".metadata.?labels[?'cns.vmware.com/volume-ownership']" }}
 {{- $changes := "oldObject%[1]s.hasValue() && object%[1]s != oldObject%[1]s" }}
+{{- $adopts := ternary "object.?spec.instanceUUID.hasValue() || " "" .Values.ownership.enabled }}
 {{- $finalizers := "object.metadata.?finalizers.orValue([])" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -34,7 +35,7 @@ webhooks:
   {{- end }}
   # A copy can be restored into any namespace, and into a cluster where ownership is off.
   {{- include $hook (merge (dict "name" "copied-vm" "path" "mutate/copy"
-    "when" (printf "object%s.hasValue() || 'delete.check.vmoperator.vmware.com/volwarden' in object.metadata.?annotations.orValue({}) || 'volwarden.io/vm-protection' in %s" $consent $finalizers)) $vms $creates) | nindent 2 }}
+    "when" (printf "%sobject%s.hasValue() || 'delete.check.vmoperator.vmware.com/volwarden' in object.metadata.?annotations.orValue({}) || 'volwarden.io/vm-protection' in %s" $adopts $consent $finalizers)) $vms $creates) | nindent 2 }}
   {{- include $hook (merge (dict "name" "copied-claim" "resources" "persistentvolumeclaims"
     "when" (printf "object%s.hasValue() || %s.exists(name, name in ['volwarden.io/claim-protection', 'cns.vmware.com/pvc-protection'])" $label $finalizers)) $core $creates) | nindent 2 }}
   {{- if .Values.groups.enabled }}

@@ -13,6 +13,10 @@ metadata:
   labels:
     {{- include "volwarden.labels" $c | nindent 4 }}
 rules:
+  # A PV's holder stands in for a missing record.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
   - apiGroups: [cns.vmware.com]
     resources: [csivolumeinfos]
     verbs: [list, watch]

@@ -1,10 +1,12 @@
 //! The mutations of VirtualMachines.
 
-use volwarden_shared::markers::vm::{FINALIZER, GIVE_UP_DISKS, HOLD, OWNED_VOLUMES};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use volwarden_shared::markers::vm::{FINALIZER, GIVE_UP_DISKS, HOLD, HOLD_REASON, OWNED_VOLUMES};
 
 use crate::caller::Caller;
 use crate::edit::Map::{Annotation, Label};
-use crate::edit::{Marked, Markers};
+use crate::edit::Markers;
 use crate::review::{Change, Write};
 use crate::{Cluster, Edit, Jobs};
 
@@ -15,13 +17,38 @@ const NODE_LABELS: [&str; 3] = [
     "cluster.x-k8s.io/cluster-name",
 ];
 
-pub(crate) fn mutate(write: Write<Marked>, cluster: &Cluster, jobs: Jobs) -> Vec<Edit> {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct MarkedVm {
+    metadata: Markers,
+    /// Left unread, so that none can be odd enough to cost the VM its hold.
+    spec: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    #[serde(rename = "instanceUUID")]
+    instance_uuid: String,
+}
+
+pub(crate) fn mutate(write: Write<MarkedVm>, cluster: &Cluster, jobs: Jobs) -> Vec<Edit> {
     match write.change {
-        Change::Create(Marked { metadata: mut new }) => {
+        Change::Create(MarkedVm {
+            metadata: mut new,
+            spec,
+        }) => {
             if jobs.ownership {
                 opt_in(&mut new, cluster);
             }
-            strip_copied(&mut new, jobs);
+            new.remove(Annotation, GIVE_UP_DISKS);
+            // VM Operator lets only its privileged users name a vCenter VM, and they may set a hold too.
+            let identity = spec.and_then(|spec| serde_json::from_str::<Identity>(spec.get()).ok());
+            if identity.is_some_and(|vm| cluster.has_disks_on(&new.namespace, &vm.instance_uuid)) {
+                new.set(Annotation, HOLD, HOLD_REASON);
+                new.add_finalizer(FINALIZER);
+            } else {
+                strip_copied(&mut new, jobs);
+            }
             new.edits
         }
         Change::Update { old, mut new } => {
@@ -46,7 +73,6 @@ fn opt_in(new: &mut Markers, cluster: &Cluster) {
 /// A backup or a copied manifest brings the markers of another VM, whose disks this one does not have.
 fn strip_copied(new: &mut Markers, jobs: Jobs) {
     new.remove(Annotation, HOLD);
-    new.remove(Annotation, GIVE_UP_DISKS);
     if !jobs.ownership || new.get(Annotation, OWNED_VOLUMES) != Some("true") {
         new.remove_finalizer(FINALIZER);
     }

@@ -109,6 +109,15 @@ mutation:
         annotations: {delete.check.vmoperator.vmware.com/volwarden: copied, volwarden.io/give-up-disks: uid-db}
         finalizers: [volwarden.io/vm-protection]
     results: *owned
+  - name: a VM that is made again for a vCenter VM with disks is held at once
+    as: admin
+    create: {<<: *vm, spec: {className: small, instanceUUID: 5001-db}}
+    results:
+      annotations:
+        vmoperator.vmware.com/vm-owned-volumes: "true"
+        delete.check.vmoperator.vmware.com/volwarden: "its disks must return to CNS first"
+      finalizers: [volwarden.io/vm-protection]
+  - {name: not for one with none, as: admin, create: {<<: *vm, metadata: *copied, spec: {className: small, instanceUUID: 5002-web}}, results: *owned}
   - name: where it will own nothing, it loses the finalizer too
     create: {<<: *vm, metadata: {<<: *copied, namespace: bank}}
     results: {}

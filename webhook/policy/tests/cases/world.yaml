@@ -115,7 +115,7 @@
   kind: CsiVolumeInfo
   metadata: {name: csi-volume-info-vol-data, namespace: shop}
   spec: {volumeID: vol-data, pvcName: data, pvName: pv-data}
-  status: {ownershipState: VM_MANAGED, vmName: db, diskUUID: 6000c291}
+  status: {ownershipState: VM_MANAGED, vmName: db, vmInstanceUUID: 5001-db, diskUUID: 6000c291}
 - <<: *info
   metadata: {name: csi-volume-info-vol-logs, namespace: shop}
   spec: {volumeID: vol-logs, pvcName: logs, pvName: pv-logs}
