@@ -11,10 +11,11 @@ use crate::{
     Failure, Globals, consent, names, output,
     pause::NoSuchVm,
     progress::{Progress, abridged},
-    volumes::{Inventory, Volume},
+    volumes::{Inventory, RECORD_MISSING, Volume},
 };
 
 const POLL: Duration = Duration::from_secs(1);
+const RUN_AGAIN: &str = "the VM was created or reverted after the drain began; run the drain again";
 
 pub(crate) const HELP: &str = "\
 Each disk returns to CNS, and is attached through CNS in the same slot. That waits until its VM is \
@@ -38,6 +39,8 @@ enum Error {
     Refused(usize),
     #[error("the drain goes on, but did not end in time. {0}")]
     TimedOut(String),
+    #[error("you may not list claims, and only their markers show that every disk is back in CNS")]
+    ClaimsHidden,
 }
 
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
@@ -48,9 +51,14 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         .map(|vm| globals.key(&client, vm))
         .transpose()?;
     let (namespace, only) = (globals.scope(&client), args.vm.as_deref());
-    let inventory = Inventory::of_vms(&client, namespace).await?;
+    let inventory = look(&client, namespace).await?;
+    if inventory.persistent_volumes.is_none() {
+        output::warn(
+            "you may not list PersistentVolumes, so a disk that has lost both its claim and its record goes unnoticed",
+        );
+    }
     let owners = owners(&inventory, only);
-    if owners.is_empty() && obstacles(&inventory, only).is_empty() {
+    if owners.is_empty() && report(&inventory, only).is_none() {
         let exists = |key: &Key| inventory.vms.iter().any(|vm| vm.metadata.key() == *key);
         if let Some(missing) = named.filter(|key| !exists(key)) {
             return Err(NoSuchVm(missing).into());
@@ -70,21 +78,46 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
 
     let mut progress = Progress::start();
     loop {
-        let obstacles = obstacles(&Inventory::of_vms(&client, namespace).await?, only);
-        if obstacles.is_empty() {
+        let Some(report) = report(&look(&client, namespace).await?, only) else {
             output::print("Drained: the disks are back in CNS.")?;
             return Ok(ExitCode::SUCCESS);
-        }
-        let report = abridged(
-            &format!("Waiting for {} volume(s):", obstacles.len()),
-            &obstacles,
-        );
+        };
         if progress.has_outlasted(args.timeout) {
             return Err(Error::TimedOut(report).into());
         }
         progress.tell(&report);
         tokio::time::sleep(POLL).await;
     }
+}
+
+async fn look(client: &Client, namespace: &str) -> Result<Inventory, Failure> {
+    let inventory = Inventory::of_ownership(client, namespace).await?;
+    inventory.claims.as_ref().ok_or(Error::ClaimsHidden)?;
+    Ok(inventory)
+}
+
+/// What the drain still waits for, if anything.
+fn report(inventory: &Inventory, only: Option<&str>) -> Option<String> {
+    // A hold goes only once the reconciler has seen each disk in CNS, whatever became of the other markers.
+    let held = (inventory.vms.iter())
+        .filter(|vm| vm.is_held() && only.is_none_or(|name| name == vm.metadata.name))
+        .map(|vm| {
+            let why = if vm.owns_volumes() {
+                RUN_AGAIN
+            } else {
+                "it is held until the reconciler has seen its disks in CNS"
+            };
+            format!("{}: {why}", vm.metadata.key())
+        });
+    let lists = [
+        ("volume", obstacles(inventory, only)),
+        ("VM", held.collect()),
+    ];
+    let (kind, lines) = lists.into_iter().find(|(_, lines)| !lines.is_empty())?;
+    Some(abridged(
+        &format!("Waiting for {} {kind}(s):", lines.len()),
+        &lines,
+    ))
 }
 
 /// One VM that refuses holds up no other.
@@ -121,7 +154,7 @@ fn owners<'a>(inventory: &'a Inventory, only: Option<&str>) -> Vec<&'a Vm> {
     let holders: std::collections::HashSet<Key> = holders.collect();
     let vms = inventory.vms.iter().map(AsRef::as_ref);
     vms.filter(|vm: &&Vm| only.is_none_or(|name| name == vm.metadata.name) && !vm.is_draining())
-        .filter(|vm| vm.owns_volumes() || holders.contains(&vm.metadata.key()))
+        .filter(|vm| vm.owns_volumes() || vm.is_held() || holders.contains(&vm.metadata.key()))
         .collect()
 }
 
@@ -134,17 +167,22 @@ fn obstacles(inventory: &Inventory, only: Option<&str>) -> Vec<String> {
         .collect();
     let obstacle = |volume: Volume| {
         let Some(vm) = volume.holders.first().filter(|_| volume.is_out_of_cns()) else {
-            let loose = volume.is_out_of_cns() && only.is_none();
-            let awaited =
-                volume.waits.iter().any(|wait| chosen(&wait.vm)) && is_between(inventory, &volume);
+            // With no record, any VM of the namespace may have it.
+            let loose =
+                volume.is_out_of_cns() && (only.is_none() || volume.waits_for(RECORD_MISSING));
+            let awaited = volume
+                .waits
+                .iter()
+                .any(|wait| !wait.vm.is_empty() && chosen(&wait.vm))
+                && is_between(inventory, &volume);
             return (loose || awaited).then(|| format!("{}: {}", volume.key(), volume.message));
         };
-        let own_waits = volume.waits.iter().filter(|wait| wait.vm == *vm);
+        let own_waits = volume
+            .waits
+            .iter()
+            .filter(|wait| wait.vm == *vm || wait.vm.is_empty());
         let why = match own_waits.map(|wait| &wait.message).join("; ") {
-            _ if owners.contains(&Key::new(&volume.namespace, vm)) => {
-                "the VM was created or reverted after the drain began; run the drain again"
-                    .to_owned()
-            }
+            _ if owners.contains(&Key::new(&volume.namespace, vm)) => RUN_AGAIN.to_owned(),
             waits if !waits.is_empty() => waits,
             _ if volume.reason == "Retained" => volume.message.clone(),
             _ => "waiting for the reconciler".to_owned(),
@@ -171,7 +209,10 @@ fn is_between(inventory: &Inventory, volume: &Volume) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::volumes::tests::{ATTACHED, OWNED, THROUGH_CNS, attachment, inventory, record, vm};
+    use crate::volumes::tests::{
+        ATTACHED, OWNED, THROUGH_CNS, attachment, held, inventory, protected_claim, record, vm,
+        without_its_policy,
+    };
 
     #[test]
     fn a_drain_ends_only_when_the_disk_is_back_on_its_vm() {
@@ -221,6 +262,35 @@ mod tests {
         let inventory = inventory(Some(record("TRANSFERRING_TO_CSI", "", "DiskLost")), &[]);
         assert_eq!(obstacles(&inventory, None), ["shop/data: about DiskLost"]);
         assert!(obstacles(&inventory, Some("db")).is_empty());
+    }
+
+    #[test]
+    fn a_drain_waits_for_every_marker_when_the_record_is_missing() {
+        let mut inventory = inventory(None, &[]);
+        assert_eq!(report(&inventory, None), None);
+        inventory.vms.push(held(vm("db", OWNED_VOLUMES, "false")));
+        assert!(
+            report(&inventory, None)
+                .unwrap()
+                .contains("shop/db: it is held")
+        );
+        assert_eq!(report(&inventory, Some("web")), None);
+        inventory.claims = Some(vec![protected_claim()]);
+        for only in [None, Some("db"), Some("web")] {
+            assert!(
+                report(&inventory, only)
+                    .unwrap()
+                    .contains("missing or blank")
+            );
+        }
+    }
+
+    #[test]
+    fn a_lost_policy_holds_up_no_drain() {
+        assert_eq!(
+            report(&inventory(Some(without_its_policy()), &[]), None),
+            None
+        );
     }
 
     #[test]

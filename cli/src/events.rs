@@ -5,12 +5,15 @@ use k8s_openapi::api::core::v1;
 use kube::{Api, Client, api::ListParams};
 use serde::Serialize;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Event {
     /// When it last happened.
     pub at: Timestamp,
     pub reason: String,
     pub message: String,
+    /// The UID of the object that it is about.
+    #[serde(skip)]
+    pub about: String,
 }
 
 /// The events that match a field selector, oldest first. An empty namespace means all.
@@ -36,5 +39,6 @@ fn condense(event: v1::Event) -> Option<Event> {
         at: precise.or(event.last_timestamp.map(|time| time.0))?,
         reason: event.reason?,
         message: event.message.unwrap_or_default(),
+        about: event.involved_object.uid.unwrap_or_default(),
     })
 }

@@ -3,33 +3,56 @@
 use std::process::ExitCode;
 
 use jiff::Timestamp;
+use kube::Client;
 use serde_json::json;
-use volwarden_shared::{Key, Objects, api::CsiVolumeInfo, views::Claim};
+use volwarden_shared::{
+    Key, Objects, api::CsiVolumeInfo, markers::vm::GIVE_UP_DISKS, views::Claim,
+};
 
 use crate::{
     Failure, Globals,
     events::{self, Event},
+    groups::Groups,
     names,
     output::{self, Format},
     page::{HEADING, PLAIN, Page},
-    volumes::{ABANDONED, Inventory, Volume},
+    volumes::{
+        ABANDONED, GIVEN_UP, HOLD_MISSING, Inventory, OWNERSHIP_OFF, RECORD_MISSING, Volume,
+    },
 };
 
 const EVENTS_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The PersistentVolumeClaim's name
-    #[arg(value_parser = names::claim)]
-    claim: String,
+    /// The PersistentVolumeClaim's name, or pv/NAME
+    #[arg(value_parser = subject)]
+    claim: Subject,
 
     /// The output format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
 }
 
+#[derive(Clone, Debug)]
+enum Subject {
+    Claim(String),
+    PersistentVolume(String),
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    match text.split_once('/') {
+        Some(("pv" | "persistentvolume", name)) => names::name(name).map(Subject::PersistentVolume),
+        _ => names::claim(text).map(Subject::Claim),
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Unknown {
+    #[error(
+        "no vSphere PersistentVolume that you may read is called {0}; `kubectl volwarden status -A` lists them"
+    )]
+    NoVolume(String),
     #[error("there is no claim {0}; `kubectl volwarden status -A` lists them")]
     Missing(Key),
     #[error("claim {0} has no volume yet; `kubectl describe pvc {name} -n {namespace}` says why", name = .0.name, namespace = .0.namespace)]
@@ -61,40 +84,50 @@ struct Story<'a> {
     volume: &'a Volume,
     record: Option<&'a CsiVolumeInfo>,
     events: &'a [Event],
+    /// What to do about failed group snapshots.
+    groups: Vec<String>,
+    /// What could not be checked.
+    gaps: Vec<String>,
+    is_unattended: bool,
 }
 
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let client = globals.connect().await?;
-    let key = globals.key(&client, &args.claim)?;
-    let inventory = Inventory::of_all(&client, &key.namespace).await?;
-    let volumes = inventory
-        .volumes()
-        .into_iter()
-        .filter(|volume| volume.key() == key);
-    // Should the name have passed to a new claim, the old one's disk matters more while it is out.
-    let Some(volume) = volumes.max_by_key(Volume::is_out_of_cns) else {
-        let claim = Objects::<Claim>::new(client).get(&key).await?;
-        return Err(Unknown::why(key, claim.as_ref(), &inventory).into());
+    let (inventory, volume) = find(&args.claim, globals, &client).await?;
+    let (namespace, kind, name) = match volume.claim.as_str() {
+        "" => ("", "PersistentVolume", &volume.persistent_volume),
+        _ => (
+            volume.namespace.as_str(),
+            "PersistentVolumeClaim",
+            &volume.claim,
+        ),
     };
-
-    let about = format!(
-        "involvedObject.kind=PersistentVolumeClaim,involvedObject.name={}",
-        key.name
-    );
-    let events = events::list(&client, &key.namespace, &about)
+    let about = format!("involvedObject.kind={kind},involvedObject.name={name}");
+    let events = events::list(&client, namespace, &about)
         .await
         .unwrap_or_else(|error| {
-            eprintln!(
-                "Warning: the history is left out: {}",
-                output::printable(&error.to_string())
-            );
+            output::warn(&format!("the history is left out: {error}"));
             Vec::new()
         });
+    let groups = match namespace {
+        "" => Groups::default(),
+        namespace => Groups::read(&client, namespace).await?,
+    };
+    let mut gaps = inventory.gaps();
+    if groups.is_partial {
+        gaps.push("you may not list group snapshots or their contents".to_owned());
+    }
     let mut records = inventory.records.iter().map(AsRef::as_ref);
     let story = Story {
-        record: records.find(|record: &&CsiVolumeInfo| record.spec.volume_id == volume.volume_id),
+        record: records.find(|record: &&CsiVolumeInfo| {
+            record.spec.volume_id == volume.volume_id
+                && (volume.namespace.is_empty() || record.metadata.namespace == volume.namespace)
+        }),
         volume: &volume,
         events: &events[events.len().saturating_sub(EVENTS_SHOWN)..],
+        groups: groups.advice(&volume.volume_id),
+        gaps,
+        is_unattended: inventory.is_unattended(),
     };
     match args.output {
         Format::Text => story.tell(Timestamp::now()).print()?,
@@ -103,9 +136,40 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
             "record": story.record.map(|record| &record.status),
             "next": story.advice(),
             "events": story.events,
+            "notChecked": story.gaps,
         }))?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn find(
+    subject: &Subject,
+    globals: &Globals,
+    client: &Client,
+) -> Result<(Inventory, Volume), Failure> {
+    // Should the name have passed to a new object, the old one's disk matters more while it is out.
+    let pick = |inventory: &Inventory, is_it: &dyn Fn(&Volume) -> bool| {
+        (inventory.volumes().into_iter().filter(is_it)).max_by_key(Volume::is_out_of_cns)
+    };
+    match subject {
+        Subject::PersistentVolume(name) => {
+            let inventory = Inventory::of_all(client, "").await?;
+            let volume = pick(&inventory, &|volume| volume.persistent_volume == *name);
+            Ok((
+                inventory,
+                volume.ok_or_else(|| Unknown::NoVolume(name.clone()))?,
+            ))
+        }
+        Subject::Claim(name) => {
+            let key = globals.key(client, name)?;
+            let inventory = Inventory::of_all(client, &key.namespace).await?;
+            let Some(volume) = pick(&inventory, &|volume| volume.key() == key) else {
+                let claim = Objects::<Claim>::new(client.clone()).get(&key).await?;
+                return Err(Unknown::why(key, claim.as_ref(), &inventory).into());
+            };
+            Ok((inventory, volume))
+        }
+    }
 }
 
 impl Story<'_> {
@@ -136,6 +200,7 @@ impl Story<'_> {
         let sections = [
             ("History", PLAIN, history.collect()),
             ("Now", volume.style(), present),
+            ("Not checked", PLAIN, self.gaps.clone()),
             ("Next", PLAIN, self.advice()),
         ];
         for (heading, style, lines) in sections.iter().filter(|(.., lines)| !lines.is_empty()) {
@@ -155,7 +220,10 @@ impl Story<'_> {
             None => state.to_string(),
         });
         let mut facts = vec![
-            ("Claim", vec![volume.key().to_string()]),
+            (
+                "Claim",
+                Vec::from_iter((!volume.claim.is_empty()).then(|| volume.key().to_string())),
+            ),
             ("PersistentVolume", vec![volume.persistent_volume.clone()]),
             ("Volume id", vec![volume.volume_id.clone()]),
             ("State", Vec::from_iter(state)),
@@ -195,7 +263,10 @@ impl Story<'_> {
     fn advice(&self) -> Vec<String> {
         let volume = self.volume;
         let holder = volume.holders.first().map_or("", String::as_str);
-        if volume.waits.is_empty() {
+        let unattended = (self.is_unattended)
+            .then(|| "Start the reconciler. Run: kubectl volwarden doctor".to_owned());
+        let has_nothing_else = self.groups.is_empty() && unattended.is_none();
+        if volume.waits.is_empty() && has_nothing_else {
             return vec![self.at_rest(holder)];
         }
         let steps = volume.waits.iter().flat_map(|wait| {
@@ -209,6 +280,10 @@ impl Story<'_> {
                 }]
             })
         });
+        let steps = unattended
+            .into_iter()
+            .chain(steps)
+            .chain(self.groups.clone());
         itertools::Itertools::unique(steps).collect()
     }
 
@@ -223,7 +298,8 @@ impl Story<'_> {
             ABANDONED => {
                 "Delete the claim, or restore its disk and run: kubectl volwarden sync".to_owned()
             }
-            _ => "Nothing.".to_owned(),
+            _ if self.gaps.is_empty() => "Nothing.".to_owned(),
+            _ => "No fault is known. To check the rest, have an administrator run: kubectl volwarden doctor".to_owned(),
         }
     }
 
@@ -235,7 +311,34 @@ impl Story<'_> {
         let resolve = format!("kubectl volwarden resolve {claim} -n {namespace}");
         let choose = format!("{resolve} --file '[datastore] folder/disk.vmdk'");
         let runbook = format!("The runbook has the details, under Volwarden{reason}.");
+        let doctor = "kubectl volwarden doctor";
         Some(match reason {
+            RECORD_MISSING if claim.is_empty() => vec![
+                "Make a claim for this PersistentVolume, and explain that. Do not delete the PersistentVolume.".to_owned(),
+            ],
+            RECORD_MISSING => vec![
+                format!("Remove no marker. The reconciler rebuilds the record if it can; to see that it works, run: {doctor}"),
+                format!("If it cannot, find the disk's newest file, then run: {choose}"),
+                format!("To give the disk up, run: {resolve} --abandon"),
+            ],
+            OWNERSHIP_OFF => vec![
+                "Upgrade the release with ownership.enabled=true and mode=enforce, and drain before you turn them off.".to_owned(),
+            ],
+            HOLD_MISSING => vec![format!(
+                "Do not delete VM {vm}. The reconciler puts the hold back; if it does not, run: {doctor}"
+            )],
+            GIVEN_UP => vec![format!(
+                "To protect the disk again, run: kubectl annotate vm {vm} -n {namespace} {GIVE_UP_DISKS}-"
+            )],
+            "VmUnreadable" => vec![
+                "Repair that VM in vCenter. If you know that it does not have the disk, name it in the chart value vcenter.ignoredVms.".to_owned(),
+            ],
+            "PolicyNotRestored" => vec![
+                "Apply the storage policy to the disk in vCenter. The data is intact.".to_owned(),
+            ],
+            "DiskNotFound" | "StaleEntry" => vec![
+                "Do one of the things that are named above, then run: kubectl volwarden sync".to_owned(),
+            ],
             "DiskLost" => vec![
                 format!("Find or restore the disk's file, then run: {choose}"),
                 format!("If it is gone for good, run: {resolve} --abandon"),
@@ -266,7 +369,7 @@ impl Story<'_> {
                 "When you are ready, run: kubectl volwarden resume {vm} -n {namespace}"
             )],
             "HoldRefused" | "AnotherController" | "VCenterUnavailable" => {
-                vec!["This affects more than one volume. Run: kubectl volwarden doctor".to_owned()]
+                vec![format!("This affects more than one volume. Run: {doctor}")]
             }
             _ => return None,
         })
@@ -285,6 +388,9 @@ mod tests {
             volume: &volumes[0],
             record: Some(&record),
             events,
+            groups: Vec::new(),
+            gaps: Vec::new(),
+            is_unattended: false,
         };
         story.tell(Timestamp::from_second(300).unwrap()).plain()
     }
@@ -295,6 +401,7 @@ mod tests {
             at: Timestamp::UNIX_EPOCH,
             reason: "Attached".into(),
             message: "VM db owns the disk".into(),
+            ..Event::default()
         };
         let expected = "\
 Claim:            shop/data
@@ -333,6 +440,11 @@ Next
             ("DrainNeedsPowerOff", "kubectl patch vm db -n shop"),
             ("Paused", "kubectl volwarden resume db -n shop"),
             ("VCenterUnavailable", "more than one volume"),
+            (
+                "RecordMissing",
+                "kubectl volwarden resolve data -n shop --file",
+            ),
+            ("VmUnreadable", "vcenter.ignoredVms"),
             ("Detaching", "Wait."),
         ] {
             let story = told("TRANSFERRING_TO_CSI", reason, &[]);

@@ -8,12 +8,14 @@ mod drain;
 mod events;
 mod explain;
 mod globals;
+mod groups;
 mod names;
 mod orphans;
 mod output;
 mod page;
 mod pause;
 mod progress;
+mod release;
 mod resolve;
 mod status;
 mod sync;
@@ -49,7 +51,8 @@ enum Command {
     /// Request a full pass, wait for it, and print what it found
     #[command(after_help = sync::HELP)]
     Sync(sync::Args),
-    /// List the volumes that no PersistentVolume names
+    /// List the volumes that sync has found with no PersistentVolume
+    #[command(after_help = orphans::HELP)]
     Orphans(orphans::Args),
     /// Have VMs give their disks back to CNS, and wait until they have
     #[command(after_help = drain::HELP)]

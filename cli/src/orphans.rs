@@ -1,6 +1,6 @@
 //! `kubectl volwarden orphans`: lists the volumes that no PV names, and prints a PV that takes one back.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -13,7 +13,12 @@ use volwarden_shared::{
 use crate::{
     Failure, Globals,
     output::{self, Format},
+    volumes::{if_allowed, sync_gaps},
 };
+
+pub const HELP: &str = "\
+With -n, only those whose last claim was in that namespace. A volume is missed if its \
+PersistentVolume was deleted while no reconciler ran, and it left CNS before the next pass.";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -79,7 +84,31 @@ fn claim_key(text: &str) -> Result<Key, &'static str> {
 }
 
 pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let orphans = list(&Objects::new(globals.connect().await?)).await?;
+    let client = globals.connect().await?;
+    let mut orphans = list(&Objects::new(client.clone())).await?;
+    if args.command.is_none() {
+        let full_syncs = if_allowed(Objects::new(client).list("").await)?;
+        let full_syncs: Option<Vec<_>> =
+            full_syncs.map(|all| all.into_iter().map(Arc::new).collect());
+        for gap in sync_gaps(full_syncs.as_deref()) {
+            output::warn(&gap);
+        }
+    }
+    match (
+        globals
+            .namespace
+            .as_ref()
+            .filter(|_| !globals.all_namespaces),
+        &args.command,
+    ) {
+        (None, _) => {}
+        (Some(_), Some(_)) => {
+            output::warn(
+                "a PV has no namespace, so -n is ignored; --claim reserves it for a claim",
+            );
+        }
+        (Some(namespace), None) => keep_those_of(namespace, &mut orphans),
+    }
     match (&args.command, args.output) {
         (None, Format::Json) => output::print_json(&json!({"items": orphans}))?,
         (None, Format::Text) if orphans.is_empty() => eprintln!("No orphans found."),
@@ -87,12 +116,16 @@ pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
         (Some(Command::Pv(pv)), format) => {
             let orphan = find(&orphans, &pv.id)?;
             for warning in warnings(orphan, pv) {
-                eprintln!("Warning: {}", output::printable(&warning));
+                output::warn(&warning);
             }
             let manifest = manifest(orphan, pv);
             match format {
                 Format::Json => output::print_json(&manifest)?,
-                Format::Text => output::print(serde_saphyr::to_string(&manifest)?.trim_end())?,
+                // Without the separator, kubectl reads several of these as one object.
+                Format::Text => {
+                    let yaml = serde_saphyr::to_string(&manifest)?;
+                    output::print(&format!("---\n{}", yaml.trim_end()))?;
+                }
             }
         }
     }
@@ -103,9 +136,25 @@ pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
 async fn list(objects: &Objects<OrphanVolume>) -> Result<Vec<OrphanVolume>, Error> {
     objects.version().await?.ok_or(Error::NotInstalled)?;
     let mut orphans = objects.list("").await?;
+    let all = orphans.len();
     orphans.retain(|orphan| !orphan.status.vcenter.is_empty());
+    if let unfinished @ 1.. = all - orphans.len() {
+        output::warn(&format!(
+            "{unfinished} that the reconciler has yet to look at are left out"
+        ));
+    }
     orphans.sort_by_key(|orphan| orphan.status.first_seen);
     Ok(orphans)
+}
+
+fn keep_those_of(namespace: &str, orphans: &mut Vec<OrphanVolume>) {
+    let (all, prefix) = (orphans.len(), format!("{namespace}/"));
+    orphans.retain(|orphan| orphan.status.last_claim.starts_with(&prefix));
+    if let others @ 1.. = all - orphans.len() {
+        output::warn(&format!(
+            "{others} with no known claim in namespace {namespace} are left out; -A lists them"
+        ));
+    }
 }
 
 fn table(orphans: &[OrphanVolume], now: Timestamp) -> String {

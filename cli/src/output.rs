@@ -68,3 +68,8 @@ pub(crate) fn age(since: jiff::Timestamp, now: jiff::Timestamp) -> String {
         .unwrap_or((1, 's'));
     format!("{}{unit}", seconds / length)
 }
+
+/// On standard error, so that it stays out of what is piped.
+pub(crate) fn warn(text: &str) {
+    eprintln!("Warning: {}", printable(text));
+}

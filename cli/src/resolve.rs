@@ -12,9 +12,14 @@ use volwarden_shared::{
     api::CsiVolumeInfo,
     conditions::Condition,
     markers::volume_info::{ABANDON, RESOLVE},
+    views::Claim,
 };
 
-use crate::{Failure, Globals, consent, names, output, progress::Progress, volumes::NotInstalled};
+use crate::{
+    Failure, Globals, consent, names, output,
+    progress::Progress,
+    volumes::{NotInstalled, if_allowed},
+};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -49,10 +54,14 @@ enum Error {
     Kubernetes(#[from] ObjectError),
     #[error("claim {0} has no disk that is out of CNS, so there is nothing to resolve")]
     NotOut(Key),
+    #[error(
+        "claim {0} is marked as out of CNS, but has no record to take an answer; the reconciler makes one, so try again, or run `kubectl volwarden doctor`"
+    )]
+    Unrecorded(Key),
     #[error("claim {0} is not stuck, so there is nothing to resolve: {1}")]
     NotStuck(Key, String),
     #[error(
-        "the volume changed before the answer was given; look again with `kubectl volwarden explain`"
+        "the volume changed before the answer was taken; look again with `kubectl volwarden explain`"
     )]
     Changed,
     #[error(
@@ -85,9 +94,15 @@ fn datastore_path(text: &str) -> Result<String, &'static str> {
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let client = globals.connect().await?;
     let claim = globals.key(&client, &args.claim)?;
-    let records = Objects::<CsiVolumeInfo>::new(client);
+    let records = Objects::<CsiVolumeInfo>::new(client.clone());
+    let claims = Objects::<Claim>::new(client);
     records.version().await?.ok_or(NotInstalled)?;
-    let record = choose(records.list(&claim.namespace).await?, &claim)?;
+    let record = match choose(records.list(&claim.namespace).await?, &claim) {
+        Err(Error::NotOut(_)) if is_protected(&claims, &claim).await? => {
+            Err(Error::Unrecorded(claim.clone()))
+        }
+        chosen => chosen,
+    }?;
     let Condition {
         reason, message, ..
     } = ready(&record);
@@ -103,6 +118,7 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     let answer = args.file.as_deref().unwrap_or(ABANDON);
     let request = Request {
         records,
+        claims,
         record,
         answer,
         timeout: args.timeout,
@@ -113,12 +129,18 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     Ok(code)
 }
 
+async fn is_protected(claims: &Objects<Claim>, key: &Key) -> Result<bool, ObjectError> {
+    let claim = if_allowed(claims.get(key).await)?.flatten();
+    Ok(claim.is_some_and(|claim| claim.is_protected()))
+}
+
 fn choose(records: Vec<CsiVolumeInfo>, claim: &Key) -> Result<CsiVolumeInfo, Error> {
     let out = records
         .into_iter()
         .filter(|record| record.spec.pvc_name == claim.name && record.is_out_of_cns());
     match out.max_by_key(is_stuck) {
         Some(record) if is_stuck(&record) => Ok(record),
+        Some(record) if record.is_blank() => Err(Error::Unrecorded(claim.clone())),
         Some(record) => Err(Error::NotStuck(claim.clone(), ready(&record).message)),
         None => Err(Error::NotOut(claim.clone())),
     }
@@ -126,6 +148,7 @@ fn choose(records: Vec<CsiVolumeInfo>, claim: &Key) -> Result<CsiVolumeInfo, Err
 
 struct Request<'a> {
     records: Objects<CsiVolumeInfo>,
+    claims: Objects<Claim>,
     /// As the person saw it.
     record: CsiVolumeInfo,
     answer: &'a str,
@@ -169,7 +192,13 @@ impl Request<'_> {
         loop {
             tokio::time::sleep(POLL).await;
             let late = progress.has_outlasted(self.timeout);
-            match outcome(self.read().await?.as_ref(), self.answer) {
+            let record = self.read().await?;
+            let claim = Key::new(&self.record.metadata.namespace, &self.record.spec.pvc_name);
+            // Someone may have forced the record away, and the answer with it.
+            if record.is_none() && is_protected(&self.claims, &claim).await? {
+                return Err(Error::Changed);
+            }
+            match outcome(record.as_ref(), self.answer) {
                 Outcome::Settled(how) => {
                     return Ok((ExitCode::SUCCESS, format!("resolved: {how}")));
                 }

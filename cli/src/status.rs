@@ -29,11 +29,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let client = globals.connect().await?;
     let inventory = Inventory::of_all(&client, globals.scope(&client)).await?;
-    if inventory.persistent_volumes.is_none() {
-        eprintln!(
-            "Warning: you may not list PersistentVolumes, so volumes that no VM has used are left out"
-        );
-    }
+    inventory.gaps().iter().for_each(|gap| output::warn(gap));
     if args.watch {
         return follow(
             &inventory.watch(&client).await,

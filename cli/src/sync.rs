@@ -63,6 +63,9 @@ enum Error {
 }
 
 pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
+    if globals.namespace.is_some() {
+        output::warn("a pass covers the whole cluster, whatever -n says");
+    }
     let objects = Objects::new(globals.connect().await?);
     let chosen = choose(find(&objects, args.timeout).await?, args.vcenter.as_deref())?;
     let passes = chosen.into_iter().map(|object| async {
@@ -204,6 +207,13 @@ fn report(status: &FullSyncStatus) -> String {
     let suspect = conditions::find(&status.conditions, FullSync::CLUSTER_ID_SUSPECT);
     if let Some(suspect) = suspect.filter(|condition| condition.holds()) {
         lines.push(format!("Warning: {}", suspect.message));
+    }
+    let configured = conditions::find(&status.conditions, FullSync::CONFIGURED);
+    if let Some(configured) = configured.filter(|condition| !condition.holds()) {
+        lines.push(format!(
+            "Warning: the pass used earlier settings: {}",
+            configured.message
+        ));
     }
     lines.join("\n")
 }

@@ -11,11 +11,12 @@ use volwarden_shared::{
 use super::{
     Check, Finding,
     Verdict::{Early, Failed, Warning},
-    facts::{Component, Facts},
+    facts::Facts,
     ownership,
     trials::Trial,
+    volumes,
 };
-use crate::output::age;
+use crate::{groups::Groups, output::age, release::Component};
 
 const INSTALL: Check = Check("install");
 const WEBHOOK: Check = Check("webhook");
@@ -39,7 +40,9 @@ pub(super) fn diagnose(facts: Option<&Facts>) -> Vec<Finding> {
     let mut findings = install(facts);
     findings.extend([webhook(facts), reconciler(facts)]);
     findings.extend(vcenters(facts));
-    findings.extend(ownership::diagnose(facts));
+    let all = facts.inventory.volumes();
+    findings.extend(ownership::diagnose(facts, &all));
+    findings.extend(volumes::diagnose(facts, &all));
     findings.extend(groups(facts));
     findings
 }
@@ -204,6 +207,11 @@ fn vcenters(facts: &Facts) -> Vec<Finding> {
         .filter(|configured| !configured.holds())
         .take(1)
         .map(|configured| {
+            if configured.reason == FullSync::CLUSTER_ID_CHANGED {
+                let remedy =
+                    format!("put the old id back in Secret {secret}, or confirm the new one");
+                return VCENTER.found(Failed, &configured.message, remedy);
+            }
             let remedy = format!("correct Secret {secret}; it is read again within seconds");
             VCENTER.found(
                 Failed,
@@ -331,10 +339,42 @@ fn groups(facts: &Facts) -> Vec<Finding> {
     } else {
         lossy_versions(facts, &lossy)
     }];
-    let failing = facts
-        .group_contents
-        .iter()
-        .filter(|content| content.is_ours());
+    findings.extend(failed_groups(&facts.groups));
+    findings
+}
+
+fn failed_groups(groups: &Groups) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let unbound: Vec<_> = groups.failed_with_no_content().collect();
+    findings.extend(unbound.first().map(|(group, error)| {
+        let (count, group) = (unbound.len(), group.metadata.key());
+        GROUPS.found(
+            Failed,
+            format!("{count} failed with no content, such as {group}: {error}"),
+            "delete the group, and create it again with the right selector and class",
+        )
+    }));
+    let ours = groups.contents.iter().filter(|content| content.is_ours());
+    let (stranded, others): (Vec<_>, Vec<_>) = ours.partition(|it| groups.is_stranded(it));
+    findings.extend(stranded.first().map(|content| {
+        let (count, group) = (stranded.len(), content.spec.group.key());
+        GROUPS.found(
+            Failed,
+            format!("{count} pending content(s) whose group is gone, such as that of {group}"),
+            format!(
+                "run `kubectl delete volumegroupsnapshotcontent {}`",
+                content.metadata.name
+            ),
+        )
+    }));
+    if groups.is_partial {
+        findings.push(GROUPS.found(
+            Warning,
+            "you may not list group snapshots or their contents, so a failed one may go unnoticed",
+            "run this with the rights of the chart's test, or run `helm test`",
+        ));
+    }
+    let failing = others.into_iter();
     let failing: Vec<_> = failing
         .filter_map(|content| Some((content.spec.group.key(), content.status.error.as_ref()?)))
         .collect();

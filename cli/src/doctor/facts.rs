@@ -3,28 +3,28 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-    apps::v1::Deployment,
     coordination::v1::Lease,
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, api::ListParams};
 use volwarden_shared::{
     Key, ObjectError, Objects, View,
     api::{CsiVolumeInfo, FullSync, OrphanVolume},
     markers::{attachment::RIVAL_EVENT, probe},
-    views::{
-        Attachment, Claim, ConfigMap, Vm,
-        group::{GroupContent, GroupContentCrd},
-    },
+    views::{Attachment, Claim, ConfigMap, Vm, group::GroupContentCrd},
 };
 
-use super::trials::{self, Trial};
+use super::{
+    trials::{self, Trial},
+    vm_operator::{Capabilities, SingleAttachment},
+};
 use crate::{
     Failure, Globals,
     events::{self, Event},
-    volumes::Inventory,
+    groups::Groups,
+    release::{self, Component, OURS, components},
+    volumes::{Inventory, if_allowed, is_forbidden},
 };
 
-const OURS: &str = "app.kubernetes.io/name=volwarden";
 const LEASE: &str = "volwarden-reconciler";
 
 #[derive(Debug, Default)]
@@ -41,24 +41,13 @@ pub(super) struct Facts {
     pub leader: Option<Leader>,
     pub full_syncs: Vec<FullSync>,
     pub inventory: Inventory,
+    pub capabilities: Option<Capabilities>,
     pub hold_trial: Trial,
     pub rival_events: Vec<Event>,
     pub probe_results: Option<ConfigMap>,
     pub probe_claim: Option<Claim>,
     pub group_crd: Option<GroupContentCrd>,
-    pub group_contents: Vec<GroupContent>,
-}
-
-/// One of the release's Deployments. Its arguments are the only record of the chart's values that
-/// needs no access to Helm's Secrets.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Component {
-    pub key: Key,
-    pub version: String,
-    pub wanted: i32,
-    pub ready: i32,
-    pub account: String,
-    pub arguments: Vec<String>,
+    pub groups: Groups,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,11 +67,7 @@ impl Facts {
         earlier: Option<&Self>,
     ) -> Result<Option<Self>, Failure> {
         let ours = ListParams::default().labels(OURS);
-        let deployments = Api::<Deployment>::all(client.clone())
-            .list(&ours)
-            .await
-            .map_err(unreadable)?
-            .items;
+        let deployments = release::deployments(client).await.map_err(unreadable)?;
         let mut reconcilers = components(&deployments, "reconciler");
         let Some(reconciler) = reconcilers.next() else {
             return Ok(None);
@@ -125,11 +110,20 @@ impl Facts {
             reconciler,
             ..Self::default()
         };
-        if facts.reconciler.is_on("ownership") && facts.serves::<CsiVolumeInfo>() {
-            facts.gather_ownership(globals, client).await?;
+        if facts.serves::<CsiVolumeInfo>() {
+            facts.inventory = match Inventory::of_all(client, "").await {
+                // Its lack of claims then shows as a warning.
+                Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
+                    Inventory::default()
+                }
+                inventory => inventory?,
+            };
+            if facts.reconciler.is_on("ownership") {
+                facts.gather_ownership(globals, client).await?;
+            }
         }
         if facts.reconciler.is_on("groups") {
-            facts.group_contents = Objects::new(client.clone()).list("").await?;
+            facts.groups = Groups::read(client, "").await?;
         }
         facts.group_crd = Objects::new(client.clone())
             .get(&GroupContentCrd::key())
@@ -143,7 +137,8 @@ impl Facts {
         client: &Client,
     ) -> Result<(), Failure> {
         let probe = Key::new(&self.reconciler.key.namespace, probe::NAME);
-        self.inventory = Inventory::of_vms(client, "").await?;
+        let capabilities = Objects::new(client.clone()).get(&Capabilities::key()).await;
+        self.capabilities = if_allowed(capabilities)?.flatten();
         self.rival_events = events::list(client, "", &format!("reason={RIVAL_EVENT}"))
             .await
             .map_err(unreadable)?;
@@ -164,69 +159,6 @@ impl Facts {
     }
 }
 
-impl Component {
-    /// The values given to `--flag=`.
-    pub fn values<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
-        let arguments = self.arguments.iter();
-        arguments.filter_map(move |argument| {
-            argument
-                .strip_prefix("--")?
-                .strip_prefix(flag)?
-                .strip_prefix('=')
-        })
-    }
-
-    pub fn is_on(&self, job: &str) -> bool {
-        self.values(job).any(|value| value == "true")
-    }
-
-    pub fn observes(&self) -> bool {
-        self.values("mode").any(|mode| mode == "observe")
-    }
-
-    pub fn user(&self) -> String {
-        format!(
-            "system:serviceaccount:{}:{}",
-            self.key.namespace, self.account
-        )
-    }
-
-    pub fn logs_command(&self) -> String {
-        format!(
-            "kubectl logs -n {} deployment/{} --all-pods",
-            self.key.namespace, self.key.name
-        )
-    }
-
-    fn of(deployment: &Deployment) -> Self {
-        let spec = deployment.spec.clone().unwrap_or_default();
-        let pod = spec.template.spec.unwrap_or_default();
-        Self {
-            key: Key::new(
-                deployment.namespace().unwrap_or_default(),
-                deployment.name_any(),
-            ),
-            version: deployment
-                .labels()
-                .get("app.kubernetes.io/version")
-                .cloned()
-                .unwrap_or_default(),
-            wanted: spec.replicas.unwrap_or(1),
-            ready: deployment
-                .status
-                .as_ref()
-                .and_then(|status| status.ready_replicas)
-                .unwrap_or(0),
-            account: pod.service_account_name.unwrap_or_default(),
-            arguments: pod
-                .containers
-                .into_iter()
-                .flat_map(|container| container.args.unwrap_or_default())
-                .collect(),
-        }
-    }
-}
-
 impl Leader {
     fn of(lease: Lease, now: Timestamp, earlier: Option<&Self>) -> Option<Self> {
         let spec = lease.spec?;
@@ -242,19 +174,6 @@ impl Leader {
     }
 }
 
-fn components<'a>(
-    deployments: &'a [Deployment],
-    name: &'a str,
-) -> impl Iterator<Item = Component> + 'a {
-    let is_it = move |deployment: &&Deployment| {
-        deployment
-            .labels()
-            .get("app.kubernetes.io/component")
-            .is_some_and(|label| label == name)
-    };
-    deployments.iter().filter(is_it).map(Component::of)
-}
-
 async fn unserved(client: &Client) -> Result<Vec<&'static str>, ObjectError> {
     async fn missing<V: View>(client: &Client) -> Result<Option<&'static str>, ObjectError> {
         let version = Objects::<V>::new(client.clone()).version().await?;
@@ -265,6 +184,7 @@ async fn unserved(client: &Client) -> Result<Vec<&'static str>, ObjectError> {
         missing::<FullSync>(client).await?,
         missing::<OrphanVolume>(client).await?,
         missing::<Attachment>(client).await?,
+        missing::<SingleAttachment>(client).await?,
         missing::<Vm>(client).await?,
     ];
     Ok(kinds.into_iter().flatten().collect())

@@ -6,6 +6,8 @@ mod ownership;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod vm_operator;
+mod volumes;
 
 use std::{process::ExitCode, time::Duration};
 

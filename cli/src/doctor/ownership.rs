@@ -2,7 +2,6 @@
 
 use jiff::SignedDuration;
 use volwarden_shared::{
-    api::CsiVolumeInfo,
     conditions,
     markers::{attachment::UNLISTED_DISK, probe::ID_KEPT},
     views::{Attachment, Vm},
@@ -14,20 +13,18 @@ use super::{
     checks::REPAIR,
     facts::Facts,
     trials::Trial,
+    vm_operator::{self, VM_OPERATOR},
 };
 use crate::volumes::{Volume, Wait};
 
 const OWNERSHIP: Check = Check("ownership");
-const VM_OPERATOR: Check = Check("vm-operator");
 const ATTACHMENTS: Check = Check("attachments");
 const PROBE: Check = Check("probe");
-const VOLUMES: Check = Check("volumes");
 
 /// How long the reconciler stands aside after another controller's last write.
 const RIVAL_MEMORY: SignedDuration = SignedDuration::from_mins(10);
-const STUCK_LISTED: usize = 10;
 
-pub(super) fn diagnose(facts: &Facts) -> Vec<Finding> {
+pub(super) fn diagnose(facts: &Facts, volumes: &[Volume]) -> Vec<Finding> {
     if !facts.reconciler.is_on("ownership") {
         return vec![OWNERSHIP.skipped("VM-owned volumes are off")];
     }
@@ -35,11 +32,11 @@ pub(super) fn diagnose(facts: &Facts) -> Vec<Finding> {
         let remedy = "install VM Operator, or set ownership.enabled=false";
         return vec![VM_OPERATOR.found(Failed, "the cluster has no VirtualMachine kind", remedy)];
     }
-    let volumes = facts.inventory.volumes();
-    let mut findings = vec![hold(facts, &volumes), attachments(facts)];
+    let mut findings = vec![hold(facts, volumes)];
+    findings.extend(vm_operator::prerequisites(facts));
+    findings.push(attachments(facts));
     findings.extend(unlisted_disks(facts));
     findings.extend(probe(facts));
-    findings.extend(waiting(&volumes));
     findings
 }
 
@@ -148,52 +145,7 @@ fn probe(facts: &Facts) -> Vec<Finding> {
     findings
 }
 
-fn waiting(volumes: &[Volume]) -> Vec<Finding> {
-    let explain = |volume: &Volume| {
-        format!(
-            "run `kubectl volwarden explain {} -n {}`",
-            volume.claim, volume.namespace
-        )
-    };
-    let blocked = waits(volumes).filter(|(_, wait)| wait.blocked);
-    let (stuck, others): (Vec<_>, Vec<_>) =
-        blocked.partition(|(_, wait)| CsiVolumeInfo::STUCK.contains(&wait.reason.as_str()));
-    let failures = stuck.iter().take(STUCK_LISTED).map(|(volume, wait)| {
-        VOLUMES.found(
-            Failed,
-            format!("{} is {}: {}", volume.key(), wait.reason, wait.message),
-            explain(volume),
-        )
-    });
-    let mut findings: Vec<_> = failures.collect();
-    if stuck.len() > STUCK_LISTED {
-        let message = format!("{} more are stuck", stuck.len() - STUCK_LISTED);
-        findings.push(VOLUMES.found(Failed, message, "`kubectl volwarden status -A` lists them"));
-    }
-    if let Some((volume, wait)) = others.first() {
-        let message = format!(
-            "{} blocked, such as {}: {}",
-            others.len(),
-            volume.key(),
-            wait.message
-        );
-        findings.push(VOLUMES.found(
-            Warning,
-            message,
-            "`kubectl volwarden status -A` says what each waits for",
-        ));
-    }
-    if findings.is_empty() {
-        let out = volumes
-            .iter()
-            .filter(|volume| volume.is_out_of_cns())
-            .count();
-        findings.push(VOLUMES.ok(format!("{out} out of CNS, and none blocked")));
-    }
-    findings
-}
-
-fn waits(volumes: &[Volume]) -> impl Iterator<Item = (&Volume, &Wait)> {
+pub(super) fn waits(volumes: &[Volume]) -> impl Iterator<Item = (&Volume, &Wait)> {
     volumes
         .iter()
         .flat_map(|volume| volume.waits.iter().map(move |wait| (volume, wait)))

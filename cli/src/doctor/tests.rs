@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use volwarden_shared::{
     Key,
     api::{FullSync, Pass},
@@ -14,13 +14,16 @@ use volwarden_shared::{
 use super::{
     Verdict::{self, Early, Failed, Ok, Skipped, Warning},
     checks::diagnose,
-    facts::{Component, Facts, Leader},
+    facts::{Facts, Leader},
     report,
     trials::Trial,
 };
 use crate::{
     events::Event,
-    volumes::tests::{attachment, inventory, parse, record},
+    release::Component,
+    volumes::tests::{
+        attachment, failed_pass, inventory, parse, protected_claim, record, vm, without_its_policy,
+    },
 };
 
 /// What is spoiled, the one check that then speaks up, its verdict, and words of its cause or remedy.
@@ -57,6 +60,7 @@ fn healthy() -> Facts {
             ..Leader::default()
         }),
         full_syncs: vec![full_sync],
+        inventory: inventory(None, &[]),
         ..Facts::default()
     }
 }
@@ -163,6 +167,7 @@ fn faults_of_vcenter_are_named_once() {
         (|f| f.full_syncs.clear(), "vcenter", Early, "has not reported"),
         (|f| f.full_syncs[0].status.conditions.clear(), "vcenter", Early, "has not answered"),
         (|f| say(f, "Configured", false, "Invalid"), "vcenter", Failed, "correct Secret csi/conf"),
+        (|f| say(f, "Configured", false, "ClusterIdChanged"), "vcenter", Failed, "confirm the new one"),
         (|f| say(f, "Connected", false, "Untrusted"), "vcenter", Failed, "thumbprint"),
         (|f| say(f, "Connected", false, "Unreachable"), "vcenter", Failed, "vCenter is up"),
         (|f| { say(f, "Connected", false, "LoginRefused"); say(f, "Synced", false, "PassFailed") }, "vcenter", Failed, "password in Secret csi/conf"),
@@ -186,12 +191,75 @@ fn faults_of_ownership_are_named() {
         (|f| rival_wrote(f, minute(55)), "attachments", Failed, "syncer wrote"),
         (|f| rival_wrote(f, minute(45)), "attachments", Ok, "no other"),
         (|f| { rival_wrote(f, minute(55)); f.leader.as_mut().unwrap().since = minute(56) }, "attachments", Ok, "no other"),
-        (|f| f.rival_events.push(Event { at: minute(59), reason: String::new(), message: "syncer".into() }), "attachments", Failed, "syncer"),
+        (|f| f.rival_events.push(Event { at: minute(59), message: "syncer".into(), ..Event::default() }), "attachments", Failed, "syncer"),
         (|f| f.probe_results = Arc::into_inner(parse(json!({"data": {"b": "id kept"}}))), "probe", Ok, "build b gives"),
         (|f| f.probe_results = Arc::into_inner(parse(json!({"data": {"b": "id lost"}}))), "probe", Warning, "id lost"),
         (|f| f.probe_claim = Some(Claim::default()), "probe", Warning, "ownership.probe.storageClass"),
         (|f| f.inventory = inventory(Some(record("TRANSFERRING_TO_CSI", "db", "DiskLost")), &[]), "volumes", Failed, "explain data -n shop"),
         (|f| f.inventory = inventory(Some(record("TRANSFERRING_TO_VM", "db", "Attaching")), &[]), "volumes", Ok, "1 out of CNS"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_volume_that_is_broken_or_unknown_is_never_healthy() {
+    fn owned(facts: &mut Facts) {
+        facts.inventory = inventory(Some(record("VM_MANAGED", "db", "Attached")), &[]);
+    }
+    check(&[
+        (|f| f.inventory.claims = Some(vec![protected_claim()]), "volumes", Early, "shop/data is RecordMissing"),
+        (|f| f.inventory.full_syncs = Some(vec![failed_pass("DiskNotFound")]), "volumes", Failed, "shop/data is DiskNotFound"),
+        (|f| { owned(f); f.reconciler.arguments.remove(0); f.inventory.reconcilers = Some(vec![f.reconciler.clone()]) }, "volumes", Failed, "is OwnershipOff"),
+        (|f| { owned(f); f.inventory.vms.push(vm("db", "other", "")) }, "volumes", Early, "is HoldMissing"),
+        (|f| f.inventory.records.push(record("TRANSFERRING_TO_CSI", "db", "VmUnreadable")), "volumes", Warning, "about VmUnreadable"),
+        (|f| f.inventory.records.push(without_its_policy()), "volumes", Warning, "no policy"),
+        (|f| f.inventory.records.push(record("CSI_MANAGED", "", "Abandoned")), "volumes", Warning, "1 abandoned"),
+        (|f| f.inventory.claims = None, "volumes", Warning, "may not list"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_vm_operator_needs_is_checked() {
+    fn capability(facts: &mut Facts, activated: bool) {
+        let supervisor = json!({"supports_shared_disks_with_VM_service_VMs": {"activated": activated}});
+        facts.capabilities = Arc::into_inner(parse(json!({"status": {"supervisor": supervisor}})));
+    }
+    fn asks_for_a_claim(facts: &mut Facts) {
+        let spec = json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]});
+        facts.inventory.vms.push(parse(json!({"spec": spec, "status": {"instanceUUID": "u"}})));
+    }
+    check(&[
+        (|_| {}, "vm-operator", Skipped, "is unknown"),
+        (|f| capability(f, true), "vm-operator", Ok, "is on"),
+        (|f| capability(f, false), "vm-operator", Failed, "is off"),
+        (|f| f.unserved.push("CnsNodeVmAttachment"), "vm-operator", Failed, "no CRD for CnsNodeVmAttachment"),
+        (asks_for_a_claim, "vm-operator", Early, "has written no BatchAttachment"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_group_with_no_content_and_a_content_with_no_group_fail() {
+    fn groups(facts: &mut Facts, snapshots: Value, contents: Value) {
+        group_crd(facts, &["volumeSnapshotInfoList"]);
+        facts.groups.snapshots = serde_json::from_value(snapshots).unwrap();
+        facts.groups.contents = serde_json::from_value(contents).unwrap();
+        facts.groups.classes = serde_json::from_value(json!([{"metadata": {"name": "theirs"}, "driver": "other"}])).unwrap();
+    }
+    fn failed(class: &str) -> Value {
+        json!([{"metadata": {"uid": "g"}, "spec": {"volumeGroupSnapshotClassName": class}, "status": {"error": {"message": "no claim matches"}}}])
+    }
+    fn content(is_ready: bool) -> Value {
+        let spec = json!({"driver": "csi.vsphere.vmware.com", "volumeGroupSnapshotRef": {"uid": "g"}});
+        json!([{"metadata": {"name": "left"}, "spec": spec, "status": {"readyToUse": is_ready}}])
+    }
+    check(&[
+        (|f| groups(f, failed("typo"), json!([])), "groups", Failed, "no claim matches"),
+        (|f| groups(f, failed("theirs"), json!([])), "groups", Ok, "served as"),
+        (|f| groups(f, json!([]), content(false)), "groups", Failed, "delete volumegroupsnapshotcontent left"),
+        (|f| groups(f, json!([]), content(true)), "groups", Ok, "served as"),
+        (|f| groups(f, json!([{"metadata": {"uid": "g"}}]), content(false)), "groups", Ok, "served as"),
     ]);
 }
 

@@ -7,10 +7,15 @@ use tokio::sync::Notify;
 use volwarden_shared::{
     Cache, ObjectError, Objects, Scope, View,
     api::{CsiVolumeInfo, FullSync},
-    views::{Attachment, PersistentVolume, Vm},
+    views::{Attachment, Claim, PersistentVolume, Vm},
 };
 
-use crate::Failure;
+use super::sync_gaps;
+use crate::{
+    Failure,
+    events::{self, Event},
+    release::{self, Component},
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("this cluster has no CsiVolumeInfo kind; install Volwarden's chart, or check --context")]
@@ -23,48 +28,98 @@ pub(crate) struct Inventory {
     pub records: Vec<Arc<CsiVolumeInfo>>,
     pub attachments: Vec<Arc<Attachment>>,
     pub vms: Vec<Arc<Vm>>,
-    /// `None` if they were not read. They are cluster-scoped, so many users may not.
+    /// These are `None` if they were not read. Most are cluster-scoped, so many users may not.
+    pub claims: Option<Vec<Arc<Claim>>>,
     pub persistent_volumes: Option<Vec<Arc<PersistentVolume>>>,
+    pub reconcilers: Option<Vec<Component>>,
     pub full_syncs: Option<Vec<Arc<FullSync>>>,
+    /// Those of PersistentVolumes, oldest first. They tell what sync has found between passes.
+    pub events: Vec<Event>,
 }
 
 impl Inventory {
-    /// Only the volumes that a VM has, had or wants.
-    pub async fn of_vms(client: &Client, namespace: &str) -> Result<Self, Failure> {
+    /// All that the user may see of which disks are out of CNS.
+    pub async fn of_ownership(client: &Client, namespace: &str) -> Result<Self, Failure> {
         let records = Objects::<CsiVolumeInfo>::new(client.clone());
         records.version().await?.ok_or(NotInstalled)?;
+        // A record is made before its markers, so in this order a new one is never taken for missing.
+        let (claims, persistent_volumes, deployments) = tokio::join!(
+            list(client, namespace),
+            list(client, ""),
+            release::deployments(client)
+        );
         let (records, attachments, vms) = tokio::try_join!(
             list(client, namespace),
             list(client, namespace),
             list(client, namespace)
         )?;
+        let reconcilers = unless_forbidden(deployments)?
+            .map(|all| release::components(&all, "reconciler").collect());
         Ok(Self {
             namespace: namespace.to_owned(),
             records,
             attachments,
             vms,
+            claims: if_allowed(claims)?,
+            persistent_volumes: if_allowed(persistent_volumes)?,
+            reconcilers,
             ..Self::default()
         })
     }
 
-    /// Every volume that the user may see.
+    /// The same, with what sync has found.
     pub async fn of_all(client: &Client, namespace: &str) -> Result<Self, Failure> {
-        let of_vms = Self::of_vms(client, namespace).await?;
-        let (persistent_volumes, full_syncs) = tokio::join!(list(client, ""), list(client, ""));
+        let of_ownership = Self::of_ownership(client, namespace).await?;
+        let (full_syncs, events) = tokio::join!(
+            list(client, ""),
+            events::list(client, "", "involvedObject.kind=PersistentVolume")
+        );
         Ok(Self {
-            persistent_volumes: if_allowed(persistent_volumes)?,
             full_syncs: if_allowed(full_syncs)?,
-            ..of_vms
+            events: unless_forbidden(events)?.unwrap_or_default(),
+            ..of_ownership
         })
     }
 
-    /// Follows the kinds that could be read for this inventory.
+    /// Whether it is known that nothing keeps the records up to date.
+    pub fn is_unattended(&self) -> bool {
+        (self.reconcilers.as_ref()).is_some_and(|all| all.iter().all(|it| it.ready == 0))
+    }
+
+    /// Why a volume that shows no fault may still have one.
+    pub fn gaps(&self) -> Vec<String> {
+        let gaps = [
+            (
+                self.is_unattended(),
+                "no reconciler is running, so this may be out of date",
+            ),
+            (
+                self.claims.is_none(),
+                "you may not list claims, so a missing record may go unnoticed",
+            ),
+            (
+                self.persistent_volumes.is_none(),
+                "you may not list PersistentVolumes, so little is known of volumes that no VM has used",
+            ),
+            (
+                self.reconcilers.is_none(),
+                "you may not list Deployments, so whether the reconciler runs is unknown",
+            ),
+        ];
+        let gaps = gaps.into_iter().filter(|(applies, _)| *applies);
+        (gaps.map(|(_, gap)| gap.to_owned()))
+            .chain(sync_gaps(self.full_syncs.as_deref()))
+            .collect()
+    }
+
+    /// Follows the kinds that could be read for this inventory. Deployments and events stay as they were.
     pub async fn watch(&self, client: &Client) -> Watch {
         let (changed, namespace) = (Arc::default(), self.namespace.as_str());
-        let (records, attachments, vms, persistent_volumes, full_syncs) = tokio::join!(
+        let (records, attachments, vms, claims, persistent_volumes, full_syncs) = tokio::join!(
             follow(client, Some(namespace), &changed),
             follow(client, Some(namespace), &changed),
             follow(client, Some(namespace), &changed),
+            follow(client, self.claims.as_ref().map(|_| namespace), &changed),
             follow(
                 client,
                 self.persistent_volumes.as_ref().map(|_| ""),
@@ -73,13 +128,17 @@ impl Inventory {
             follow(client, self.full_syncs.as_ref().map(|_| ""), &changed),
         );
         let namespace = namespace.to_owned();
+        let (reconcilers, events) = (self.reconcilers.clone(), self.events.clone());
         let read = Box::new(move || Self {
             namespace: namespace.clone(),
             records: records.iter().flat_map(Cache::all).collect(),
             attachments: attachments.iter().flat_map(Cache::all).collect(),
             vms: vms.iter().flat_map(Cache::all).collect(),
             persistent_volumes: persistent_volumes.as_ref().map(Cache::all),
+            claims: claims.as_ref().map(Cache::all),
             full_syncs: full_syncs.as_ref().map(Cache::all),
+            reconcilers: reconcilers.clone(),
+            events: events.clone(),
         });
         Watch { changed, read }
     }
@@ -105,9 +164,20 @@ async fn list<V: View>(client: &Client, namespace: &str) -> Result<Vec<Arc<V>>, 
     Ok(objects.into_iter().map(Arc::new).collect())
 }
 
-fn if_allowed<T>(read: Result<T, ObjectError>) -> Result<Option<T>, ObjectError> {
+pub(crate) fn is_forbidden(error: &ObjectError) -> bool {
+    error.status().is_some_and(|status| status.code == 403)
+}
+
+pub(crate) fn if_allowed<T>(read: Result<T, ObjectError>) -> Result<Option<T>, ObjectError> {
     match read {
-        Err(error) if error.status().is_some_and(|status| status.code == 403) => Ok(None),
+        Err(error) if is_forbidden(&error) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+fn unless_forbidden<T>(read: kube::Result<T>) -> kube::Result<Option<T>> {
+    match read {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
         read => read.map(Some),
     }
 }

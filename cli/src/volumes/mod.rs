@@ -1,6 +1,8 @@
 //! One account of each volume, put together from the objects that each know a part of it.
 
 mod inventory;
+mod passes;
+mod protection;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -8,13 +10,25 @@ pub(crate) mod tests;
 use anstyle::Style;
 use jiff::Timestamp;
 use serde::Serialize;
-use volwarden_shared::{Key, api::OwnershipState};
+use volwarden_shared::{
+    Key,
+    api::{CsiVolumeInfo, OwnershipState},
+};
 
-pub(crate) use self::inventory::{Inventory, NotInstalled, Watch};
+pub(crate) use self::{
+    inventory::{Inventory, NotInstalled, Watch, if_allowed, is_forbidden},
+    passes::sync_gaps,
+};
 use crate::page;
 
 /// The reason of a volume whose disk a person has given up.
-pub(crate) const ABANDONED: &str = "Abandoned";
+pub(crate) const ABANDONED: &str = CsiVolumeInfo::ABANDONED;
+pub(crate) const RECORD_MISSING: &str = CsiVolumeInfo::RECORD_MISSING;
+// The reasons that only the plugin gives, since they may last while no reconciler runs.
+pub(crate) const VERIFYING: &str = "Verifying";
+pub(crate) const OWNERSHIP_OFF: &str = "OwnershipOff";
+pub(crate) const HOLD_MISSING: &str = "HoldMissing";
+pub(crate) const GIVEN_UP: &str = "GivenUp";
 
 /// Its fields are the output of `-o json`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -27,7 +41,7 @@ pub(crate) struct Volume {
     pub persistent_volume: String,
     #[serde(rename = "volumeID")]
     pub volume_id: String,
-    /// `None` when a VM asks for a claim that has no volume.
+    /// `None` when it is unknown, or a VM asks for a claim that has no volume.
     pub state: Option<OwnershipState>,
     /// When the state last changed, if it ever did.
     pub since: Option<Timestamp>,
@@ -37,6 +51,9 @@ pub(crate) struct Volume {
     pub reason: String,
     pub message: String,
     pub waits: Vec<Wait>,
+    /// Whether its claim, its PersistentVolume or a blank record says that it may be out of CNS.
+    #[serde(skip)]
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,6 +67,17 @@ pub(crate) struct Wait {
     pub blocked: bool,
 }
 
+impl Wait {
+    fn new(vm: &str, reason: &str, message: &str, blocked: bool) -> Self {
+        Self {
+            vm: vm.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            blocked,
+        }
+    }
+}
+
 impl Volume {
     pub fn key(&self) -> Key {
         match self.claim.as_str() {
@@ -58,9 +86,16 @@ impl Volume {
         }
     }
 
+    /// Whether it is, or may be (S12).
     pub fn is_out_of_cns(&self) -> bool {
-        self.state
-            .is_some_and(|state| state != OwnershipState::CsiManaged)
+        self.is_protected
+            || self
+                .state
+                .is_some_and(|state| state != OwnershipState::CsiManaged)
+    }
+
+    pub fn waits_for(&self, reason: &str) -> bool {
+        self.waits.iter().any(|wait| wait.reason == reason)
     }
 
     pub fn style(&self) -> Style {

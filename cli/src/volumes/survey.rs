@@ -1,17 +1,31 @@
 //! Joins an inventory into volumes. A record knows only a disk that has left CNS: one that is
 //! attached through CNS, or still waits to leave, shows only in its VM's attachment.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use volwarden_shared::{
     Key,
     api::{CsiVolumeInfo, OwnershipState},
     conditions::{self, Condition},
-    markers::attachment as marker,
+    markers::{DRIVER, attachment as marker},
     views::{Attachment, AttachmentVolume, ClaimStatus, PersistentVolume, VolumePhase},
 };
 
-use super::{ABANDONED, Inventory, Volume, Wait};
+use super::{ABANDONED, Inventory, Volume, Wait, protection::Protection};
+
+const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+/// A record's reasons that tell of an obstacle, besides those that are conditions of their own.
+const OBSTACLES: [&str; 8] = [
+    "AnotherController",
+    "Failed",
+    "HoldRefused",
+    "InUse",
+    "OnlyInSnapshots",
+    "VCenterUnavailable",
+    "VmDisconnected",
+    "VmUnreadable",
+];
+const POLICY_NOT_RESTORED: &str = "PolicyNotRestored";
 
 /// By claim, and then by volume id: a claim's name can be reused while its old disk is still out.
 type Volumes = BTreeMap<(Key, String), Volume>;
@@ -20,23 +34,36 @@ impl Inventory {
     /// Sorted by namespace and claim.
     pub fn volumes(&self) -> Vec<Volume> {
         let mut volumes = self.persistent();
+        let bound: Option<HashSet<&str>> = (self.claims.as_ref()).map(|all| {
+            all.iter()
+                .map(|claim| claim.spec.volume_name.as_str())
+                .collect()
+        });
         for record in &self.records {
             let claim = Key::new(&record.metadata.namespace, &record.spec.pvc_name);
             let key = (claim, record.spec.volume_id.clone());
             // The record of a disk in CNS can outlive the binding that it names.
             let current = record.is_out_of_cns() || volumes.contains_key(&key);
-            if current || self.persistent_volumes.is_none() {
+            let is_claimed = || {
+                bound
+                    .as_ref()
+                    .is_none_or(|all| all.contains(record.spec.pv_name.as_str()))
+            };
+            if current || self.persistent_volumes.is_none() && is_claimed() {
                 volumes.insert(key, recorded(record));
             }
         }
         for attachment in &self.attachments {
             add_attachment(&mut volumes, attachment);
         }
+        self.add_claims(&mut volumes);
 
+        let protection = Protection::of(self);
         let paused = self.vms.iter().filter(|vm| vm.is_paused());
         let paused: HashSet<Key> = paused.map(|vm| vm.metadata.key()).collect();
         let failures = self.sync_failures();
         let complete = |mut volume: Volume| {
+            protection.note(&mut volume);
             note_pauses(&mut volume, &paused);
             if !volume.is_out_of_cns() && volume.reason != ABANDONED {
                 volume
@@ -62,24 +89,47 @@ impl Inventory {
             .collect()
     }
 
-    fn sync_failures(&self) -> HashMap<&str, Wait> {
-        let full_syncs = self.full_syncs.iter().flatten();
-        let passes = full_syncs.filter_map(|object| object.status.last_pass.as_ref());
-        let waits = passes.flat_map(|pass| &pass.failures).map(|failure| {
-            let message = format!("in the last sync pass: {}", failure.message);
-            (
-                failure.volume.as_str(),
-                wait("", &failure.reason, &message, true),
-            )
-        });
-        waits.collect()
+    /// Adds the claims that nothing else tells of, since their PersistentVolumes are hidden or gone.
+    fn add_claims(&self, volumes: &mut Volumes) {
+        let all = self.persistent_volumes.iter().flatten();
+        let foreign: HashSet<&str> = (all.filter(|pv| pv.volume_id().is_none()))
+            .map(|pv| pv.metadata.name.as_str())
+            .collect();
+        for claim in self.claims.iter().flatten() {
+            let (key, name) = (claim.metadata.key(), &claim.spec.volume_name);
+            if name.is_empty() || foreign.contains(name.as_str()) {
+                continue;
+            }
+            let from_here = volumes.range_mut((key.clone(), String::new())..);
+            let known = (from_here.take_while(|((of, _), _)| *of == key))
+                .map(|(_, volume)| volume)
+                .find(|it| it.persistent_volume.is_empty() || it.persistent_volume == *name);
+            let provisioner = claim.metadata.annotation(PROVISIONER);
+            let is_hidden =
+                self.persistent_volumes.is_none() && provisioner.is_none_or(|it| it == DRIVER);
+            if let Some(volume) = known {
+                volume.persistent_volume.clone_from(name);
+            } else if is_hidden || claim.is_protected() {
+                let volume = Volume {
+                    namespace: key.namespace.clone(),
+                    claim: key.name.clone(),
+                    persistent_volume: name.clone(),
+                    reason: "Unchecked".to_owned(),
+                    message: "no VM has it, and you may not read its PersistentVolume".to_owned(),
+                    ..Volume::default()
+                };
+                volumes.insert((key, String::new()), volume);
+            }
+        }
     }
 }
 
 fn in_cns(pv: &PersistentVolume) -> Option<Volume> {
+    // A disk that may be out of CNS stays in its claim's namespace, as its record would.
     let claim = pv
         .claim_key()
-        .filter(|_| pv.status.phase == VolumePhase::Bound);
+        .filter(|_| pv.status.phase == VolumePhase::Bound || pv.is_protected())
+        .or_else(|| Some(Key::new(pv.holder()?.namespace, "")));
     let (reason, message) = match claim {
         Some(_) => ("InCns", "the CSI driver manages the volume"),
         None => ("Unclaimed", "no claim is bound to the volume"),
@@ -102,9 +152,13 @@ fn recorded(record: &CsiVolumeInfo) -> Volume {
     let new = Condition::new(CsiVolumeInfo::READY, true, "InCns", "CNS has the volume");
     let ready = record.ready().unwrap_or(&new);
     // What needs a person is also a condition of its own.
-    let blocked = conditions::holds(&record.status.conditions, &ready.reason);
+    let blocked = conditions::holds(&record.status.conditions, &ready.reason)
+        || OBSTACLES.contains(&ready.reason.as_str());
+    let policy = conditions::find(&record.status.conditions, POLICY_NOT_RESTORED)
+        .filter(|policy| policy.holds())
+        .map(|policy| Wait::new("", POLICY_NOT_RESTORED, &policy.message, true));
     let waiting = (!ready.holds() && ready.reason != ABANDONED).then(|| {
-        wait(
+        Wait::new(
             holder.unwrap_or_default(),
             &ready.reason,
             &ready.message,
@@ -121,7 +175,8 @@ fn recorded(record: &CsiVolumeInfo) -> Volume {
         holders: holder.into_iter().map(str::to_owned).collect(),
         reason: ready.reason.clone(),
         message: ready.message.clone(),
-        waits: waiting.into_iter().collect(),
+        waits: waiting.into_iter().chain(policy).collect(),
+        is_protected: false,
     }
 }
 
@@ -152,7 +207,8 @@ fn add_attachment(volumes: &mut Volumes, attachment: &Attachment) {
     }
     for claim in asked {
         if !entries.clone().any(|entry| entry.claim_name == claim) {
-            let unanswered = wait(vm, "Pending", "waiting for the reconciler to answer", false);
+            let unanswered =
+                Wait::new(vm, "Pending", "waiting for the reconciler to answer", false);
             add_wait(
                 volume_of(volumes, Key::new(namespace, claim), ""),
                 unanswered,
@@ -204,8 +260,8 @@ fn add_entry(volume: &mut Volume, vm: &str, entry: &ClaimStatus, wanted: bool) {
     {
         Some(outcome) => refused(vm, outcome),
         None if told || wanted == (attached && holds) => return,
-        None if wanted => wait(vm, "Attaching", "the disk is on its way to the VM", false),
-        None => wait(vm, "Detaching", "the disk is leaving the VM", false),
+        None if wanted => Wait::new(vm, "Attaching", "the disk is on its way to the VM", false),
+        None => Wait::new(vm, "Detaching", "the disk is leaving the VM", false),
     };
     add_wait(volume, waiting);
 }
@@ -220,7 +276,7 @@ fn refused(vm: &str, outcome: &Condition) -> Wait {
         .split_once(": ")
         .filter(|(reason, _)| is_word(reason));
     let (reason, message) = precise.unwrap_or((&outcome.reason, &outcome.message));
-    wait(vm, reason, message, outcome.reason != "InProgress")
+    Wait::new(vm, reason, message, outcome.reason != "InProgress")
 }
 
 fn note_pauses(volume: &mut Volume, paused: &HashSet<Key>) {
@@ -228,7 +284,7 @@ fn note_pauses(volume: &mut Volume, paused: &HashSet<Key>) {
     vms.retain(|vm| paused.contains(&Key::new(&volume.namespace, vm)));
     for vm in vms {
         let message = "work on the VM is paused; `kubectl volwarden resume` restarts it";
-        add_wait(volume, wait(&vm, "Paused", message, false));
+        add_wait(volume, Wait::new(&vm, "Paused", message, false));
     }
 }
 
@@ -238,14 +294,5 @@ fn add_wait(volume: &mut Volume, new: Wait) {
     match waits.find(|old| old.vm == new.vm && old.reason == new.reason) {
         Some(old) => old.blocked |= new.blocked,
         None => volume.waits.push(new),
-    }
-}
-
-fn wait(vm: &str, reason: &str, message: &str, blocked: bool) -> Wait {
-    Wait {
-        vm: vm.to_owned(),
-        reason: reason.to_owned(),
-        message: message.to_owned(),
-        blocked,
     }
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use volwarden_shared::{
-    api::CsiVolumeInfo,
+    api::{CsiVolumeInfo, CsiVolumeInfoStatus, FullSync, Pass},
+    conditions::Condition,
     markers,
-    views::{Attachment, PersistentVolume, Vm},
+    views::{Attachment, Claim, PersistentVolume, Vm},
 };
 
 use super::Inventory;
+use crate::events::Event;
 
 /// Type, whether it holds, reason and message.
 pub(crate) type Said<'a> = (&'a str, bool, &'a str, &'a str);
@@ -33,7 +35,7 @@ pub(crate) fn conditions(said: &[Said]) -> Value {
 
 pub(crate) fn pv(claim: &str, phase: &str) -> Arc<PersistentVolume> {
     parse(json!({
-        "metadata": {"name": format!("pv-{claim}")},
+        "metadata": {"name": format!("pv-{claim}"), "uid": "pv"},
         "spec": {
             "claimRef": {"namespace": "shop", "name": claim},
             "csi": {"driver": markers::DRIVER, "volumeHandle": format!("id-{claim}")},
@@ -88,6 +90,36 @@ pub(crate) fn vm(name: &str, annotation: &str, value: &str) -> Arc<Vm> {
     )
 }
 
+pub(crate) fn held(mut vm: Arc<Vm>) -> Arc<Vm> {
+    let annotations = &mut Arc::make_mut(&mut vm).metadata.annotations;
+    annotations.insert(markers::vm::HOLD.to_owned(), "held".to_owned());
+    vm
+}
+
+pub(crate) fn protected_claim() -> Arc<Claim> {
+    parse(json!({
+        "metadata": {"namespace": "shop", "name": "data", "finalizers": [markers::claim::FINALIZER]},
+        "spec": {"volumeName": "pv-data"},
+    }))
+}
+
+pub(crate) fn without_its_policy() -> Arc<CsiVolumeInfo> {
+    let mut record = record("CSI_MANAGED", "", "InCns");
+    let lost = Condition::new("PolicyNotRestored", true, "PolicyNotRestored", "no policy");
+    Arc::make_mut(&mut record).status.conditions.push(lost);
+    record
+}
+
+pub(crate) fn failed_pass(reason: &str) -> Arc<FullSync> {
+    let failure = json!({"volume": "id-data", "reason": reason, "message": "gone"});
+    let mut full_sync = FullSync::default();
+    full_sync.status.last_pass = Some(Pass {
+        failures: vec![serde_json::from_value(failure).unwrap()],
+        ..Pass::default()
+    });
+    Arc::new(full_sync)
+}
+
 /// A cluster whose one PersistentVolume is bound to claim `data`.
 pub(crate) fn inventory(
     record: Option<Arc<CsiVolumeInfo>>,
@@ -96,6 +128,7 @@ pub(crate) fn inventory(
     Inventory {
         records: Vec::from_iter(record),
         attachments: attachments.to_vec(),
+        claims: Some(Vec::new()),
         persistent_volumes: Some(vec![pv("data", "Bound")]),
         ..Inventory::default()
     }
@@ -235,17 +268,58 @@ fn a_released_volume_has_no_namespace_unless_its_disk_is_out() {
 #[test]
 fn a_pause_and_a_failed_sync_show_as_waits() {
     let mut paused = inventory(Some(record("VM_MANAGED", "db", "Attached")), &[]);
-    paused.vms.push(vm("db", markers::vm::PAUSED, "true"));
+    paused.vms.push(held(vm("db", markers::vm::PAUSED, "true")));
     assert_eq!(outline(&paused), "shop/data [db] Paused db:Paused");
 
-    let mut full_sync = volwarden_shared::api::FullSync::default();
-    let failure = json!({"volume": "id-data", "reason": "DiskNotFound", "message": "gone"});
-    let pass = full_sync
-        .status
-        .last_pass
-        .insert(volwarden_shared::api::Pass::default());
-    pass.failures.push(serde_json::from_value(failure).unwrap());
     let mut failed = inventory(None, &[]);
-    failed.full_syncs = Some(vec![Arc::new(full_sync)]);
+    failed.full_syncs = Some(vec![failed_pass("DiskNotFound")]);
     assert_eq!(outline(&failed), "shop/data [] DiskNotFound :DiskNotFound!");
+
+    for (reason, expected) in [
+        ("Registered", "InCns"),
+        ("StaleEntry", "StaleEntry :StaleEntry!"),
+    ] {
+        failed.events.push(Event {
+            at: jiff::Timestamp::MAX,
+            reason: reason.to_owned(),
+            about: "pv".to_owned(),
+            ..Event::default()
+        });
+        assert_eq!(outline(&failed), format!("shop/data [] {expected}"));
+    }
+}
+
+#[test]
+fn a_marked_volume_is_in_cns_only_once_its_markers_are_gone() {
+    let mut blank = record("CSI_MANAGED", "", "InCns");
+    Arc::make_mut(&mut blank).status = CsiVolumeInfoStatus::default();
+    let mut noted = pv("data", "Released");
+    let holder = json!({"uid": "pv", "diskUUID": "6000", "namespace": "shop", "vmName": "db"});
+    let annotations = &mut Arc::make_mut(&mut noted).metadata.annotations;
+    annotations.insert(
+        markers::persistent_volume::HOLDER.to_owned(),
+        holder.to_string(),
+    );
+
+    for (record, expected) in [
+        (None, "RecordMissing :RecordMissing!"),
+        (Some(blank.clone()), "RecordMissing :RecordMissing!"),
+        (
+            Some(record("CSI_MANAGED", "", "InCns")),
+            "Verifying :Verifying",
+        ),
+    ] {
+        let mut inventory = inventory(record, &[]);
+        inventory.namespace = "shop".to_owned();
+        inventory.claims = Some(vec![protected_claim()]);
+        assert_eq!(outline(&inventory), format!("shop/data [] {expected}"));
+        inventory.persistent_volumes = None;
+        assert_eq!(outline(&inventory), format!("shop/data [] {expected}"));
+        (inventory.claims, inventory.persistent_volumes) = (None, Some(vec![noted.clone()]));
+        assert_eq!(outline(&inventory), format!("shop/data [db] {expected}"));
+    }
+    assert_eq!(
+        outline(&inventory(Some(blank), &[])),
+        "shop/data [] Verifying :Verifying"
+    );
 }

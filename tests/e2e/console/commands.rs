@@ -89,7 +89,10 @@ pub async fn status_and_explain_cover_every_kind_of_volume(sandbox: Sandbox) -> 
         &["there is no claim"],
     )?;
 
-    let tenant = as_account(ns, "tenant", "status").await?.output().await?;
+    let tenant = as_account(ns, "cluster-admin", "tenant", "status")
+        .await?
+        .output()
+        .await?;
     says(&tenant.stderr, &["may not list PersistentVolumes"])?;
     says(
         &tenant.stdout,
@@ -190,7 +193,7 @@ pub async fn a_drain_says_what_it_waits_for_and_keeps_the_data(sandbox: Sandbox)
         &sandbox.plugin("drain -n '' --yes").refused().await?,
         &["invalid value"],
     )?;
-    let tenant = as_account(ns, "tenant", "drain db --yes").await?;
+    let tenant = as_account(ns, "cluster-admin", "tenant", "drain db --yes").await?;
     says(&tenant.refused().await?, &["vm-ownership-immutable"])?;
     ensure_eq!(owns(&guest).await?, "true");
 
@@ -264,7 +267,13 @@ pub async fn a_lost_disk_is_given_up_only_by_a_privileged_user(sandbox: Sandbox)
         &ns.plugin("resolve data --abandon").refused().await?,
         &["will be given up", "--yes"],
     )?;
-    let tenant = as_account(ns, "tenant", "resolve data --abandon --yes").await?;
+    let tenant = as_account(
+        ns,
+        "cluster-admin",
+        "tenant",
+        "resolve data --abandon --yes",
+    )
+    .await?;
     says(&tenant.refused().await?, &["volume-info-writer"])?;
     ensure_eq!(standing_answer(&disk).await?, Value::Null);
     says(
@@ -315,16 +324,16 @@ async fn standing_answer(disk: &Disk) -> Result<Value> {
     Ok(disk.record().await?["metadata"]["annotations"]["volwarden.io/resolve"].take())
 }
 
-/// The command as someone who may do anything within the namespace, and is not privileged.
-async fn as_account(ns: &Namespace, user: &str, line: &str) -> Result<Invocation> {
+/// The command as someone who has this role within the namespace, and is not privileged.
+pub async fn as_account(ns: &Namespace, role: &str, user: &str, line: &str) -> Result<Invocation> {
     let sandbox = ns.sandbox();
     ns.kubectl(&format!(
-        "create rolebinding {user} --clusterrole cluster-admin --user {user}"
+        "create rolebinding {user} --clusterrole {role} --user {user}"
     ))
     .run()
     .await?;
     eventually("the binding is in force", || async {
-        ns.kubectl(&format!("auth can-i list pods --as {user}"))
+        ns.kubectl(&format!("auth can-i list csivolumeinfos --as {user}"))
             .run()
             .await
     })

@@ -2,6 +2,7 @@
 
 mod commands;
 pub mod doctor;
+mod evidence;
 mod metrics;
 
 use volwarden_sandbox::{Options, Result, Suite, ensure};
@@ -11,7 +12,7 @@ pub fn suites() -> Vec<Suite> {
         .set("ownership.pollInterval=1s")
         .set("ownership.settleTime=2s");
     vec![
-        Suite::new("console", options)
+        Suite::new("console", options.clone())
             .test(commands::status_and_explain_cover_every_kind_of_volume)
             .test(commands::a_watch_follows_a_volume_until_it_is_deleted)
             .test(commands::a_pause_is_asked_about_and_holds_until_resumed)
@@ -26,6 +27,15 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(doctor::a_second_attachment_controller_is_named)
             .exclusive(doctor::an_unreachable_webhook_is_named_and_fails_helm_test)
             .exclusive(commands::an_answer_that_nobody_takes_is_withdrawn),
+        Suite::new("console_evidence", options)
+            .exclusive(evidence::a_claim_with_no_disk_is_not_healthy)
+            .exclusive(evidence::a_group_that_fails_with_no_content_is_not_healthy)
+            .exclusive(evidence::what_vm_operator_lacks_is_named)
+            .exclusive(evidence::orphans_are_taken_back_in_a_loop)
+            .exclusive(evidence::a_replace_keeps_the_hold_and_the_disk_outlives_its_vm)
+            .exclusive(evidence::a_missing_or_blank_record_is_not_taken_for_a_disk_in_cns)
+            .exclusive(evidence::resolve_answers_a_record_that_cannot_be_rebuilt)
+            .exclusive(evidence::ownership_that_is_off_under_an_owned_disk_is_not_healthy),
     ]
 }
 

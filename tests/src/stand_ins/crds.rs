@@ -27,6 +27,7 @@ pub enum GroupRelease {
 /// Every CRD that the stand-ins need, but for the BatchAttachment, which the chart brings.
 pub fn lenient() -> Vec<Value> {
     let mut crds = vec![virtual_machines(), vm_snapshots(), volume_migrations()];
+    crds.push(single_attachments());
     crds.extend(volume_snapshots());
     crds.extend(group_snapshots(GroupRelease::default()));
     crds
@@ -116,6 +117,13 @@ fn vm_snapshots() -> Value {
 /// For a sandbox that runs without the chart.
 pub fn attachments() -> Value {
     crd(kinds::ATTACHMENT, &["batchattach"], &["v1alpha1"], |_| {
+        with_status(&[])
+    })
+}
+
+/// Nothing here writes one, but VM Operator's volume controller cannot start without the kind.
+pub fn single_attachments() -> Value {
+    crd(kinds::SINGLE_ATTACHMENT, &[], &["v1alpha1"], |_| {
         with_status(&[])
     })
 }

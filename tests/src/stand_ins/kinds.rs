@@ -51,6 +51,7 @@ pub const VM_SNAPSHOT: Kind = namespaced(VMS, "VirtualMachineSnapshot", "virtual
 
 pub const ATTACHMENT: Kind =
     namespaced(CNS, "CnsNodeVMBatchAttachment", "cnsnodevmbatchattachments");
+pub const SINGLE_ATTACHMENT: Kind = namespaced(CNS, "CnsNodeVmAttachment", "cnsnodevmattachments");
 pub const VOLUME_MIGRATION: Kind = cluster_scoped(
     CNS,
     "CnsVSphereVolumeMigration",

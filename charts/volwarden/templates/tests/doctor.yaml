@@ -23,13 +23,17 @@ rules:
     verbs: [list]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   - {apiGroups: [volwarden.io], resources: [fullsyncs], verbs: [list]}
-  {{- if .Values.ownership.enabled }}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  # A disk can be out of CNS although ownership is off.
+  - {apiGroups: [""], resources: [events, persistentvolumeclaims, persistentvolumes], verbs: [list]}
   - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos, cnsnodevmbatchattachments], verbs: [list]}
   - {apiGroups: [vmoperator.vmware.com], resources: [virtualmachines], verbs: [list]}
+  {{- if .Values.ownership.enabled }}
+  - {apiGroups: [iaas.vmware.com], resources: [capabilities], resourceNames: [supervisor-capabilities], verbs: [get]}
   {{- end }}
   {{- if .Values.groups.enabled }}
-  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [list]}
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents, volumegroupsnapshots]
+    verbs: [list]
   {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
