@@ -29,7 +29,7 @@ async fn a_refused_password_is_tried_once_however_many_leaders_come(sandbox: San
     for _ in 0..3 {
         reconciler.restart().await?;
         // The pass that this asks for is the new leader's, and needs a login.
-        let report = sandbox.plugin("sync").refused().await?;
+        let report = sandbox.plugin("sync").output().await?.stdout;
         ensure!(
             report.contains("refused the user name or password"),
             "{report}"
