@@ -53,10 +53,9 @@ impl DiskUsers {
             }
         }
         let unreadable = try_join_all(morefs.iter().map(|moref| client.vm_name(moref))).await?;
-        let unreadable = (unreadable.into_iter().flatten())
-            .filter(|name| !self.ignored.contains(name))
-            .map(|name| DiskUser { name, disks: None });
-        users.extend(unreadable);
+        let unreadable = unreadable.into_iter().flatten();
+        users.extend(unreadable.map(|name| DiskUser { name, disks: None }));
+        users.retain(|user| user.disks.is_some() || !self.ignored.contains(&user.name));
         Ok(users)
     }
 }
@@ -66,7 +65,8 @@ impl From<vsphere::Vm> for DiskUser {
         let in_snapshots = vm.snapshots.into_iter().flat_map(|snapshot| snapshot.disks);
         Self {
             name: vm.name,
-            disks: Some(in_snapshots.chain(vm.disks).collect()),
+            // What vCenter shows of a VM that it has lost touch with may be out of date.
+            disks: (vm.connected).then(|| in_snapshots.chain(vm.disks).collect()),
         }
     }
 }

@@ -33,6 +33,7 @@ tests:
       - {series: 'volwarden_stuck_volumes{reason="DiskLost",pod="a"}', values: 2x40 0x20}
       - {series: 'volwarden_stuck_volumes{reason="DiskAmbiguous"}', values: 0x2 1x37 0x20}
       - {series: 'volwarden_stuck_volumes{reason="VolumeIdChanged"}', values: 0x4 1x35 0x20}
+      - {series: 'volwarden_stuck_volumes{reason="RecordMissing"}', values: 0x4 1x35 0x20}
       - {series: 'volwarden_stuck_volumes{reason="NeedsConsolidation"}', values: 1x40 0x20}
       - {series: 'volwarden_stuck_volumes{reason="DetachBlocked"}', values: 1x40 0x20}
     promql_expr_test:
@@ -45,10 +46,11 @@ tests:
           - *lost
           - *ambiguous
           - &changed {labels: '{alertname="VolwardenVolumeIdChanged"}', value: 1}
+          - &unrecorded {labels: '{alertname="VolwardenRecordMissing"}', value: 1}
           - &delta {labels: '{alertname="VolwardenNeedsConsolidation"}', value: 1}
       - expr: *firing
         eval_time: 30m
-        exp_samples: [*lost, *ambiguous, *changed, *delta, {labels: '{alertname="VolwardenDetachBlocked"}', value: 1}]
+        exp_samples: [*lost, *ambiguous, *changed, *unrecorded, *delta, {labels: '{alertname="VolwardenDetachBlocked"}', value: 1}]
       - {expr: *firing, eval_time: 41m, exp_samples: []}
     alert_rule_test:
       - alertname: VolwardenDiskLost

@@ -26,6 +26,13 @@ groups:
         annotations:
           summary: CNS took a disk back under another id.
           description: "The data of {{ $value }} volume(s) is intact, but needs a new PersistentVolume. `kubectl volwarden status -A` names them."
+      - alert: VolwardenRecordMissing
+        expr: max without (instance, pod) (volwarden_stuck_volumes{reason="RecordMissing"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A disk is out of CNS, and nothing says where.
+          description: "The record of {{ $value }} volume(s) is lost, and could not be rebuilt. `kubectl volwarden status -A` names them."
       - alert: VolwardenNeedsConsolidation
         expr: max without (instance, pod) (volwarden_stuck_volumes{reason="NeedsConsolidation"}) > 0
         for: 10m

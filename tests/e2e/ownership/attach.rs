@@ -138,7 +138,9 @@ pub async fn each_obstacle_is_named_and_clears_by_itself(sandbox: Sandbox) -> Re
 
     guest.list(&names).await?;
     guest.attached("good").await?;
-    guest.refused("snapshotted", "HasSnapshots").await?;
+    let message = guest.refused("snapshotted", "HasSnapshots").await?;
+    let handle = format!("{}+{}", disks[0].id, snapshot.id);
+    assert!(message.contains(&handle), "{message}");
     guest.refused("tracked", "ChangedBlockTracking").await?;
     guest.refused("clone", "LinkedClone").await?;
     assert!(guest.refused("busy", "InUse").await?.contains("stranger"));
@@ -160,6 +162,24 @@ pub async fn each_obstacle_is_named_and_clears_by_itself(sandbox: Sandbox) -> Re
         assert_eq!(guest.attached(name).await?["reason"], "Reconfig");
     }
     Ok(())
+}
+
+pub async fn an_unreadable_vm_blocks_its_datastore_until_it_is_ignored(sandbox: Sandbox) -> Result {
+    let (guest, leaving) = attached(&sandbox, "unreadable").await?;
+    let (joining, vcenter) = (Disk::create(&guest.ns, "logs").await?, sandbox.vcenter());
+    let broken = vcenter.create_vm(NewVm::named("broken")).await?;
+    vcenter.connect(&broken.moref, false).await?;
+
+    guest.list(&["logs"]).await?;
+    let message = guest.refused("logs", "VmUnreadable").await?;
+    assert!(message.contains("\"broken\""), "{message}");
+    leaving.reaches(&["VmUnreadable"]).await?;
+    assert_eq!(joining.changes().await?, [""; 0]);
+
+    sandbox.upgrade(&["vcenter.ignoredVms={broken}"]).await?;
+    guest.attached("logs").await?;
+    leaving.is_back_with("first").await?;
+    Ok(vcenter.destroy_vm(&broken.moref).await?)
 }
 
 pub async fn a_refused_disk_holds_up_no_other_change(sandbox: Sandbox) -> Result {

@@ -4,6 +4,7 @@ mod attach;
 mod crashes;
 mod flags;
 pub mod guest;
+mod lost_records;
 pub mod stories;
 mod stuck;
 mod through_cns;
@@ -12,7 +13,7 @@ mod vcenters;
 use volwarden_sandbox::{Options, Suite, vcenter::Switch};
 
 /// Each behaviour of vCenter that nobody has seen, set against its likelier default.
-const UNKNOWNS: [(&str, Switch, bool); 11] = [
+const UNKNOWNS: [(&str, Switch, bool); 14] = [
     ("volumes_show_late", Switch::LateVisibility, true),
     ("unregisters_repeat", Switch::RepeatUnregister, true),
     (
@@ -34,6 +35,13 @@ const UNKNOWNS: [(&str, Switch, bool); 11] = [
     (
         "change_versions_are_ignored",
         Switch::IgnoreChangeVersion,
+        true,
+    ),
+    ("snapshots_are_native", Switch::NativeSnapshots, true),
+    ("policies_are_ignored", Switch::RegisterIgnoresPolicy, true),
+    (
+        "hosts_are_lost_after_their_work",
+        Switch::HostLostAfterWork,
         true,
     ),
 ];
@@ -68,6 +76,13 @@ pub fn suites() -> Vec<Suite> {
         .test(stuck::a_stray_delta_is_left_to_a_person)
         .test(stuck::a_delta_that_will_not_merge_is_never_returned)
         .test(through_cns::disks_that_cannot_be_owned_say_why)
+        .test(through_cns::encrypted_and_tracked_disks_stay_in_cns)
+        .test(lost_records::copied_markers_go_once_cns_shows_the_disk)
+        .test(lost_records::an_orphaned_attachment_names_its_remedy)
+        .exclusive(lost_records::no_lost_record_costs_a_disk)
+        .exclusive(attach::an_unreadable_vm_blocks_its_datastore_until_it_is_ignored)
+        .exclusive(stuck::a_delta_that_went_stale_unobserved_is_never_added)
+        .exclusive(stuck::a_policy_that_cns_ignores_is_put_back_or_reported)
         .test(through_cns::a_stock_attachment_is_adopted_with_no_write)
         .test(through_cns::a_replaced_vm_frees_its_volume)
         .test(through_cns::a_marker_lasts_as_long_as_its_vm_is_in_vcenter)

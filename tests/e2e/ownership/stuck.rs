@@ -2,12 +2,15 @@
 
 use volwarden_sandbox::{
     Error, Result, Sandbox, ensure, eventually,
+    stand_ins::provisioner::STORAGE_POLICY,
     vcenter::{Rule, Switch},
 };
 
-use super::guest::{CLAIM_FINALIZER, Disk, VM, attached, condition, has_finalizer, text};
+use super::guest::{
+    CLAIM_FINALIZER, Disk, Guest, VM, after_some_polls, attached, condition, has_finalizer, text,
+};
 
-async fn is_stuck(disk: &Disk, reason: &str) -> Result {
+pub async fn is_stuck(disk: &Disk, reason: &str) -> Result {
     let status = disk.reaches(&[reason]).await?;
     assert_eq!(condition(&status, reason)["status"], "True");
     assert!(has_finalizer(&disk.metadata().await?, CLAIM_FINALIZER));
@@ -80,6 +83,63 @@ pub async fn a_delta_that_will_not_merge_is_never_returned(sandbox: Sandbox) -> 
     is_stuck(&disk, "NeedsConsolidation").await?;
     refusal.release().await?;
     disk.is_back_with("in the delta").await
+}
+
+pub async fn a_delta_that_went_stale_unobserved_is_never_added(sandbox: Sandbox) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("stale").await?, sandbox.vcenter());
+    let (guest, disk) = tokio::try_join!(Guest::create(&ns, "db"), Disk::create(&ns, "data"))?;
+    guest.snapshot("before").await?;
+    guest.attach(&disk).await?;
+    guest.snapshot("after").await?;
+    guest.write(&disk, "undone").await?;
+    let stale = vcenter.disk(&disk.id).await?.path;
+
+    sandbox.reconciler().stop().await?;
+    vcenter.switch(Switch::RevertLeavesDelta, true).await?;
+    vcenter.revert(&guest.uuid, "after").await?;
+    vcenter.switch(Switch::RevertLeavesDelta, false).await?;
+    guest.write(&disk, "newest").await?;
+    vcenter.remove_vm_snapshot(&guest.uuid, "after").await?;
+    guest.revert("before").await?;
+
+    let calls = disk.changes().await?;
+    for accepted in [true, false] {
+        vcenter.switch(Switch::AddsStaleDelta, accepted).await?;
+        sandbox.reconciler().restart().await?;
+        is_stuck(&disk, "DiskAmbiguous").await?;
+        after_some_polls(&sandbox).await?;
+        assert_eq!(disk.changes().await?, calls);
+    }
+    vcenter.delete_disk_file(&disk.id, &stale).await?;
+    disk.is_back_with("newest").await
+}
+
+pub async fn a_policy_that_cns_ignores_is_put_back_or_reported(sandbox: Sandbox) -> Result {
+    let vcenter = sandbox.vcenter();
+    let ((guest, disk), (other_guest, refused)) = tokio::try_join!(
+        attached(&sandbox, "policy"),
+        attached(&sandbox, "no-policy")
+    )?;
+    let refusal = Rule::task_error("UpdateVStorageObjectPolicy_Task", "InvalidArgument");
+    vcenter
+        .inject(refusal.volume(&refused.id).forever())
+        .await?;
+    vcenter.switch(Switch::RegisterIgnoresPolicy, true).await?;
+    let returned = async {
+        tokio::try_join!(guest.list(&[]), other_guest.list(&[]))?;
+        tokio::try_join!(disk.is_back_with("first"), refused.is_back_with("first"))
+    };
+    let returned = returned.await;
+    vcenter.switch(Switch::RegisterIgnoresPolicy, false).await?;
+    returned?;
+    let volume = vcenter.volume(&disk.id).await?;
+    assert_eq!(volume.storage_policy_id, STORAGE_POLICY);
+    let warning = condition(&refused.record().await?["status"], "PolicyNotRestored");
+    assert!(
+        text(&warning["message"]).contains(STORAGE_POLICY),
+        "{warning}"
+    );
+    Ok(())
 }
 
 pub async fn another_id_is_stored_and_keeps_every_finalizer(sandbox: Sandbox) -> Result {

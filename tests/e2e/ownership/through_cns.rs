@@ -113,6 +113,34 @@ pub async fn disks_that_cannot_be_owned_say_why(sandbox: Sandbox) -> Result {
     Ok(())
 }
 
+pub async fn encrypted_and_tracked_disks_stay_in_cns(sandbox: Sandbox) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("stays").await?, sandbox.vcenter());
+    let pair = async |name| tokio::try_join!(Guest::create(&ns, name), Disk::create(&ns, name));
+    let (vm_key, disk_key, tracked) =
+        tokio::try_join!(pair("vm-key"), pair("disk-key"), pair("tracked"))?;
+    vcenter.set_vm_key(&vm_key.0.uuid, "key").await?;
+    vcenter.set_disk_key(&disk_key.1.id, "key").await?;
+
+    // The disk picks tracking up while the VM owns it, and returns as a volume that CNS did not make.
+    tracked.0.attach(&tracked.1).await?;
+    tracked.0.write(&tracked.1, "backed up").await?;
+    vcenter.track_changes(&tracked.0.uuid, true).await?;
+    tracked.0.list(&[]).await?;
+    tracked.1.is_back_with("backed up").await?;
+
+    let cases = [
+        (vm_key, "the VM is encrypted"),
+        (disk_key, "it is encrypted"),
+        (tracked, "track changed blocks"),
+    ];
+    for ((guest, disk), why) in cases {
+        guest.list(&[&disk.claim]).await?;
+        let message = attached_through_cns(&guest, &disk).await?;
+        assert!(message.contains(why), "{message}");
+    }
+    Ok(())
+}
+
 pub async fn a_stock_attachment_is_adopted_with_no_write(sandbox: Sandbox) -> Result {
     let ns = sandbox.namespace("adopt").await?;
     let (guest, listed, unlisted) = tokio::try_join!(

@@ -130,7 +130,9 @@ pub(super) fn keeps_the_hold(world: &World, volume: &Volume) -> bool {
         || volume.recorded_out().is_some()
         || volume.holder().is_some()
         || (volume.record.as_ref()).is_some_and(CsiVolumeInfo::is_abandoned);
-    held && volume.claim.is_some() && (world.site.is_err() || !elsewhere)
+    // To delete a claim is to give its disk up.
+    let wanted = (volume.claim.as_ref()).is_some_and(|claim| !claim.metadata.is_terminating());
+    held && wanted && (world.site.is_err() || !elsewhere)
 }
 
 /// Why a VM that should be held is not.

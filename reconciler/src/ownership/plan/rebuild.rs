@@ -25,7 +25,7 @@ use crate::ownership::{
 
 /// Whether there are signs that the disk is out of CNS, and no record that says how.
 pub(super) fn is_needed(world: &World, volume: &Volume) -> bool {
-    let shown_out = || volume.in_cns.is_none() && plain_disk_on_vm(world, volume).is_some();
+    let shown_out = || is_shown_out(world, volume);
     match &volume.record {
         Some(record) if record.is_blank() => true,
         _ if volume.recorded_out().is_some() => false,
@@ -38,9 +38,14 @@ pub(super) fn is_needed(world: &World, volume: &Volume) -> bool {
 /// Whether this VM may have the disk, though no record gives it to this VM.
 pub(super) fn may_be_on_vm(world: &World, volume: &Volume) -> bool {
     let held = (volume.record.as_ref()).is_some_and(|record| world.holds(record));
-    let seen = volume.in_cns.is_none() && plain_disk_on_vm(world, volume).is_some();
     let ours = (volume.holder()).map(|holder| holder.is(&world.key, &world.instance_uuid));
-    !held && (seen || is_needed(world, volume) && ours.unwrap_or(true))
+    !held && (is_shown_out(world, volume) || is_needed(world, volume) && ours.unwrap_or(true))
+}
+
+/// CNS can go on listing a volume whose disk it no longer has, so the VM's own device outranks it.
+fn is_shown_out(world: &World, volume: &Volume) -> bool {
+    plain_disk_on_vm(world, volume)
+        .is_some_and(|(_, sighting)| sighting.device.is_some() || volume.in_cns.is_none())
 }
 
 pub(super) fn decide(world: &World, verdict: &Verdict<'_>) -> Decision {
@@ -50,8 +55,8 @@ pub(super) fn decide(world: &World, verdict: &Verdict<'_>) -> Decision {
     {
         return Ok(Next::Do(Step::Discard(record.metadata.clone())));
     }
-    // CNS can go on listing a volume whose disk it no longer has.
-    if volume.in_cns.is_some() && need(&volume.fcd, Look::Fcd)?.is_some() {
+    let listed = volume.in_cns.is_some() && !is_shown_out(world, volume);
+    if listed && need(&volume.fcd, Look::Fcd)?.is_some() {
         await_outcome(world, volume, Action::Unregister, None)?;
         return Ok(Next::Do(Step::Unmark));
     }

@@ -48,6 +48,7 @@ fn a_lost_record_is_rebuilt() {
         check(&world, &[
             ("on the VM", |_| {}, "VM_MANAGED"),
             ("from the attachment alone", |w| w.mark_volume(Some(HolderMark::Clear)), "VM_MANAGED"),
+            ("CNS still lists it", |w| w.volume().in_cns = wanted().volumes[0].in_cns.clone(), "VM_MANAGED"),
             ("the VM is deleted", World::delete_vm, "TRANSFERRING_TO_CSI, Remove"),
             ("off the VM", |w| { w.unlist(); w.machine_mut().disks.clear(); }, "TRANSFERRING_TO_VM, Fence"),
             ("the VM is gone", |w| w.site.as_mut().unwrap().machine = None, "TRANSFERRING_TO_CSI, Register [ds] fcd/a.vmdk"),
@@ -68,6 +69,18 @@ fn with_no_trace_left_the_hold_waits_for_a_person() {
         ("another VM has that file", |w| { w.answer(BASE); w.machine_mut().disks.clear(); w.volume().other_vms = other_vm(Some(BASE)); }, "TRANSFERRING_TO_CSI, RecordMissing"),
         ("it is given up", |w| w.answer(ABANDON), "CSI_MANAGED, let go"),
         ("CNS has it after all", |w| w.volume().in_cns = wanted().volumes[0].in_cns.clone(), "TRANSFERRING_TO_CSI, unmark"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_unmarked_volume_that_cns_lacks_keeps_the_hold_until_its_claim_is_deleted() {
+    let mut world = wanted();
+    world.volume().in_cns = None;
+    world.delete_vm();
+    check(&world, &[
+        ("the claim stays", |_| {}, "CSI_MANAGED, NotInCns"),
+        ("it is deleted", |w| { let now = w.now; w.volume().claim.as_mut().unwrap().metadata.deletion_timestamp = Some(now); }, "CSI_MANAGED, let go"),
     ]);
 }
 

@@ -1,0 +1,132 @@
+//! An administrator forces records away, restores copies and orphans dependents (S12).
+
+use serde_json::{Value, json};
+use volwarden_sandbox::{
+    Result, Sandbox, ensure, eventually,
+    fixtures::{self, Manifest},
+    vcenter::{CLUSTER_ID, NewVolume},
+};
+
+use super::{
+    guest::{
+        ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, VM, attached, condition,
+        has_finalizer, text,
+    },
+    stuck::is_stuck,
+};
+
+const RECORD: &str = "CsiVolumeInfo";
+
+/// A disk that holds "first", and that only a snapshot has.
+async fn retained(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk)> {
+    let ns = sandbox.namespace(namespace).await?;
+    let (guest, disk) = tokio::try_join!(Guest::create(&ns, "db"), Disk::create(&ns, "data"))?;
+    guest.snapshot("before").await?;
+    guest.attach(&disk).await?;
+    guest.write(&disk, "first").await?;
+    guest.snapshot("after").await?;
+    guest.revert("before").await?;
+    disk.reaches(&["Retained"]).await?;
+    Ok((guest, disk))
+}
+
+/// Gives the record as a backup tool would have kept it.
+async fn force_record_away(disk: &Disk) -> Result<Value> {
+    let (ns, name) = (&disk.ns, disk.record_name());
+    let copy = disk.record().await?;
+    ns.delete(RECORD, &name).await?;
+    ns.patch(RECORD, &name, &json!({"metadata": {"finalizers": null}}))
+        .await?;
+    Ok(copy.with(json!({"metadata": {"uid": null, "resourceVersion": null}})))
+}
+
+async fn strip_holder(disk: &Disk) -> Result {
+    let name = text(&disk.ns.get(CLAIM, &disk.claim).await?["spec"]["volumeName"]);
+    let strip = json!({"metadata": {"annotations": {"volwarden.io/holder": null}}});
+    (disk.ns.patch("PersistentVolume", &name, &strip).await).map(drop)
+}
+
+pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
+    let (restored, missing, unnoted, in_snapshot, untraceable) = tokio::try_join!(
+        attached(&sandbox, "restored"),
+        attached(&sandbox, "missing"),
+        attached(&sandbox, "unnoted"),
+        retained(&sandbox, "in-snapshot"),
+        retained(&sandbox, "untraceable"),
+    )?;
+    let all = [&restored, &missing, &unnoted, &in_snapshot, &untraceable];
+
+    sandbox.reconciler().stop().await?;
+    let copy = force_record_away(&restored.1).await?;
+    restored.1.ns.create(&copy).await?;
+    for (_, disk) in &all[1..] {
+        force_record_away(disk).await?;
+    }
+    strip_holder(&unnoted.1).await?;
+    strip_holder(&untraceable.1).await?;
+    for (guest, _) in [&restored, &unnoted, &untraceable] {
+        guest.ns.delete(VM, "db").await?;
+    }
+    sandbox.reconciler().start().await?;
+
+    is_stuck(&untraceable.1, "RecordMissing").await?;
+    missing.1.reaches(&["Attached"]).await?;
+    in_snapshot.1.reaches(&["Retained"]).await?;
+    for (guest, _) in [&missing, &in_snapshot, &untraceable] {
+        assert!(guest.is_held().await?, "{}", guest.ns.name());
+        guest.ns.delete(VM, "db").await?;
+    }
+    let file = sandbox.vcenter().disk(&untraceable.1.id).await?.path;
+    untraceable.1.answer(&file).await?;
+    for (guest, disk) in all {
+        guest.ns.gone(VM, "db").await?;
+        disk.is_back_with("first").await?;
+    }
+    Ok(())
+}
+
+pub async fn copied_markers_go_once_cns_shows_the_disk(sandbox: Sandbox) -> Result {
+    let ns = sandbox.namespace("copied").await?;
+    let volume = NewVolume::named(ns.name(), CLUSTER_ID);
+    let id = sandbox.vcenter().create_volume(volume).await?.id;
+    let copy = |name, pv| {
+        fixtures::claim_of(ns.name(), name, pv)
+            .label(OWNERSHIP, "vm-owned")
+            .with(json!({"metadata": {"finalizers": [CLAIM_FINALIZER]}}))
+    };
+    ns.create(&fixtures::pv(ns.name(), &id)).await?;
+    let bound = Disk::from(&ns, &copy("bound", ns.name())).await?;
+    ns.create(&copy("unbound", "of-another-cluster")).await?;
+
+    eventually("the bound claim has lost its markers", || async {
+        let claim = bound.metadata().await?;
+        let marked =
+            has_finalizer(&claim, CLAIM_FINALIZER) || claim["labels"][OWNERSHIP] == "vm-owned";
+        ensure!(!marked, "it has {claim}");
+        Ok(())
+    })
+    .await?;
+    ns.delete("Namespace", ns.name()).await?;
+    ns.gone("Namespace", ns.name()).await
+}
+
+pub async fn an_orphaned_attachment_names_its_remedy(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "orphaned").await?;
+    let ns = &guest.ns;
+    ns.kubectl("delete vm db --cascade=orphan").run().await?;
+    disk.is_back_with("first").await?;
+    let again = Guest::create(ns, "db").await?;
+    again.list(&["data"]).await?;
+
+    eventually("the attachment says to delete it", || async {
+        let ready = condition(&ns.get(ATTACHMENT, "db").await?["status"], "Ready");
+        let remedy = text(&ready["message"]);
+        ensure!(remedy.contains("delete this attachment"), "it is {ready}");
+        Ok(())
+    })
+    .await?;
+    ns.delete(ATTACHMENT, "db").await?;
+    eventually("the new VM has the disk", || again.read(&disk))
+        .await
+        .map(drop)
+}
