@@ -47,6 +47,7 @@ const ONE_DISK: Scenario = Scenario {
     probe_passed: true,
     careless: false,
     opening: &[],
+    unwatched: false,
     actions: 3,
     disturbances: 1,
     sabotage: None,
@@ -105,6 +106,11 @@ mod safe {
     const B: usize = 1;
     const SHORT: Scenario = Scenario {
         actions: 2,
+        ..ONE_DISK
+    };
+    const UNWATCHED: Scenario = Scenario {
+        unwatched: true,
+        disturbances: 0,
         ..ONE_DISK
     };
 
@@ -203,23 +209,37 @@ mod safe {
     }
 
     #[test]
-    fn records_that_are_forced_away_and_restored() {
-        let (owned, retained) = (
-            &[(A, Attach(0))],
-            &[
-                (A, Snapshot(0)),
-                (A, Attach(0)),
-                (A, Snapshot(1)),
-                (A, Revert(0)),
-            ],
-        );
-        for opening in [&[][..], owned, retained] {
-            assert_safe(Scenario {
-                careless: true,
-                opening,
-                ..SHORT
-            });
-        }
+    fn a_record_that_is_lost_during_an_attach() {
+        assert_safe(Scenario {
+            careless: true,
+            ..SHORT
+        });
+    }
+
+    #[test]
+    fn the_lost_record_of_an_attached_disk() {
+        let opening = &[(A, Attach(0))];
+        assert_safe(Scenario {
+            careless: true,
+            opening,
+            ..UNWATCHED
+        });
+    }
+
+    #[test]
+    fn the_lost_record_of_a_retained_disk() {
+        let opening = &[
+            (A, Snapshot(0)),
+            (A, Attach(0)),
+            (A, Snapshot(1)),
+            (A, Revert(0)),
+        ];
+        assert_safe(Scenario {
+            careless: true,
+            opening,
+            actions: 2,
+            ..UNWATCHED
+        });
     }
 
     #[test]
@@ -227,7 +247,7 @@ mod safe {
         let opening = &[(A, Snapshot(0)), (A, Attach(0)), (A, Snapshot(1))];
         assert_safe(Scenario {
             opening,
-            ..ONE_DISK
+            ..UNWATCHED
         });
     }
 

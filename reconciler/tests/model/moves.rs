@@ -207,7 +207,9 @@ impl Explorer {
                 state.budget.opening = state.budget.opening.map(|place| place + 1);
                 actors::act(state, vm, action);
             }
-            Move::OpeningEnds => state.budget.opening = None,
+            Move::OpeningEnds => {
+                (state.budget.opening, state.budget.unwatched) = (None, self.scenario.unwatched);
+            }
             Move::User { vm, action, hasty } => {
                 state.budget.actions -= 1;
                 state.budget.unwatched |= hasty;

@@ -46,6 +46,8 @@ pub struct Scenario {
     pub careless: bool,
     /// What users have already done, each to which VM, waiting for the system to come to rest every time.
     pub opening: &'static [(usize, UserAction)],
+    /// Whether users then act before the reconciler next looks, at no cost in disturbances.
+    pub unwatched: bool,
     /// The most user actions after that.
     pub actions: u8,
     /// The most faults in a history. A user who acts before the system has come to rest counts as one.
