@@ -7,6 +7,7 @@ mod console;
 mod crash_sweep;
 mod groups;
 mod logins;
+mod neighbours;
 mod operations;
 mod ownership;
 mod privileges;
@@ -32,6 +33,7 @@ fn main() -> Result<ExitCode> {
         crash_sweep::suites(),
         groups::suites(),
         logins::suites(),
+        neighbours::suites(),
         operations::suites(),
         privileges::suites(),
         sandbox::suites(),

@@ -117,6 +117,17 @@ impl Suite {
         self
     }
 
+    /// Runs that folder's snapshot controller, unless it is too old for tests that use more than v1beta1.
+    pub fn recent_snapshot_controller(self) -> Self {
+        let with_stand_in = self.options.clone();
+        let mut suite = self.neighbours(&[Neighbour::SnapshotController]);
+        let older_crds = suite.options.neighbours.group_crds();
+        if older_crds.is_ok_and(|crds| !crds.is_empty()) {
+            suite.options = with_stand_in;
+        }
+        suite
+    }
+
     fn add<R>(
         mut self,
         name: &str,
@@ -240,9 +251,11 @@ impl SuiteRun {
             .map_err(Error::failed)?;
         self.started.send_replace(position + 1);
 
-        let finished = AssertUnwindSafe((test.body)(sandbox.clone()))
-            .catch_unwind()
-            .await;
+        let body = AssertUnwindSafe((test.body)(sandbox.clone())).catch_unwind();
+        let finished = tokio::select! {
+            finished = body => finished,
+            exit = sandbox.failure(), if !self.options.neighbours.0.is_empty() => Ok(Err(exit)),
+        };
         let outcome = finished.unwrap_or_else(|panic| Err(panic_message(&*panic)));
         let outcome = outcome.map_err(|error| sandbox.explain(error));
         if test.exclusive {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use volwarden_sandbox::{
     Result, Sandbox, Suite, ensure_eq, eventually,
-    fixtures::{self, DRIVER},
+    fixtures::{self, DRIVER, Manifest},
 };
 
 use super::scene::{GROUP, Group, Scene};
@@ -41,7 +41,7 @@ async fn becomes(scene: &Scene, kind: &str, name: &str, pointer: &str, value: Va
     .await
 }
 
-async fn members_are_tied_to_their_group_whichever_comes_first(sandbox: Sandbox) -> Result {
+pub async fn members_are_tied_to_their_group_whichever_comes_first(sandbox: Sandbox) -> Result {
     let scene = Scene::new(&sandbox, 3).await?;
     let ns = scene.ns.name();
     for volume in &scene.volumes {
@@ -69,8 +69,9 @@ async fn members_are_tied_to_their_group_whichever_comes_first(sandbox: Sandbox)
     scene
         .ns
         .apply(&[
-            content,
-            fixtures::preprovisioned_group(ns, &group.name, &group.content),
+            content.at_version(scene.version),
+            fixtures::preprovisioned_group(ns, &group.name, &group.content)
+                .at_version(scene.version),
         ])
         .await?;
     let [content, snapshot] = member(ns, &names[2], &handles[2]);

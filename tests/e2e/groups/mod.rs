@@ -1,8 +1,8 @@
-//! Group snapshots, beside the stand-in for the stock snapshot controller.
+//! Group snapshots, beside the stock snapshot controller or its stand-in.
 
 mod crashes;
 mod failures;
-mod imports;
+pub mod imports;
 mod leftovers;
 mod lifecycle;
 mod refusals;
@@ -35,7 +35,8 @@ pub fn suites() -> Vec<Suite> {
         .iter()
         .fold(Suite::new("groups", options()), |suite, add_to| {
             add_to(suite)
-        });
+        })
+        .recent_snapshot_controller();
     let observed = Suite::new("groups_observed", options().set("mode=observe"))
         .test(refusals::observe_mode_says_what_it_would_take_and_takes_nothing);
     [shared, observed]

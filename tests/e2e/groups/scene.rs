@@ -41,11 +41,23 @@ pub fn entries(content: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// It is v1, unless the snapshot controller is an older one.
+async fn newest_version(sandbox: &Sandbox) -> Result<&'static str> {
+    let groups = sandbox.client().list_api_groups().await?.groups;
+    let serves = |version: &&str| {
+        let wanted = format!("groupsnapshot.storage.k8s.io/{version}");
+        let mut served = groups.iter().flat_map(|group| &group.versions);
+        served.any(|served| served.group_version == wanted)
+    };
+    let newer = ["v1", "v1beta2"].into_iter().find(serves);
+    Ok(newer.unwrap_or("v1beta1"))
+}
+
 impl Scene {
     pub async fn new(sandbox: &Sandbox, claims: usize) -> Result<Self> {
         let mut scene = Self {
             ns: sandbox.namespace("groups").await?,
-            version: "v1",
+            version: newest_version(sandbox).await?,
             volumes: Vec::new(),
         };
         let names: Vec<_> = (0..claims).map(|number| format!("data-{number}")).collect();
