@@ -82,6 +82,7 @@
     csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-data}
 - {<<: *pv, metadata: {name: pv-spare}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-spare}}}
 - {<<: *pv, metadata: {name: pv-stray, annotations: *holder}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-stray}}}
+- {<<: *pv, metadata: {name: pv-unrecorded}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-unrecorded}}}
 - {<<: *pv, metadata: {name: pv-nfs}, spec: {<<: *pv-spec, csi: {driver: nfs.csi.k8s.io, volumeHandle: vol-data}}}
 
 - &claim

@@ -223,10 +223,14 @@ impl Case {
     /// Whether `object` has the markers that the case expects.
     pub fn results_in(&self, object: &Value) -> bool {
         self.results.as_ref().is_none_or(|results| {
+            let mut metadata = object["metadata"].clone();
+            // In a cluster, the volume binder adds its own.
+            if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+                annotations.retain(|name, _| !name.starts_with("pv.kubernetes.io/"));
+            }
             // The API server stores an empty map or list as none.
             let stored = |key: &str| {
-                Some(&object["metadata"][key])
-                    .filter(|it| ![json!({}), json!([]), Value::Null].contains(it))
+                Some(&metadata[key]).filter(|it| ![json!({}), json!([]), Value::Null].contains(it))
             };
             let labels = results.get("labels").map(|_| "labels");
             let mut keys = ["annotations", "finalizers"].into_iter().chain(labels);
