@@ -3,7 +3,11 @@
 use volwarden_sandbox::{Result, Sandbox, ensure, ensure_eq, eventually, fixtures::Manifest};
 use volwarden_shared::markers;
 
-use super::{Volume, leaving::uninstall, text};
+use super::{
+    Volume,
+    leaving::{BATCH_ATTACHMENT_CRD, uninstall},
+    text,
+};
 
 pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox) -> Result {
     let crds = sandbox
@@ -99,4 +103,32 @@ async fn has_label_in_cns(volume: &Volume) -> Result {
         Ok(())
     })
     .await
+}
+
+pub async fn the_batch_attachment_crd_is_upgraded_only_while_it_is_ours(
+    sandbox: Sandbox,
+) -> Result {
+    const DESCRIPTION: &str = "/spec/versions/0/schema/openAPIV3Schema/description";
+
+    let upgrade = sandbox.helm_upgrade(&["ownership.enabled=true"]);
+    let get = sandbox.kubectl(&format!("get crd {BATCH_ATTACHMENT_CRD} -o json"));
+    upgrade.run().await?;
+    for (writer, description, stays) in [
+        ("helm", "An older Volwarden's.", false),
+        ("driver", "The driver's.", true),
+    ] {
+        let mut crd = get.json().await?;
+        if let Some(metadata) = crd["metadata"].as_object_mut() {
+            metadata.remove("resourceVersion");
+        }
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = description.into();
+        let apply = format!("apply --server-side --force-conflicts --field-manager={writer} -f -");
+        sandbox.kubectl(&apply).stdin(crd.to_string()).run().await?;
+
+        upgrade.run().await?;
+        let crd = get.json().await?;
+        let stayed = crd.pointer(DESCRIPTION).is_some_and(|it| it == description);
+        ensure_eq!((writer, stayed), (writer, stays));
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use super::{
     text,
 };
 
-const BATCH_ATTACHMENT_CRD: &str = "cnsnodevmbatchattachments.cns.vmware.com";
+pub const BATCH_ATTACHMENT_CRD: &str = "cnsnodevmbatchattachments.cns.vmware.com";
 
 pub async fn leaving_waits_for_a_drain_and_a_reinstall_carries_on(sandbox: Sandbox) -> Result {
     let volume = Volume::provision(&sandbox, "leaving").await?;

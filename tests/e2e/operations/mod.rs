@@ -41,7 +41,8 @@ pub fn suites() -> Vec<Suite> {
         Suite::new("operations_bare", Options::default().bare())
             .test(rights::a_job_that_is_off_gets_no_rights)
             .exclusive(crate::console::doctor::helm_test_passes_on_the_defaults)
-            .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds),
+            .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds)
+            .exclusive(first_install::the_batch_attachment_crd_is_upgraded_only_while_it_is_ours),
         Suite::new("operations_observe", Options::default().set("mode=observe"))
             .test(first_install::observe_mode_writes_nothing_to_vcenter),
     ]
