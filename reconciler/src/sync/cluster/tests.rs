@@ -153,7 +153,7 @@ fn several_pvs_on_one_handle_are_described_together() {
 fn whatever_accounts_for_a_volume_keeps_it_from_being_an_orphan() {
     let state = |state| json!({"ownershipState": state, "diskUUID": "6000c29"});
     let returned =
-        json!({"ownershipState": "CSI_MANAGED", "diskUUID": "", "returnedVolumeID": "vol"});
+        json!({"ownershipState": "CSI_MANAGED", "diskUUID": "6000c29", "returnedVolumeID": "vol"});
     let inline =
         json!({"kind": "Pod", "spec": {"volumes": [{"vsphereVolume": {"volumePath": PATH}}]}});
     let cases = [
