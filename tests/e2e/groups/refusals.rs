@@ -104,7 +104,7 @@ async fn a_member_of_another_driver_fails_the_group(sandbox: Sandbox) -> Result 
             json!({"driver": "nfs.csi.k8s.io", "volumeHandle": "nfs#share"}),
         )
         .await?;
-    refused(&scene, &["does not belong to driver"])
+    refused(&scene, &["(nfs.csi.k8s.io) mismatch with"])
         .await
         .map(drop)
 }

@@ -88,13 +88,14 @@ impl SnapshotController {
         let class =
             class.ok_or_else(|| Error::failed("the group snapshot class does not exist"))?;
         let sources: Vec<_> = pvs.iter().map(|pv| &pv["spec"]["csi"]).collect();
-        ensure!(
-            sources
-                .iter()
-                .all(|source| source["driver"] == class["driver"]),
-            "a selected volume does not belong to driver {}",
-            class["driver"].text()
-        );
+        for source in &sources {
+            ensure!(
+                source["driver"] == class["driver"],
+                "Volume CSI driver ({}) mismatch with VolumeGroupSnapshotClass ({})",
+                source["driver"].text(),
+                class["driver"].text()
+            );
+        }
         let handles: Vec<_> = sources
             .iter()
             .map(|source| &source["volumeHandle"])
