@@ -7,7 +7,7 @@ use volwarden_sandbox::{
     Error, Neighbour, Options, Programs, Result, Sandbox, StandIn,
     bench::{Benchmark, Effort},
     demo, install_tools,
-    torture::{Deltas, Torture},
+    torture::Torture,
 };
 use volwarden_shared::shutdown;
 
@@ -34,9 +34,6 @@ enum Command {
         /// The vCenter release to simulate.
         #[arg(long, value_name = "VERSION", default_value = "9.2", value_parser = ["9.2", "9.1"])]
         vcenter: String,
-        /// What becomes of the deltas whose writes a revert discards.
-        #[arg(long, value_enum, default_value = "deleted")]
-        deltas: Deltas,
     },
     /// Install the pinned etcd, Kubernetes, Helm and Go, and print their folder.
     Tools,
@@ -139,13 +136,9 @@ async fn run(command: Command) -> Result {
             .await
         }
         Command::Bench(bench) => measure(bench).await,
-        Command::Torture {
-            torture,
-            vcenter,
-            deltas,
-        } => {
+        Command::Torture { torture, vcenter } => {
             let options = Torture::options().vcenter(&vcenter);
-            let work = async |sandbox: &Sandbox| torture.run_with(sandbox, deltas).await.map(drop);
+            let work = async |sandbox: &Sandbox| torture.run(sandbox).await.map(drop);
             with_sandbox(options, work, Err(Error::failed("interrupted"))).await
         }
         Command::Up(shape) => with_sandbox(shape.options(), serve, Ok(())).await,

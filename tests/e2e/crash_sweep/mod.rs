@@ -112,11 +112,14 @@ async fn a_short_torture_loses_nothing(sandbox: Sandbox) -> Result {
     let torture = Torture {
         seed: 1,
         minutes: Duration::from_secs(25),
+        deltas: None,
         no_kills: false,
+        no_blunders: false,
         json: false,
     };
     let report = torture.run(&sandbox).await?;
-    ensure_eq!((report.operations > 0, report.faults > 0), (true, true));
+    let counts = [report.operations, report.faults, report.blunders];
+    ensure!(!counts.contains(&0), "something never happened: {report:?}");
     Ok(())
 }
 

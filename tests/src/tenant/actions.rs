@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use volwarden_shared::markers;
 
 use super::{
-    Picture, Tenant,
-    picture::{CLAIM, GROUP, SNAPSHOT, VM},
+    Consent, Picture, Tenant,
+    picture::{CLAIM, GROUP, PV, SNAPSHOT, VM},
 };
 use crate::{
     Error, Result, ensure, eventually,
@@ -69,11 +69,16 @@ impl Tenant {
     pub async fn act(&mut self, action: &Action) -> Result<Outcome> {
         let ns = self.ns.name();
         match action {
-            Action::CreateClaim(claim) => self.create_claim(claim).await,
+            Action::CreateClaim(claim) => {
+                self.create_claim(&fixtures::claim(ns, claim).label("app", "a"))
+                    .await
+            }
             Action::DeleteClaim(claim) => {
+                // Or the deletion would excuse a loss that came before it.
+                self.audit().await?;
                 let outcome = self.delete(CLAIM, claim).await?;
                 if outcome == Outcome::Done {
-                    self.ledger.close(claim);
+                    self.consent(claim, Consent::DeleteClaim).await?;
                 }
                 Ok(outcome)
             }
@@ -105,27 +110,32 @@ impl Tenant {
         }
     }
 
-    async fn create_claim(&mut self, claim: &str) -> Result<Outcome> {
-        let manifest = fixtures::claim(self.ns.name(), claim).label("app", "a");
-        self.create(&manifest).await?;
+    pub(crate) async fn create_claim(&mut self, manifest: &Value) -> Result<Outcome> {
+        let claim = manifest.name();
+        if let refused @ Outcome::Refused(_) = self.create(manifest).await? {
+            return Ok(refused);
+        }
         let volume = eventually(&format!("claim {claim} is bound"), || async {
             let claim = self.ns.get(CLAIM, claim).await?;
             ensure!(claim["status"]["phase"] == "Bound", "it is not");
             let pv = claim["spec"]["volumeName"].text();
-            let pv = self.ns.get("PersistentVolume", pv).await?;
+            let pv = self.ns.get(PV, pv).await?;
             Ok(pv["spec"]["csi"]["volumeHandle"].text().to_owned())
         })
         .await?;
         let token = self.ledger.next_token();
         self.vcenter().write_token(&volume, &token).await?;
-        self.ledger.open(claim, &volume);
+        let policy = self.vcenter().volume(&volume).await?.storage_policy_id;
+        self.ledger.open(claim, &volume, &policy);
         self.ledger.wrote(claim, &token);
         Ok(Outcome::Done)
     }
 
     async fn write(&mut self, vm: &str, claim: &str) -> Result<Outcome> {
         let (machine, token) = (self.instance_uuid(vm).await?, self.ledger.next_token());
-        let volume = self.volume_of(claim)?.to_owned();
+        let Ok(volume) = self.volume_of(claim).map(str::to_owned) else {
+            return Ok(Outcome::Refused("there is no such claim".to_owned()));
+        };
         let contents = self.vcenter().read_token(&volume).await?;
         self.ledger.saw(claim, &contents);
         match self
@@ -164,6 +174,10 @@ impl Tenant {
 
     async fn revert(&mut self, vm: &str, snapshot: &str) -> Result<Outcome> {
         self.audit().await?;
+        let machine = self.vcenter().vm(&self.instance_uuid(vm).await?).await?;
+        if machine.snapshot(snapshot).is_none() {
+            return Ok(Outcome::Refused("it is of an earlier VM".to_owned()));
+        }
         let request = json!({"spec": {"currentSnapshotName": snapshot}});
         if let refused @ Outcome::Refused(_) = self.edit(VM, vm, |_| request.clone()).await? {
             return Ok(refused);
@@ -191,7 +205,7 @@ impl Tenant {
         Ok(object.uid().to_owned())
     }
 
-    async fn create(&self, manifest: &Value) -> Result<Outcome> {
+    pub(crate) async fn create(&self, manifest: &Value) -> Result<Outcome> {
         persist(|| async {
             match self.ns.create(manifest).await {
                 // An earlier try got through.
@@ -202,7 +216,7 @@ impl Tenant {
         .await
     }
 
-    async fn delete(&self, kind: &str, name: &str) -> Result<Outcome> {
+    pub(crate) async fn delete(&self, kind: &str, name: &str) -> Result<Outcome> {
         persist(|| async {
             match self.ns.delete(kind, name).await {
                 Err(error) if status_of(&error) == Some(404) => Ok(()),
@@ -213,7 +227,7 @@ impl Tenant {
     }
 
     /// Patches the version of the object that `patch` was shown.
-    async fn edit(
+    pub(crate) async fn edit(
         &self,
         kind: &str,
         name: &str,

@@ -4,6 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Error, Result, vcenter::Contents};
 
+/// The ways of asking for a disk to be lost. There is no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consent {
+    Abandon,
+    GiveUpDisks,
+    DeleteClaim,
+    RemovePastGuard,
+    DestroyInVCenter,
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     claims: BTreeMap<String, Entry>,
@@ -11,37 +21,90 @@ pub(super) struct Ledger {
     snapshots: BTreeMap<String, BTreeMap<String, String>>,
     writes: u64,
     losses: Vec<String>,
+    given_up: Vec<String>,
 }
 
 #[derive(Default)]
 struct Entry {
     volume: String,
+    /// The storage policy that it was provisioned with.
+    policy: String,
     token: String,
     /// The tokens that a VM snapshot has ever frozen.
     frozen: BTreeSet<String>,
-    /// The user has deleted the claim, or its loss is already counted.
-    closed: bool,
+    /// How someone has asked for the disk's loss.
+    consents: Vec<Consent>,
+    /// The disk is lost, and that is already counted.
+    lost: bool,
+    /// Someone has taken the claim's finalizers off, so it may go before its disk does.
+    unguarded: bool,
+}
+
+impl Entry {
+    fn is_living(&self) -> bool {
+        !self.lost && !self.consents.contains(&Consent::DeleteClaim)
+    }
 }
 
 impl Ledger {
-    pub fn open(&mut self, claim: &str, volume: &str) {
+    pub fn open(&mut self, claim: &str, volume: &str, policy: &str) {
         let entry = Entry {
             volume: volume.to_owned(),
+            policy: policy.to_owned(),
             ..Entry::default()
         };
         self.claims.insert(claim.to_owned(), entry);
     }
 
-    pub fn close(&mut self, claim: &str) {
+    pub fn consent(&mut self, claim: &str, consent: Consent) {
         if let Some(entry) = self.claims.get_mut(claim) {
-            entry.closed = true;
+            entry.consents.push(consent);
         }
+    }
+
+    /// What was asked for is over, and excuses no later loss. Gives the claims that it covered.
+    pub fn withdraw(&mut self, consent: Consent) -> Vec<String> {
+        let mut covered = Vec::new();
+        for (claim, entry) in &mut self.claims {
+            covered.extend(entry.consents.contains(&consent).then(|| claim.clone()));
+            entry.consents.retain(|given| *given != consent);
+        }
+        covered
+    }
+
+    pub fn may_be_lost(&self, claim: &str) -> bool {
+        let entry = self.claims.get(claim);
+        entry.is_some_and(|entry| !entry.consents.is_empty())
+    }
+
+    pub fn unguard(&mut self, claim: &str) {
+        if let Some(entry) = self.claims.get_mut(claim) {
+            entry.unguarded = true;
+        }
+    }
+
+    pub fn is_unguarded(&self, claim: &str) -> bool {
+        self.claims.get(claim).is_some_and(|entry| entry.unguarded)
+    }
+
+    pub fn has_consent(&self, claim: &str, consent: Consent) -> bool {
+        let entry = self.claims.get(claim);
+        entry.is_some_and(|entry| entry.consents.contains(&consent))
+    }
+
+    pub fn is_written_off(&self, claim: &str) -> bool {
+        let entry = self.claims.get(claim);
+        entry.is_some_and(|entry| entry.lost) || self.has_consent(claim, Consent::Abandon)
     }
 
     pub fn volume_of(&self, claim: &str) -> Result<&str> {
         let entry = self.claims.get(claim);
         let entry = entry.ok_or_else(|| Error::Failed(format!("no claim {claim} was made")))?;
         Ok(&entry.volume)
+    }
+
+    pub fn policy_of(&self, claim: &str) -> &str {
+        self.claims.get(claim).map_or("", |entry| &entry.policy)
     }
 
     /// Every claim that was ever made, with its volume.
@@ -51,7 +114,7 @@ impl Ledger {
     }
 
     pub fn living_claims(&self) -> Vec<(String, String)> {
-        let living = self.claims.iter().filter(|(_, entry)| !entry.closed);
+        let living = self.claims.iter().filter(|(_, entry)| entry.is_living());
         living
             .map(|(claim, entry)| (claim.clone(), entry.volume.clone()))
             .collect()
@@ -59,6 +122,10 @@ impl Ledger {
 
     pub fn losses(&self) -> &[String] {
         &self.losses
+    }
+
+    pub fn given_up(&self) -> &[String] {
+        &self.given_up
     }
 
     pub fn next_token(&mut self) -> String {
@@ -101,18 +168,21 @@ impl Ledger {
         self.saw(claim, contents);
     }
 
-    /// Counts a loss, once, if the contents are not the claim's.
+    /// Counts a loss, once, if the contents are not the claim's. Consent excuses a lost disk, and never old data.
     pub fn saw(&mut self, claim: &str, contents: &Contents) {
-        let Some(entry) = self.claims.get_mut(claim).filter(|entry| !entry.closed) else {
+        let Some(entry) = self.claims.get_mut(claim).filter(|entry| entry.is_living()) else {
             return;
         };
-        if contents.lost || contents.token != entry.token {
+        entry.lost = contents.lost;
+        if let (true, Some(consent)) = (contents.lost, entry.consents.last()) {
+            self.given_up
+                .push(format!("{claim} ({}) is lost to {consent:?}", entry.volume));
+        } else if contents.lost || contents.token != entry.token {
             self.losses.push(format!(
                 "{claim} ({}) must hold {:?}, and has {contents:?}",
                 entry.volume, entry.token
             ));
             entry.token.clone_from(&contents.token);
-            entry.closed = contents.lost;
         }
     }
 }
@@ -132,7 +202,7 @@ mod tests {
     /// A claim that held "old" in the snapshot "with", and now holds "new".
     fn ledger() -> Ledger {
         let mut ledger = Ledger::default();
-        ledger.open("data", "v1");
+        ledger.open("data", "v1", "");
         ledger.froze("without", &[]);
         ledger.wrote("data", "old");
         ledger.froze("with", &["v1"]);
@@ -147,6 +217,22 @@ mod tests {
             ledger.saw("data", &holding(found));
             ledger.saw("data", &holding(found));
             assert_eq!(ledger.losses().len(), losses, "{found:?}");
+        }
+    }
+
+    #[test]
+    fn consent_excuses_only_a_lost_disk_and_only_while_it_stands() {
+        for (found, withdrawn, losses, given_up) in
+            [("", false, 0, 1), ("", true, 1, 0), ("old", false, 1, 0)]
+        {
+            let mut ledger = ledger();
+            ledger.consent("data", Consent::GiveUpDisks);
+            if withdrawn {
+                ledger.withdraw(Consent::GiveUpDisks);
+            }
+            ledger.saw("data", &holding(found));
+            let counts = (ledger.losses().len(), ledger.given_up().len());
+            assert_eq!(counts, (losses, given_up), "{found:?} {withdrawn}");
         }
     }
 

@@ -4,8 +4,9 @@
 //! shares no logic with the reconciler.
 
 mod actions;
+mod consent;
 mod ledger;
-mod picture;
+pub(crate) mod picture;
 mod settled;
 
 use serde_json::json;
@@ -13,6 +14,7 @@ use serde_json::json;
 use self::ledger::Ledger;
 pub use self::{
     actions::{Action, Outcome},
+    ledger::Consent,
     picture::Picture,
 };
 use crate::{

@@ -4,33 +4,46 @@ use serde_json::Value;
 
 use crate::{Namespace, Result, stand_ins::json::Json};
 
-pub(super) const VM: &str = "VirtualMachine";
-pub(super) const SNAPSHOT: &str = "VirtualMachineSnapshot";
-pub(super) const CLAIM: &str = "PersistentVolumeClaim";
-pub(super) const GROUP: &str = "VolumeGroupSnapshot";
+pub(crate) const VM: &str = "VirtualMachine";
+pub(crate) const SNAPSHOT: &str = "VirtualMachineSnapshot";
+pub(crate) const CLAIM: &str = "PersistentVolumeClaim";
+pub(crate) const GROUP: &str = "VolumeGroupSnapshot";
+pub(crate) const ATTACHMENT: &str = "CnsNodeVMBatchAttachment";
+pub(crate) const RECORD: &str = "CsiVolumeInfo";
+pub(crate) const PV: &str = "PersistentVolume";
 
-/// What the user made. Each field is a JSON list.
+/// What the user made, and what is kept beside it. Each field is a JSON list.
 pub struct Picture {
     pub vms: Value,
     pub snapshots: Value,
     pub claims: Value,
     pub groups: Value,
+    pub attachments: Value,
+    pub records: Value,
 }
 
 impl Picture {
     pub(super) async fn of(ns: &Namespace) -> Result<Self> {
-        let (vms, snapshots, claims, groups) = tokio::try_join!(
+        let (vms, snapshots, claims, groups, attachments, records) = tokio::try_join!(
             ns.list(VM),
             ns.list(SNAPSHOT),
             ns.list(CLAIM),
-            ns.list(GROUP)
+            ns.list(GROUP),
+            ns.list(ATTACHMENT),
+            ns.list(RECORD)
         )?;
         Ok(Self {
             vms: vms.into(),
             snapshots: snapshots.into(),
             claims: claims.into(),
             groups: groups.into(),
+            attachments: attachments.into(),
+            records: records.into(),
         })
+    }
+
+    pub fn record_of(&self, volume: &str) -> Option<&Value> {
+        named(&self.records, &format!("csi-volume-info-{volume}"))
     }
 
     /// The claims in a VM's spec.
@@ -52,6 +65,6 @@ impl Picture {
     }
 }
 
-pub(super) fn named<'a>(objects: &'a Value, name: &str) -> Option<&'a Value> {
+pub(crate) fn named<'a>(objects: &'a Value, name: &str) -> Option<&'a Value> {
     objects.items().iter().find(|object| object.name() == name)
 }

@@ -3,24 +3,23 @@
 use serde_json::{Value, json};
 use volwarden_shared::{api::CsiVolumeInfo, markers};
 
-use super::{Picture, Tenant, picture::named};
+use super::{Consent, Picture, Tenant, ledger::Ledger, picture::named};
 use crate::{
     Result, ensure, ensure_eq, eventually,
     stand_ins::json::Json,
     vcenter::{Disk, EntityKind, PendingRow, Volume, found},
 };
 
-/// A picture, with what Volwarden keeps beside it.
+/// A picture, with the unregisters that CNS has not seen finished.
 struct Surroundings {
     picture: Picture,
-    records: Value,
-    attachments: Value,
     pending: Vec<PendingRow>,
 }
 
 /// All that is known of one claim. An object that does not exist is null.
 struct Case<'a> {
     around: &'a Surroundings,
+    ledger: &'a Ledger,
     name: &'a str,
     id: &'a str,
     claim: &'a Value,
@@ -33,7 +32,7 @@ impl Tenant {
     /// A sentence for each claim, VM or snapshot that is not yet where it should be.
     pub async fn unsettled(&self) -> Result<Vec<String>> {
         let around = self.surroundings().await?;
-        let mut problems = around.unfinished();
+        let mut problems = around.unfinished(&self.ledger);
         for case in self.cases(&around).await? {
             if let Err(problem) = case.check() {
                 let ready = case.record["status"]["conditions"].item("type", "Ready");
@@ -63,7 +62,7 @@ impl Tenant {
             &around.picture.vms,
             &around.picture.snapshots,
             &around.picture.claims,
-            &around.attachments,
+            &around.picture.attachments,
         ];
         Ok(json!({
             "claims": cases.iter().map(Case::summary).collect::<Value>(),
@@ -74,8 +73,6 @@ impl Tenant {
     async fn surroundings(&self) -> Result<Surroundings> {
         Ok(Surroundings {
             picture: Picture::of(&self.ns).await?,
-            records: self.ns.list("CsiVolumeInfo").await?.into(),
-            attachments: self.ns.list("CnsNodeVMBatchAttachment").await?.into(),
             pending: self.vcenter().pending().await?,
         })
     }
@@ -83,9 +80,10 @@ impl Tenant {
     async fn cases<'a>(&'a self, around: &'a Surroundings) -> Result<Vec<Case<'a>>> {
         let mut cases = Vec::new();
         for (name, id) in self.ledger.claims() {
-            let record = named(&around.records, &format!("csi-volume-info-{id}"));
+            let record = around.picture.record_of(id);
             cases.push(Case {
                 around,
+                ledger: &self.ledger,
                 name,
                 id,
                 claim: named(&around.picture.claims, name).unwrap_or(&Value::Null),
@@ -110,15 +108,22 @@ fn markers_of(object: &Value) -> Value {
 }
 
 impl Surroundings {
-    fn unfinished(&self) -> Vec<String> {
+    fn unfinished(&self, ledger: &Ledger) -> Vec<String> {
         let Picture {
             vms,
             snapshots,
             groups,
-            ..
+            attachments,
+            claims,
+            records,
         } = &self.picture;
-        let objects = [vms, snapshots, groups, &self.attachments];
-        let objects = objects.into_iter().flat_map(Json::items);
+        // A claim or record that has a disk may rightly wait for it. A copy from elsewhere has none.
+        let copies = (claims.items().iter().chain(records.items())).filter(|object| {
+            let volume = object["spec"]["volumeID"].text();
+            !(ledger.claims()).any(|(name, id)| name == object.name() || id == volume)
+        });
+        let objects = [vms, snapshots, groups, attachments];
+        let objects = objects.into_iter().flat_map(Json::items).chain(copies);
         let deleting = objects
             .filter(|object| object.is_terminating())
             .map(|object| {
@@ -141,12 +146,9 @@ impl Case<'_> {
             "its unregister is not acknowledged"
         );
         if self.claim.is_null() {
-            ensure!(
-                self.disk.lost && self.volume.is_none(),
-                "its disk has outlived the claim"
-            );
-            return Ok(());
+            return self.check_unclaimed();
         }
+        ensure!(!self.disk.lost, "its disk is lost");
         let conditions = &self.record["status"]["conditions"];
         ensure!(
             !CsiVolumeInfo::STUCK
@@ -160,6 +162,25 @@ impl Case<'_> {
             ([moref], _) => self.check_attached(moref),
             (several, _) => Err(crate::Error::Failed(format!("it is on {several:?}"))),
         }
+    }
+
+    /// A claim that went early leaves its disk behind. That must still end up in CNS, where it can be found.
+    fn check_unclaimed(&self) -> Result {
+        let deleted = self.disk.lost && self.volume.is_none();
+        if deleted || self.ledger.has_consent(self.name, Consent::Abandon) {
+            return Ok(());
+        }
+        ensure!(
+            self.ledger.is_unguarded(self.name),
+            "its disk has outlived the claim"
+        );
+        let has_vms = !self.around.picture.vms.items().is_empty();
+        let held = !self.disk.attached_to.is_empty() || !self.disk.retained_by.is_empty();
+        ensure!(
+            self.volume.is_some() || (held && has_vms),
+            "its claim is gone, and its disk has not returned to CNS"
+        );
+        Ok(())
     }
 
     fn check_free(&self) -> Result {
@@ -251,6 +272,11 @@ impl Case<'_> {
             return Err(crate::Error::failed("it is not in CNS"));
         };
         ensure_eq!(volume.id, self.id);
+        ensure!(
+            volume.storage_policy_id == self.ledger.policy_of(self.name)
+                || self.record["status"]["conditions"].holds("PolicyNotRestored"),
+            "it has silently lost its storage policy"
+        );
         let state = self.record["status"]["ownershipState"].as_str();
         ensure_eq!(state.unwrap_or("CSI_MANAGED"), "CSI_MANAGED");
         ensure!(
@@ -282,7 +308,7 @@ impl Case<'_> {
 
     /// The claim's `VolumeAttached` condition in the VM's attachment.
     fn attach_condition(&self, vm: &Value) -> &Value {
-        let attachment = named(&self.around.attachments, vm.name());
+        let attachment = named(&self.around.picture.attachments, vm.name());
         let entry = attachment.and_then(|found| found["status"]["volumes"].item("name", self.name));
         let conditions = entry.map(|entry| &entry["persistentVolumeClaim"]["conditions"]);
         let condition = conditions.and_then(|all| all.item("type", "VolumeAttached"));

@@ -14,6 +14,8 @@ struct Record {
     operations: usize,
     faults: usize,
     interventions: usize,
+    blunders: usize,
+    breaches: Vec<String>,
 }
 
 impl History {
@@ -36,6 +38,25 @@ impl History {
     pub fn intervention(&self, what: impl Display) {
         self.note("administrator", what);
         self.0.lock().interventions += 1;
+    }
+
+    pub fn blunder(&self, what: impl Display) {
+        self.note("administrator", what);
+        self.0.lock().blunders += 1;
+    }
+
+    /// Harm that the simulator cannot tell from ordinary work.
+    pub fn breach(&self, what: String) {
+        self.note("breach", &what);
+        self.0.lock().breaches.push(what);
+    }
+
+    pub fn breaches(&self) -> Vec<String> {
+        self.0.lock().breaches.clone()
+    }
+
+    pub fn blunders(&self) -> usize {
+        self.0.lock().blunders
     }
 
     pub fn interventions(&self) -> usize {

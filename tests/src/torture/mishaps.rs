@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::history::History;
+use super::{Stage, history::History};
 use crate::{
     Component, Moment, Result, Sandbox,
     proxy::Write,
-    vcenter::{Gate, Rule},
+    vcenter::{Gate, Rule, Switch},
 };
 
 /// How long a fault waits for the call that it is to strike.
 const AMBUSH: Duration = Duration::from_secs(2);
 const LONGEST_SPELL_MS: u64 = 2000;
 const LONGEST_PAUSE_MS: u64 = 300;
+/// Unbroken faults on a busy machine let few transfers end, and so leave little to lose.
+const STORM: Duration = Duration::from_secs(20);
+const LULL: Duration = Duration::from_secs(8);
 /// A restart costs much CPU, so it comes by the clock.
 const FIRST_API_RESTART: Duration = Duration::from_secs(30);
 const BETWEEN_API_RESTARTS: Duration = Duration::from_mins(3);
@@ -41,23 +44,29 @@ enum Mishap {
     ExpireSessions,
     Outage,
     SlowVCenter,
+    LoseHosts,
+    PolicyServiceOutage,
+    OthersTask,
     FailVCenterCall,
 }
 
-const KILLS: [(Mishap, usize); 4] = [
-    (Mishap::KillReconciler, 1),
-    (Mishap::KillAtKubernetesWrite, 2),
-    (Mishap::KillAtVCenterWrite, 2),
-    (Mishap::KillWebhook, 1),
+const KILLS: [(usize, Mishap); 4] = [
+    (1, Mishap::KillReconciler),
+    (2, Mishap::KillAtKubernetesWrite),
+    (2, Mishap::KillAtVCenterWrite),
+    (1, Mishap::KillWebhook),
 ];
-const OTHERS: [(Mishap, usize); 7] = [
-    (Mishap::BreakWatches, 3),
-    (Mishap::StallWatch, 3),
-    (Mishap::LoseKubernetesWrite, 3),
-    (Mishap::ExpireSessions, 2),
-    (Mishap::Outage, 1),
-    (Mishap::SlowVCenter, 2),
-    (Mishap::FailVCenterCall, 9),
+const OTHERS: [(usize, Mishap); 10] = [
+    (3, Mishap::BreakWatches),
+    (3, Mishap::StallWatch),
+    (3, Mishap::LoseKubernetesWrite),
+    (2, Mishap::ExpireSessions),
+    (1, Mishap::Outage),
+    (2, Mishap::SlowVCenter),
+    (2, Mishap::LoseHosts),
+    (1, Mishap::PolicyServiceOutage),
+    (1, Mishap::OthersTask),
+    (9, Mishap::FailVCenterCall),
 ];
 
 struct Fate<'a> {
@@ -66,31 +75,34 @@ struct Fate<'a> {
     history: &'a History,
 }
 
-pub(super) async fn befall(
-    sandbox: &Sandbox,
-    random: Rng,
-    end: Instant,
-    no_kills: bool,
-    history: &History,
-) -> Result {
-    let mishaps = OTHERS.iter().chain(KILLS.iter().filter(|_| !no_kills));
-    let mishaps: Vec<_> = mishaps
-        .flat_map(|&(mishap, weight)| vec![mishap; weight])
-        .collect();
+pub(super) async fn befall(stage: &Stage<'_>, random: Rng, end: Instant, no_kills: bool) -> Result {
+    let Stage {
+        sandbox, history, ..
+    } = *stage;
     let mut fate = Fate {
         sandbox,
         random,
         history,
     };
     let mut next_restart = Instant::now() + FIRST_API_RESTART;
+    let mut next_lull = Instant::now() + STORM;
     while Instant::now() < end {
-        if !no_kills && Instant::now() > next_restart {
+        if Instant::now() > next_lull {
+            sleep_until(end.min(Instant::now() + LULL)).await;
+            next_lull = Instant::now() + STORM;
+            continue;
+        }
+        let pods = stage.pods.try_lock().ok().filter(|_| !no_kills);
+        if pods.is_some() && Instant::now() > next_restart {
             history.fault("the API server is killed");
             sandbox.restart_api_server().await?;
             next_restart = Instant::now() + BETWEEN_API_RESTARTS;
         }
-        let mishap = mishaps[fate.random.usize(..mishaps.len())];
-        fate.strike(mishap).await?;
+        let kills = if pods.is_some() { &KILLS[..] } else { &[] };
+        if let Some(&mishap) = super::weighted(&[&OTHERS, kills].concat(), &mut fate.random) {
+            fate.strike(mishap).await?;
+        }
+        drop(pods);
         sleep(Duration::from_millis(fate.random.u64(..LONGEST_PAUSE_MS))).await;
     }
     Ok(())
@@ -134,6 +146,21 @@ impl Fate<'_> {
                 vcenter.outage(true).await?;
                 self.spell("vCenter is down").await;
                 vcenter.outage(false).await?;
+            }
+            Mishap::LoseHosts => {
+                vcenter.switch(Switch::HostLostAfterWork, true).await?;
+                self.spell("hosts are lost after doing their work").await;
+                vcenter.switch(Switch::HostLostAfterWork, false).await?;
+            }
+            Mishap::PolicyServiceOutage => {
+                vcenter.policy_service_outage(true).await?;
+                self.spell("the storage policy service is down").await;
+                vcenter.policy_service_outage(false).await?;
+            }
+            Mishap::OthersTask => {
+                let task = vcenter.start_others_task("CnsAttachVolume", None).await?;
+                self.spell("another user's CNS task runs").await;
+                vcenter.end_others_task(&task).await?;
             }
             Mishap::SlowVCenter => {
                 let (request, task) = (self.random.u64(..200), self.random.u64(..3000));

@@ -1,4 +1,5 @@
-//! `cargo sandbox torture`: random users and random faults, after which everything must settle with nothing lost.
+//! `cargo sandbox torture`: random users, random faults and a careless administrator. Afterwards everything must
+//! settle, with nothing lost that nobody gave up.
 //!
 //! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
 
@@ -6,6 +7,7 @@ mod administrator;
 mod history;
 mod mishaps;
 mod settling;
+mod switches;
 mod users;
 
 use std::time::Duration;
@@ -13,12 +15,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::try_join_all;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::{Instant, sleep},
+};
 
 use self::history::History;
-use crate::{
-    Options, Result, Sandbox, bench::usage::Usage, ensure, tenant::Tenant, vcenter::Switch,
-};
+pub use self::switches::Deltas;
+use crate::{Options, Result, Sandbox, bench::usage::Usage, ensure, tenant::Tenant};
 
 const USERS: usize = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(15);
@@ -26,15 +30,21 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(skip)]
 pub struct Torture {
-    /// Decides what the users do, which faults strike, and how vCenter behaves where that is unknown.
+    /// Decides what the users and the administrator do, which faults strike, and how vCenter behaves where that is unknown.
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
     /// How long the users and the faults go on.
     #[arg(long, value_name = "M", default_value = "1", value_parser = minutes)]
     pub minutes: Duration,
-    /// Kill no process, so that growth in memory shows.
+    /// What becomes of the deltas whose writes a revert discards. [default: by the seed]
+    #[arg(long, value_enum)]
+    pub deltas: Option<Deltas>,
+    /// Kill no process and run no Helm command, so that growth in memory shows.
     #[arg(long)]
     pub no_kills: bool,
+    /// Let the administrator do nothing but what the runbook asks for.
+    #[arg(long)]
+    pub no_blunders: bool,
     /// Print the figures as one JSON object.
     #[arg(long)]
     pub json: bool,
@@ -48,25 +58,30 @@ fn minutes(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give a number of minutes above 0 and up to 1440, such as 10 or 0.5")
 }
 
-/// What becomes of the deltas whose writes a revert discards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Deltas {
-    /// vCenter deletes them, so every volume must settle with no person's help.
-    Deleted,
-    /// vCenter can leave them behind, and an administrator moves away those that stop a volume.
-    Left,
-}
-
 #[derive(Debug)]
 pub struct Report {
     pub operations: usize,
     pub faults: usize,
+    pub blunders: usize,
     interventions: usize,
+    given_up: usize,
     breaches: Vec<String>,
     lost_writes: Vec<String>,
     unsettled: Vec<String>,
     /// The largest reconciler's peak, halfway through and at the end.
     rss_mib: [f64; 2],
+}
+
+/// What the users, the faults and the administrator share.
+struct Stage<'a> {
+    sandbox: &'a Sandbox,
+    history: &'a History,
+    /// One person at a time acts in a namespace, so that its ledger knows the order of events.
+    tenants: Vec<Mutex<Tenant>>,
+    /// Written while the administrator keeps the users out.
+    maintenance: RwLock<()>,
+    /// Held by a kill and by Helm, since a Pod that Helm has replaced cannot be started again.
+    pods: Mutex<()>,
 }
 
 impl Torture {
@@ -80,13 +95,8 @@ impl Torture {
 
     /// Prints the figures. If a check fails, it prints the seed and the history too, and is an error.
     pub async fn run(self, sandbox: &Sandbox) -> Result<Report> {
-        self.run_with(sandbox, Deltas::Deleted).await
-    }
-
-    /// [`Self::run`], with a choice of what reverts leave.
-    pub async fn run_with(self, sandbox: &Sandbox, deltas: Deltas) -> Result<Report> {
         let history = History::default();
-        let report = self.stage(sandbox, deltas, &history).await;
+        let report = Box::pin(self.stage(sandbox, &history)).await;
         if !report.as_ref().is_ok_and(Report::is_clean) {
             eprintln!("The history of seed {}:\n{history}", self.seed);
         }
@@ -103,53 +113,67 @@ impl Torture {
         Ok(report)
     }
 
-    async fn stage(self, sandbox: &Sandbox, deltas: Deltas, history: &History) -> Result<Report> {
+    async fn stage(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
         let mut random = Rng::with_seed(self.seed);
-        for switch in choose_switches(&mut random, deltas) {
+        for switch in switches::choose(&mut random, self.deltas) {
             sandbox.vcenter().switch(switch, true).await?;
             history.note("vCenter", format!("{switch:?}"));
         }
-        let tenants = try_join_all((0..USERS).map(|_| Tenant::new(sandbox, "user"))).await?;
-        let namespaces: Vec<_> = tenants
-            .iter()
-            .map(|tenant| tenant.namespace().clone())
-            .collect();
+        let tenants = try_join_all((0..USERS).map(|_| users::move_in(sandbox))).await?;
+        let stage = Stage {
+            sandbox,
+            history,
+            tenants: tenants.into_iter().map(Mutex::new).collect(),
+            maintenance: RwLock::default(),
+            pods: Mutex::default(),
+        };
         tokio::select! {
-            report = self.measure(sandbox, tenants, random, history) => report,
-            Err(error) = administrator::attend(&namespaces, history), if deltas == Deltas::Left => Err(error),
+            report = self.measure(&stage, random) => report,
+            Err(error) = administrator::attend(&stage) => Err(error),
         }
     }
 
-    async fn measure(
-        self,
-        sandbox: &Sandbox,
-        mut tenants: Vec<Tenant>,
-        mut random: Rng,
-        history: &History,
-    ) -> Result<Report> {
+    async fn measure(self, stage: &Stage<'_>, mut random: Rng) -> Result<Report> {
+        let Stage {
+            sandbox, history, ..
+        } = *stage;
         let end = Instant::now() + self.minutes;
-        let users = tenants
-            .iter_mut()
-            .map(|tenant| users::live(tenant, random.fork(), end, history));
+        let users =
+            (stage.tenants.iter()).map(|tenant| users::live(stage, tenant, random.fork(), end));
         let users = try_join_all(users);
-        let mishaps = mishaps::befall(sandbox, random.fork(), end, self.no_kills, history);
-        let (_, (), halfway) = tokio::try_join!(users, mishaps, self.watch(sandbox, end, history))?;
+        let mishaps = mishaps::befall(stage, random.fork(), end, self.no_kills);
+        let blunders = async {
+            if self.no_blunders {
+                return Ok(());
+            }
+            administrator::blunder(stage, random, end, self.no_kills).await
+        };
+        let (.., halfway) =
+            tokio::try_join!(users, mishaps, blunders, self.watch(sandbox, end, history))?;
 
         eprintln!("The faults have stopped; waiting for everything to settle");
-        let unsettled = settling::settle(sandbox, &mut tenants, history).await?;
+        let unsettled = settling::settle(stage).await?;
         let breaches = sandbox.vcenter().breaches().await?.into_iter();
-        let lost_writes = tenants.iter().flat_map(|tenant| {
-            let losses = tenant.lost_writes().iter();
-            losses.map(|loss| format!("{}: {loss}", tenant.namespace().name()))
-        });
+        let breaches = breaches
+            .map(|breach| format!("{} in call {}: {}", breach.rule, breach.seq, breach.message));
+        let (mut lost_writes, mut given_up) = (Vec::new(), 0);
+        for tenant in &stage.tenants {
+            let tenant = tenant.lock().await;
+            let user = tenant.namespace().name();
+            lost_writes.extend((tenant.lost_writes().iter()).map(|loss| format!("{user}: {loss}")));
+            for loss in tenant.given_up() {
+                history.note(user, loss);
+                given_up += 1;
+            }
+        }
         Ok(Report {
             operations: history.operations(),
             faults: history.faults(),
+            blunders: history.blunders(),
             interventions: history.interventions(),
-            breaches: breaches
-                .map(|breach| format!("{} in call {}: {}", breach.rule, breach.seq, breach.message))
-                .collect(),
-            lost_writes: lost_writes.collect(),
+            given_up,
+            breaches: breaches.chain(history.breaches()).collect(),
+            lost_writes,
             unsettled,
             rss_mib: [halfway, peak_rss_mib(sandbox).await?],
         })
@@ -161,7 +185,8 @@ impl Torture {
             while let Some(left) = end.checked_duration_since(Instant::now()) {
                 let (operations, faults) = (history.operations(), history.faults());
                 eprintln!(
-                    "{operations} operations, {faults} faults, {} s to go",
+                    "{operations} operations, {faults} faults, {} blunders, {} s to go",
+                    history.blunders(),
                     left.as_secs()
                 );
                 sleep(PROGRESS_EVERY.min(left)).await;
@@ -179,7 +204,9 @@ impl Torture {
             ("seed", json!(self.seed)),
             ("operations", json!(report.operations)),
             ("faults", json!(report.faults)),
+            ("blunders", json!(report.blunders)),
             ("interventions", json!(report.interventions)),
+            ("given_up", json!(report.given_up)),
             ("breaches", json!(report.breaches.len())),
             ("lost_writes", json!(report.lost_writes.len())),
             ("unsettled", json!(report.unsettled.len())),
@@ -208,19 +235,10 @@ async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
     Ok(usage.peak_rss_mib)
 }
 
-/// The behaviours that VMware does not document, most of them by the toss of a coin.
-fn choose_switches(random: &mut Rng, deltas: Deltas) -> Vec<Switch> {
-    let mut switches = vec![
-        Switch::RevertKeepsLaterDisk,
-        Switch::SeSparseDeltas,
-        Switch::LateVisibility,
-        Switch::RepeatUnregister,
-        Switch::UnregisterReportsUuid,
-    ];
-    switches.retain(|_| random.bool());
-    if deltas == Deltas::Left {
-        switches.extend([Switch::RevertLeavesDelta, Switch::RemoveHeldDisk]);
-        switches.extend(random.bool().then_some(Switch::MergeRemovedDelta));
-    }
-    switches
+/// One of the choices, each as likely as its weight says.
+fn weighted<'a, T>(choices: &'a [(usize, T)], random: &mut Rng) -> Option<&'a T> {
+    let lots = choices
+        .iter()
+        .flat_map(|(weight, choice)| vec![choice; *weight]);
+    random.choice(lots.collect::<Vec<_>>())
 }

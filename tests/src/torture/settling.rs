@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
-use super::history::History;
+use super::Stage;
 use crate::{
     Result, Sandbox,
     stand_ins::json::Json,
@@ -20,11 +22,13 @@ const REST: Duration = Duration::from_secs(6);
 
 /// Gives what did not settle. Everything must first come to rest as the users left it, and stay silent. Then they
 /// delete their VMs, and every disk must come back to CNS.
-pub(super) async fn settle(
-    sandbox: &Sandbox,
-    tenants: &mut [Tenant],
-    history: &History,
-) -> Result<Vec<String>> {
+pub(super) async fn settle(stage: &Stage<'_>) -> Result<Vec<String>> {
+    let Stage {
+        sandbox,
+        history,
+        tenants,
+        ..
+    } = stage;
     sandbox.calm().await?;
     history.note("everyone", "the faults stop, and the groups are deleted");
     // A group's snapshots rightly keep a volume from its VM, and a claim from being deleted.
@@ -38,16 +42,19 @@ pub(super) async fn settle(
         delete_all(tenants, |picture| &picture.vms, Action::DeleteVm).await?;
         unsettled = wait_for(tenants).await?;
     }
-    try_join_all(tenants.iter_mut().map(Tenant::audit)).await?;
+    for tenant in tenants {
+        tenant.lock().await.audit().await?;
+    }
     Ok(unsettled)
 }
 
 async fn delete_all(
-    tenants: &mut [Tenant],
+    tenants: &[Mutex<Tenant>],
     kind: fn(&Picture) -> &Value,
     delete: fn(String) -> Action,
 ) -> Result {
     for tenant in tenants {
+        let mut tenant = tenant.lock().await;
         tenant.audit().await?;
         for object in kind(&tenant.picture().await?).items() {
             tenant.must(&delete(object.name().to_owned())).await?;
@@ -56,16 +63,16 @@ async fn delete_all(
     Ok(())
 }
 
-async fn wait_for(tenants: &[Tenant]) -> Result<Vec<String>> {
+async fn wait_for(tenants: &[Mutex<Tenant>]) -> Result<Vec<String>> {
     let deadline = Instant::now() + PATIENCE;
     let mut unsettled = Vec::new();
     for tenant in tenants {
-        let mut problems = tenant.unsettled().await?;
+        let mut problems = tenant.lock().await.unsettled().await?;
         while !problems.is_empty() && Instant::now() < deadline {
             sleep(BETWEEN_LOOKS).await;
-            problems = tenant.unsettled().await?;
+            problems = tenant.lock().await.unsettled().await?;
         }
-        let user = tenant.namespace().name();
+        let user = tenant.lock().await.namespace().name().to_owned();
         unsettled.extend(problems.iter().map(|problem| format!("{user}: {problem}")));
     }
     Ok(unsettled)

@@ -4,44 +4,75 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 use volwarden_shared::markers;
 
-use super::history::History;
+use super::Stage;
 use crate::{
-    Result,
+    Result, Sandbox,
     stand_ins::json::Json,
     tenant::{Action, Outcome, Picture, Tenant},
 };
 
 /// The names come round again, so that a new VM can meet what an old one left.
-const VMS: [&str; 2] = ["web", "db"];
+pub(super) const VMS: [&str; 2] = ["web", "db"];
 const APPS: [&str; 2] = ["a", "b"];
 const MOST_CLAIMS: usize = 3;
 const MOST_SNAPSHOTS: usize = 3;
 const LONGEST_PAUSE_MS: u64 = 2000;
 
+/// A user with a VM that owns two disks, so that there is something to lose from the first second.
+pub(super) async fn move_in(sandbox: &Sandbox) -> Result<Tenant> {
+    let mut tenant = Tenant::new(sandbox, "user").await?;
+    let vm = || VMS[0].to_owned();
+    tenant
+        .must(&Action::CreateVm {
+            vm: vm(),
+            owned: true,
+        })
+        .await?;
+    for claim in ["first", "second"].map(str::to_owned) {
+        tenant.must(&Action::CreateClaim(claim.clone())).await?;
+        tenant.must(&Action::Attach { vm: vm(), claim }).await?;
+    }
+    tenant.settle().await?;
+    Ok(tenant)
+}
+
 pub(super) async fn live(
-    tenant: &mut Tenant,
+    stage: &Stage<'_>,
+    tenant: &Mutex<Tenant>,
     mut random: Rng,
     end: Instant,
-    history: &History,
 ) -> Result {
-    let user = tenant.namespace().name().to_owned();
     for turn in (1..).take_while(|_| Instant::now() < end) {
-        let choices = choices(&tenant.picture().await?, turn, &mut random);
-        let weighted = choices
-            .iter()
-            .flat_map(|(weight, action)| vec![action; *weight]);
-        if let Some(action) = random.choice(weighted.collect::<Vec<_>>()) {
-            match tenant.act(action).await? {
-                Outcome::Done => history.operation(&user, format!("{action:?}")),
-                Outcome::Refused(why) => {
-                    history.note(&user, format!("{action:?} is refused: {why:.120}"));
-                }
+        take_turn(stage, tenant, turn, &mut random).await?;
+        sleep(Duration::from_millis(random.u64(..LONGEST_PAUSE_MS))).await;
+    }
+    Ok(())
+}
+
+async fn take_turn(
+    stage: &Stage<'_>,
+    tenant: &Mutex<Tenant>,
+    turn: u64,
+    random: &mut Rng,
+) -> Result {
+    let _open = stage.maintenance.read().await;
+    let mut tenant = tenant.lock().await;
+    let user = tenant.namespace().name().to_owned();
+    let choices = choices(&tenant.picture().await?, turn, random);
+    if let Some(action) = super::weighted(&choices, random) {
+        match tenant.act(action).await? {
+            Outcome::Done => stage.history.operation(&user, format!("{action:?}")),
+            Outcome::Refused(why) => {
+                let refusal = format!("{action:?} is refused: {why:.120}");
+                stage.history.note(&user, refusal);
             }
         }
-        sleep(Duration::from_millis(random.u64(..LONGEST_PAUSE_MS))).await;
     }
     Ok(())
 }

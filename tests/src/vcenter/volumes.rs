@@ -53,6 +53,8 @@ impl NewVolume {
 pub enum DiskFlag {
     ChangeTracking,
     LinkedClone,
+    /// A person accepts losing the disk, so its going with a VM is no breach.
+    GivenUp,
     KeepAfterDeleteVm,
 }
 
@@ -187,6 +189,7 @@ impl VCenter {
         let field = match flag {
             DiskFlag::ChangeTracking => "changeTracking",
             DiskFlag::LinkedClone => "linkedClone",
+            DiskFlag::GivenUp => "givenUp",
             DiskFlag::KeepAfterDeleteVm => "keepAfterDeleteVm",
         };
         self.call("disk/set", json!({"volume": volume, field: on}))
