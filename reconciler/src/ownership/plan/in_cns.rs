@@ -107,6 +107,11 @@ fn attach(world: &World, verdict: &mut Verdict<'_>, entry: &ClaimEntry) -> Decis
         .machine()
         .ok_or_else(|| Cause::VmNotInVCenter(world.instance_uuid.clone()))?;
     if claim.metadata.is_terminating() {
+        // The marker of an attach that failed would hold up the deletion.
+        if let step @ Next::Do(_) = mark_used(world, volume, false) {
+            await_announced_attach(world, volume)?;
+            return Ok(step);
+        }
         return Err(Cause::ClaimTerminating(volume.claim_name.clone()).into());
     }
     if persistent_volume.is_file() {

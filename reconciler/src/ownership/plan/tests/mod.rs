@@ -127,6 +127,22 @@ fn a_refused_detach_is_reported_though_only_a_marker_tells_of_the_disk() {
     );
 }
 
+#[test]
+#[rustfmt::skip]
+fn a_deleted_claim_keeps_its_marker_only_while_the_vm_has_its_disk() {
+    let mut deleted = wanted();
+    deleted.annotate(HOLD, None);
+    deleted.mark_used_by("vm-1");
+    deleted.volume().claim.as_mut().unwrap().metadata.deletion_timestamp = Some(deleted.now);
+    check(&deleted, &[
+        ("its attach failed", |_| {}, "CSI_MANAGED, mark the claim"),
+        ("its attach landed", |w| {
+            let disk = volwarden_vsphere::Disk { fcd_id: Some("vol-1".into()), ..device(&[BASE]) };
+            w.machine_mut().disks.push(disk);
+        }, "CSI_MANAGED"),
+    ]);
+}
+
 /// The VM has the disk of claim `data` through CNS, and nothing lists the claim.
 fn with_an_unlisted_disk() -> World {
     let mut world = wanted();
