@@ -35,8 +35,7 @@ pub async fn a_missing_or_blank_record_is_not_taken_for_a_disk_in_cns(sandbox: S
     let ns = &guest.ns;
     sandbox.reconciler().stop().await?;
     let checked = async {
-        let mut copy = force_record_away(&disk).await?;
-        copy["metadata"] = json!({"name": disk.record_name(), "namespace": ns.name()});
+        let copy = disk.force_record_away().await?;
         let tenant = as_account(ns, "admin", "owner", "explain data").await?;
         for is_restored in [false, true] {
             if is_restored {
@@ -103,7 +102,7 @@ pub async fn resolve_answers_a_record_that_cannot_be_rebuilt(sandbox: Sandbox) -
     })
     .await?;
     sandbox.reconciler().stop().await?;
-    let pv = text(&force_record_away(&disk).await?["spec"]["pvName"]);
+    let pv = text(&disk.force_record_away().await?["spec"]["pvName"]);
     let unmark = ns.kubectl(&format!("annotate pv {pv} volwarden.io/holder-"));
     let unmarked = unmark.as_user(RECONCILER).run().await;
     sandbox.reconciler().start().await?;
@@ -242,15 +241,6 @@ pub async fn orphans_are_taken_back_in_a_loop(sandbox: Sandbox) -> Result {
     says(&elsewhere.stderr, &["no known claim in namespace"])?;
     let story = sandbox.plugin(&format!("explain pv/recovered-{}", ids[0]));
     says(&story.run().await?, &["Unclaimed"])
-}
-
-/// Gives the record as it was.
-async fn force_record_away(disk: &Disk) -> Result<Value> {
-    let (ns, name) = (&disk.ns, disk.record_name());
-    let no_finalizers = json!({"metadata": {"finalizers": null}});
-    let record = ns.patch("CsiVolumeInfo", &name, &no_finalizers).await?;
-    ns.delete("CsiVolumeInfo", &name).await?;
-    Ok(record)
 }
 
 async fn is_ill(sandbox: &Sandbox, cause: &str) -> Result {

@@ -279,6 +279,17 @@ impl Disk {
             .collect())
     }
 
+    /// Gives the record as a backup tool would have kept it.
+    pub async fn force_record_away(&self) -> Result<Value> {
+        let (name, copy) = (self.record_name(), self.record().await?);
+        let no_finalizers = json!({"metadata": {"finalizers": null}});
+        self.ns.delete("CsiVolumeInfo", &name).await?;
+        self.ns
+            .patch("CsiVolumeInfo", &name, &no_finalizers)
+            .await?;
+        Ok(copy.with(json!({"metadata": {"uid": null, "resourceVersion": null}})))
+    }
+
     pub async fn answer(&self, answer: &str) -> Result {
         let patch = json!({"metadata": {"annotations": {"volwarden.io/resolve": answer}}});
         self.ns

@@ -1,9 +1,10 @@
 //! An administrator forces records away, restores copies and orphans dependents (S12).
 
-use serde_json::{Value, json};
+use serde_json::json;
 use volwarden_sandbox::{
     Result, Sandbox, ensure, eventually,
     fixtures::{self, Manifest},
+    stand_ins::vm_operator::RECONCILER,
     vcenter::{CLUSTER_ID, NewVolume},
 };
 
@@ -14,8 +15,6 @@ use super::{
     },
     stuck::is_stuck,
 };
-
-const RECORD: &str = "CsiVolumeInfo";
 
 /// A disk that holds "first", and that only a snapshot has.
 async fn retained(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk)> {
@@ -30,20 +29,11 @@ async fn retained(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk)> {
     Ok((guest, disk))
 }
 
-/// Gives the record as a backup tool would have kept it.
-async fn force_record_away(disk: &Disk) -> Result<Value> {
-    let (ns, name) = (&disk.ns, disk.record_name());
-    let copy = disk.record().await?;
-    ns.delete(RECORD, &name).await?;
-    ns.patch(RECORD, &name, &json!({"metadata": {"finalizers": null}}))
-        .await?;
-    Ok(copy.with(json!({"metadata": {"uid": null, "resourceVersion": null}})))
-}
-
+/// Leaves the PersistentVolume as the first release did. Admission would stop anyone else.
 async fn strip_holder(disk: &Disk) -> Result {
     let name = text(&disk.ns.get(CLAIM, &disk.claim).await?["spec"]["volumeName"]);
-    let strip = json!({"metadata": {"annotations": {"volwarden.io/holder": null}}});
-    (disk.ns.patch("PersistentVolume", &name, &strip).await).map(drop)
+    let strip = (disk.ns).kubectl(&format!("annotate pv {name} volwarden.io/holder-"));
+    strip.as_user(RECONCILER).run().await.map(drop)
 }
 
 pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
@@ -57,10 +47,10 @@ pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
     let all = [&restored, &missing, &unnoted, &in_snapshot, &untraceable];
 
     sandbox.reconciler().stop().await?;
-    let copy = force_record_away(&restored.1).await?;
+    let copy = restored.1.force_record_away().await?;
     restored.1.ns.create(&copy).await?;
     for (_, disk) in &all[1..] {
-        force_record_away(disk).await?;
+        disk.force_record_away().await?;
     }
     strip_holder(&unnoted.1).await?;
     strip_holder(&untraceable.1).await?;
@@ -77,7 +67,8 @@ pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
         guest.ns.delete(VM, "db").await?;
     }
     let file = sandbox.vcenter().disk(&untraceable.1.id).await?.path;
-    untraceable.1.answer(&file).await?;
+    let resolve = untraceable.1.ns.plugin("resolve data --yes --file");
+    resolve.arg(file).run().await?;
     for (guest, disk) in all {
         guest.ns.gone(VM, "db").await?;
         disk.is_back_with("first").await?;
