@@ -64,7 +64,13 @@ pub async fn a_vm_starts_only_once_its_volumes_are_attached(sandbox: Sandbox) ->
         ns.get(VM, "db").await?["status"]["powerState"],
         "PoweredOff"
     );
-    let entry = fixtures::volume("data").with(json!({"persistentVolumeClaim": {"attached": true}}));
+    // The driver's CRD keeps one or the other, by its version.
+    let condition = json!({
+        "type": "VolumeAttached", "status": "True", "reason": "True", "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    let attached = json!({"attached": true, "conditions": [condition]});
+    let entry = fixtures::volume("data").with(json!({"persistentVolumeClaim": attached}));
     ns.patch_status(ATTACHMENT, "db", &json!({"status": {"volumes": [entry]}}))
         .await?;
     becomes(&ns, VM, "db", "/status/powerState", json!("PoweredOn")).await

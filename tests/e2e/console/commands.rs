@@ -51,7 +51,7 @@ pub async fn status_and_explain_cover_every_kind_of_volume(sandbox: Sandbox) -> 
         Ok(table)
     });
     let table = table.await?;
-    says(&table, &["VM db: the volume has 1 snapshot"])?;
+    says(&table, &["VM db: the volume has snapshots of its own"])?;
     ensure!(!table.contains('\u{1b}'), "a pipe got colour");
     says(
         &on_a_terminal(ns, "status", "").await?,

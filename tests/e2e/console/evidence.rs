@@ -109,7 +109,7 @@ pub async fn resolve_answers_a_record_that_cannot_be_rebuilt(sandbox: Sandbox) -
     unmarked?;
 
     disk.reaches(&["RecordMissing"]).await?;
-    let resolve = ns.plugin("resolve data --yes --file").arg(&file);
+    let resolve = ns.plugin("resolve data --yes").arg("--file").arg(&file);
     says(&resolve.run().await?, &["resolved: "])?;
     disk.reaches(&["Retained"]).await.map(drop)
 }

@@ -179,7 +179,8 @@ pub async fn an_unreadable_vm_blocks_its_datastore_until_it_is_ignored(sandbox: 
     sandbox.upgrade(&["vcenter.ignoredVms={broken}"]).await?;
     guest.attached("logs").await?;
     leaving.is_back_with("first").await?;
-    Ok(vcenter.destroy_vm(&broken.moref).await?)
+    vcenter.connect(&broken.moref, true).await?;
+    Ok(())
 }
 
 pub async fn a_refused_disk_holds_up_no_other_change(sandbox: Sandbox) -> Result {

@@ -67,8 +67,8 @@ pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
         guest.ns.delete(VM, "db").await?;
     }
     let file = sandbox.vcenter().disk(&untraceable.1.id).await?.path;
-    let resolve = untraceable.1.ns.plugin("resolve data --yes --file");
-    resolve.arg(file).run().await?;
+    let resolve = untraceable.1.ns.plugin("resolve data --yes");
+    resolve.arg("--file").arg(file).run().await?;
     for (guest, disk) in all {
         guest.ns.gone(VM, "db").await?;
         disk.is_back_with("first").await?;

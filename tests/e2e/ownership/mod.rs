@@ -97,7 +97,8 @@ pub fn suites() -> Vec<Suite> {
         .exclusive(crashes::a_second_controller_stops_new_attaches)
         .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests)
         .exclusive(stuck::another_id_is_stored_and_keeps_every_finalizer);
-    let unknowns = Suite::new("ownership_unknowns", brisk());
+    let unknowns = Suite::new("ownership_unknowns", brisk())
+        .exclusive(stories::nothing_is_lost_if_native_snapshots_show_as_parents);
     let unknowns = UNKNOWNS
         .into_iter()
         .fold(unknowns, |suite, (name, switch, on)| {

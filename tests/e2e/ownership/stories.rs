@@ -1,5 +1,7 @@
 //! Snapshots, reverts and deletions, with a token written at each step as the guest would.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use volwarden_sandbox::{
     Result, Sandbox, ensure, ensure_eq, eventually,
@@ -26,6 +28,14 @@ pub async fn all_with(sandbox: Sandbox, switch: Switch, on: bool) -> Result {
     );
     sandbox.vcenter().switch(switch, !on).await?;
     told.map(drop)
+}
+
+pub async fn nothing_is_lost_if_native_snapshots_show_as_parents(sandbox: Sandbox) -> Result {
+    let vcenter = sandbox.vcenter();
+    vcenter.switch(Switch::NativeShowsParent, true).await?;
+    let told = all_with(sandbox.clone(), Switch::NativeSnapshots, true).await;
+    vcenter.switch(Switch::NativeShowsParent, false).await?;
+    told
 }
 
 async fn is_on(sandbox: &Sandbox, switch: &str) -> Result<bool> {
@@ -144,12 +154,15 @@ pub async fn snapshots_and_moves_made_in_vcenter(sandbox: Sandbox) -> Result {
     let vcenter = guest.vcenter();
     let chain_is_current = || {
         eventually("the record has the VM's chain", || async {
-            let chain = guest
-                .machine()
-                .await?
-                .disk(&disk.id)
-                .map(|device| device.chain.clone());
-            ensure_eq!(disk.record().await?["status"]["diskChain"], json!(chain));
+            // A native snapshot's file is not in the device's own chain.
+            let machine = guest.machine().await?;
+            let in_snapshots = machine.snapshots.iter().flat_map(|it| &it.disks);
+            let devices = machine.disks.iter().chain(in_snapshots);
+            let files = (devices.filter(|device| device.original_volume_id == disk.id))
+                .flat_map(|device| &device.chain);
+            let recorded = disk.record().await?["status"]["diskChain"].take();
+            let recorded: BTreeSet<String> = serde_json::from_value(recorded)?;
+            ensure_eq!(recorded, files.cloned().collect::<BTreeSet<_>>());
             Ok(())
         })
     };

@@ -111,13 +111,13 @@ mutation:
     results: *owned
   - name: a VM that is made again for a vCenter VM with disks is held at once
     as: admin
-    create: {<<: *vm, spec: {className: small, instanceUUID: 5001-db}}
+    create: {<<: *vm, spec: {className: small, instanceUUID: 50010000-0000-4000-8000-000000000001}}
     results:
       annotations:
         vmoperator.vmware.com/vm-owned-volumes: "true"
         delete.check.vmoperator.vmware.com/volwarden: "its disks must return to CNS first"
       finalizers: [volwarden.io/vm-protection]
-  - {name: not for one with none, as: admin, create: {<<: *vm, metadata: *copied, spec: {className: small, instanceUUID: 5002-web}}, results: *owned}
+  - {name: not for one with none, as: admin, create: {<<: *vm, metadata: *copied, spec: {className: small, instanceUUID: 50020000-0000-4000-8000-000000000002}}, results: *owned}
   - name: where it will own nothing, it loses the finalizer too
     create: {<<: *vm, metadata: {<<: *copied, namespace: bank}}
     results: {}
@@ -129,7 +129,7 @@ mutation:
         name: new
         namespace: shop
         labels: {app: db, cns.vmware.com/volume-ownership: vm-owned}
-        annotations: {cns.vmware.com/usedby-vm-5001-db: ""}
+        annotations: {cns.vmware.com/usedby-vm-50010000-0000-4000-8000-000000000001: ""}
         finalizers: [volwarden.io/claim-protection, kubernetes.io/pvc-protection, cns.vmware.com/pvc-protection]
       spec: &claim-spec {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, storageClassName: gold}
     results: {labels: {app: db}, finalizers: [kubernetes.io/pvc-protection]}
@@ -137,7 +137,7 @@ mutation:
     create: {<<: *claim, spec: {<<: *claim-spec, volumeName: pv-restored}}
     results:
       labels: {app: db, cns.vmware.com/volume-ownership: vm-owned}
-      annotations: {cns.vmware.com/usedby-vm-5001-db: ""}
+      annotations: {cns.vmware.com/usedby-vm-50010000-0000-4000-8000-000000000001: ""}
       finalizers: [volwarden.io/claim-protection, kubernetes.io/pvc-protection, cns.vmware.com/pvc-protection]
 
   - name: a snapshot of an owning VM gets the finalizer
@@ -154,7 +154,7 @@ mutation:
       apiVersion: cns.vmware.com/v1alpha1
       kind: CnsNodeVMBatchAttachment
       metadata: {name: web, namespace: shop}
-      spec: {instanceUUID: 5002-web}
+      spec: {instanceUUID: 50020000-0000-4000-8000-000000000002}
     results: {finalizers: [cns.vmware.com]}
   - name: a group content of our driver gets the finalizer
     create: &content

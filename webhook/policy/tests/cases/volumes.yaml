@@ -81,9 +81,9 @@ attachment-vm:
   - name: even VM Operator cannot move an attachment to another VM
     as: vm-operator
     target: CnsNodeVMBatchAttachment/db
-    patch: {spec: {instanceUUID: 5002-web}}
+    patch: {spec: {instanceUUID: 50020000-0000-4000-8000-000000000002}}
     denied: [spec.instanceUUID]
-  - {name: an attachment names a VM of its own namespace, create: {<<: *attachment, spec: {instanceUUID: 5002-web}}}
+  - {name: an attachment names a VM of its own namespace, create: {<<: *attachment, spec: {instanceUUID: 50020000-0000-4000-8000-000000000002}}}
   - {name: a VM that is not known yet passes, create: {<<: *attachment, spec: {instanceUUID: 5009-new}}}
 
 attachment-volumes:

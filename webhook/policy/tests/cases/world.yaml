@@ -16,7 +16,7 @@
     finalizers: [volwarden.io/vm-protection]
   spec:
     volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
-  status: {instanceUUID: 5001-db}
+  status: {instanceUUID: 50010000-0000-4000-8000-000000000001}
 # VMs web and batch own their volumes, and have none. A snapshot of batch is being taken.
 - <<: *vm
   metadata: &owning
@@ -25,7 +25,7 @@
     annotations: {vmoperator.vmware.com/vm-owned-volumes: "true"}
     finalizers: [volwarden.io/vm-protection]
   spec: {className: small}
-  status: {instanceUUID: 5002-web}
+  status: {instanceUUID: 50020000-0000-4000-8000-000000000002}
 - {<<: *vm, metadata: {<<: *owning, name: batch}, spec: {className: small}, status: {}}
 # VM legacy does not own its volumes, and lists a claim that db holds.
 - {<<: *vm, metadata: {name: legacy, namespace: shop, finalizers: [example.com/other]}, status: {}}
@@ -58,7 +58,7 @@
   kind: CnsNodeVMBatchAttachment
   metadata: {name: db, namespace: shop, finalizers: [cns.vmware.com]}
   spec:
-    instanceUUID: 5001-db
+    instanceUUID: 50010000-0000-4000-8000-000000000001
     volumes:
       - name: data
         persistentVolumeClaim: &slot
@@ -116,7 +116,7 @@
   kind: CsiVolumeInfo
   metadata: {name: csi-volume-info-vol-data, namespace: shop}
   spec: {volumeID: vol-data, pvcName: data, pvName: pv-data}
-  status: {ownershipState: VM_MANAGED, vmName: db, vmInstanceUUID: 5001-db, diskUUID: 6000c291}
+  status: {ownershipState: VM_MANAGED, vmName: db, vmInstanceUUID: 50010000-0000-4000-8000-000000000001, diskUUID: 6000c291}
 - <<: *info
   metadata: {name: csi-volume-info-vol-logs, namespace: shop}
   spec: {volumeID: vol-logs, pvcName: logs, pvName: pv-logs}
@@ -124,7 +124,7 @@
 - <<: *info
   metadata: {name: csi-volume-info-vol-archive, namespace: shop}
   spec: {volumeID: vol-archive, pvcName: archive, pvName: pv-archive}
-  status: {ownershipState: VM_MANAGED, diskUUID: 6000c293, retainedBy: {vmName: db, vmInstanceUUID: 5001-db, snapshots: [db-monday]}}
+  status: {ownershipState: VM_MANAGED, diskUUID: 6000c293, retainedBy: {vmName: db, vmInstanceUUID: 50010000-0000-4000-8000-000000000001, snapshots: [db-monday]}}
 - <<: *info
   metadata: {name: csi-volume-info-vol-scratch, namespace: shop}
   spec: {volumeID: vol-scratch, pvcName: scratch, pvName: pv-scratch}
