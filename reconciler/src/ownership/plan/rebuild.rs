@@ -4,11 +4,11 @@
 //! devices. Failing both, everything stays held until a person answers.
 
 use volwarden_shared::{
-    api::{CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State},
+    api::{CnsCall, CsiVolumeInfo, CsiVolumeInfoStatus, OwnershipState as State, PendingCall},
     markers::volume_info::DISK_UUID,
     views::{DiskHolder, PersistentVolume, Vm},
 };
-use volwarden_vsphere::{DatastorePath, DiskUuid};
+use volwarden_vsphere::{DatastorePath, DiskUuid, FcdDetails};
 
 use super::{
     demand::{Demand, stored_entry},
@@ -56,9 +56,19 @@ pub(super) fn decide(world: &World, verdict: &Verdict<'_>) -> Decision {
         return Ok(Next::Do(Step::Discard(record.metadata.clone())));
     }
     let listed = volume.in_cns.is_some() && !is_shown_out(world, volume);
-    if listed && need(&volume.fcd, Look::Fcd)?.is_some() {
+    if listed && let Some(details) = need(&volume.fcd, Look::Fcd)? {
         await_outcome(world, volume, Action::Unregister, None)?;
-        return Ok(Next::Do(Step::Unmark));
+        match volume
+            .holder()
+            .filter(|holder| lacks_its_policy(volume, holder))
+        {
+            None => return Ok(Next::Do(Step::Unmark)),
+            Some(holder) if holder.is(&world.key, &world.instance_uuid) => {
+                let status = unfinished_return(world, volume, details, holder);
+                return Ok(Next::Do(Step::Resolve(status)));
+            }
+            Some(_) => {}
+        }
     }
     if let Some((uuid, sighting)) = plain_disk_on_vm(world, volume)
         && let Some(file) = sighting.files().next()
@@ -86,6 +96,32 @@ pub(super) fn decide(world: &World, verdict: &Verdict<'_>) -> Decision {
         None => Ok(Next::Do(
             unrecorded_unregister(world, volume).ok_or(Cause::RecordMissing)?,
         )),
+    }
+}
+
+fn lacks_its_policy(volume: &Volume, holder: &DiskHolder) -> bool {
+    let present = (volume.in_cns.as_ref()).and_then(|volume| volume.policy_id.as_ref());
+    !holder.storage_policy_id.is_empty() && present != Some(&holder.storage_policy_id)
+}
+
+/// The record of a disk that has been registered, and has yet to get its storage policy back.
+fn unfinished_return(
+    world: &World,
+    volume: &Volume,
+    details: &FcdDetails,
+    holder: DiskHolder,
+) -> CsiVolumeInfoStatus {
+    CsiVolumeInfoStatus {
+        ownership_state: State::TransferringToCsi,
+        vm_name: holder.vm_name,
+        vm_instance_uuid: holder.vm_instance_uuid,
+        disk_uuid: spell(&details.uuid),
+        storage_policy_id: holder.storage_policy_id,
+        pending_call: Some(PendingCall {
+            call: CnsCall::Register,
+            at: world.now,
+        }),
+        ..departure(world, volume, &details.fcd.path)
     }
 }
 

@@ -85,6 +85,20 @@ fn an_unmarked_volume_that_cns_lacks_keeps_the_hold_until_its_claim_is_deleted()
 }
 
 #[test]
+fn a_record_lost_during_a_return_does_not_cost_the_policy() {
+    let mut world = owned();
+    let mut holder = world.volume().holder().unwrap();
+    holder.storage_policy_id = "gold".into();
+    world.mark_volume(Some(HolderMark::Set(holder)));
+    world.unlist();
+    world.machine_mut().disks.clear();
+    world.volume().record = None;
+    world.volume().in_cns = Some(volwarden_vsphere::Volume::default());
+    assert_eq!(world.outlook(), "TRANSFERRING_TO_CSI, RestorePolicy");
+    assert_eq!(world.volume().status().storage_policy_id, "gold");
+}
+
+#[test]
 fn an_answer_that_came_with_a_copy_gives_nothing_up() {
     let mut world = owned();
     *world.status_mut() = CsiVolumeInfoStatus::default();
