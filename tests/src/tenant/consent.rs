@@ -72,6 +72,10 @@ impl Tenant {
         self.ledger.unguard(claim);
     }
 
+    pub(crate) fn overwrote_pv(&mut self, claim: &str) {
+        self.ledger.overwrote_pv(claim);
+    }
+
     /// Waits until no VM could take a claim's disk with it.
     pub(crate) async fn await_holds(&self) -> Result {
         eventually("each VM that has a plain disk is held", || async {

@@ -27,8 +27,8 @@ pub(super) struct Ledger {
 #[derive(Default)]
 struct Entry {
     volume: String,
-    /// The storage policy that it was provisioned with.
-    policy: String,
+    /// The storage policy that it was provisioned with, while the cluster can know it.
+    policy: Option<String>,
     token: String,
     /// The tokens that a VM snapshot has ever frozen.
     frozen: BTreeSet<String>,
@@ -50,7 +50,7 @@ impl Ledger {
     pub fn open(&mut self, claim: &str, volume: &str, policy: &str) {
         let entry = Entry {
             volume: volume.to_owned(),
-            policy: policy.to_owned(),
+            policy: Some(policy.to_owned()),
             ..Entry::default()
         };
         self.claims.insert(claim.to_owned(), entry);
@@ -103,8 +103,17 @@ impl Ledger {
         Ok(&entry.volume)
     }
 
-    pub fn policy_of(&self, claim: &str) -> &str {
-        self.claims.get(claim).map_or("", |entry| &entry.policy)
+    pub fn policy_of(&self, claim: &str) -> Option<&str> {
+        self.claims.get(claim)?.policy.as_deref()
+    }
+
+    /// Someone has overwritten the claim's PV. While Volwarden is removed past its guard, that erases the policy's note.
+    pub fn overwrote_pv(&mut self, claim: &str) {
+        if let Some(entry) = self.claims.get_mut(claim)
+            && entry.consents.contains(&Consent::RemovePastGuard)
+        {
+            entry.policy = None;
+        }
     }
 
     /// Every claim that was ever made, with its volume.

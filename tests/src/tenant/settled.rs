@@ -273,7 +273,7 @@ impl Case<'_> {
         };
         ensure_eq!(volume.id, self.id);
         ensure!(
-            volume.storage_policy_id == self.ledger.policy_of(self.name)
+            (self.ledger.policy_of(self.name)).is_none_or(|id| id == volume.storage_policy_id)
                 || self.record["status"]["conditions"].holds("PolicyNotRestored"),
             "it has silently lost its storage policy"
         );

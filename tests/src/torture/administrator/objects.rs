@@ -166,6 +166,8 @@ impl<'a> Desk<'a> {
         );
         if strips && object["kind"] == CLAIM {
             tenant.unguard(object.name());
+        } else if strips && object["kind"] == PV {
+            tenant.overwrote_pv(object["spec"]["claimRef"]["name"].text());
         }
         match blunder {
             Blunder::Replace => {
