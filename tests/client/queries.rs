@@ -15,7 +15,8 @@ async fn requests_to_read_whole(world: &World) -> Result<u64> {
     };
     let created = world.vcenter.create_volume(gold).await?;
     let listed = world.client.cluster_volumes(CLUSTER).try_concat().await?;
-    let volume = world.client.volume(&created.id.into()).await?.unwrap();
+    let volume = world.client.volume(&created.id.into()).await?;
+    let volume = volume.ok_or_else(|| volwarden_sandbox::Error::failed("CNS lacks the volume"))?;
     assert_eq!(listed, std::slice::from_ref(&volume));
     assert_eq!(
         (volume.name, volume.datastore_url),

@@ -38,12 +38,15 @@ pub async fn a_tenant_can_write_a_hold_only_where_validation_is_skipped(
 ) -> Result {
     let ns = sandbox.namespace("guard").await?;
     let hold = format!("{HOLD_PREFIX}backup");
-    let held = |name| fixtures::vm(ns.name(), name, &[]).annotate(&hold, "busy");
-    create(&ns, held("db")).await?;
+    let held_vm = |name| fixtures::vm(ns.name(), name, &[]).annotate(&hold, "busy");
+    create(&ns, held_vm("db")).await?;
     let as_tenant = |line: &str| ns.kubectl(line).arg("--dry-run=server").as_user("alice");
     let lift = || as_tenant(&format!("annotate vm db {hold}-"));
     eventually("the guard is in force", || async {
-        for write in [lift(), as_tenant("create -f -").manifests(&[held("copy")])] {
+        for write in [
+            lift(),
+            as_tenant("create -f -").manifests(&[held_vm("copy")]),
+        ] {
             let denial = write.refused().await?;
             ensure!(denial.contains("only privileged users"), "{denial}");
         }

@@ -9,7 +9,7 @@ use volwarden_sandbox::{
 };
 
 use super::{commands::as_account, says};
-use crate::ownership::guest::{CLAIM, Disk, Guest, HOLD, VM, attached, text};
+use crate::ownership::guest::{CLAIM, Disk, HOLD, VM, attached, retained, text};
 
 const PV: &str = "PersistentVolume";
 
@@ -88,19 +88,8 @@ pub async fn a_missing_or_blank_record_is_not_taken_for_a_disk_in_cns(sandbox: S
 }
 
 pub async fn resolve_answers_a_record_that_cannot_be_rebuilt(sandbox: Sandbox) -> Result {
-    let ns = &sandbox.namespace("unrebuilt").await?;
-    let (guest, disk) = tokio::try_join!(Guest::create(ns, "db"), Disk::create(ns, "data"))?;
-    guest.snapshot("sunday").await?;
-    guest.attach(&disk).await?;
-    let file = sandbox.vcenter().disk(&disk.id).await?.path;
-    guest.snapshot("monday").await?;
-    guest.revert("sunday").await?;
-    disk.reaches(&["Retained"]).await?;
-    eventually("the attachment has forgotten the disk", || async {
-        ensure_eq!(guest.entry("data").await?, Value::Null);
-        Ok(())
-    })
-    .await?;
+    let (guest, disk) = retained(&sandbox, "unrebuilt").await?;
+    let (ns, file) = (&guest.ns, sandbox.vcenter().disk(&disk.id).await?.path);
     sandbox.reconciler().stop().await?;
     let pv = text(&disk.force_record_away().await?["spec"]["pvName"]);
     let unmark = ns.kubectl(&format!("annotate pv {pv} volwarden.io/holder-"));

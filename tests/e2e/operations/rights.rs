@@ -32,9 +32,8 @@ pub async fn no_role_is_wider_than_its_work(sandbox: Sandbox) -> Result {
 fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
     match (verb, resource) {
         ("*", _) | (_, "*") => true,
-        // RBAC cannot limit it by name.
-        ("create", _) => false,
-        ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs") => false,
+        // RBAC cannot limit a create by name.
+        ("create", _) | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs") => false,
         // Everything else is changed by a patch.
         ("update", _) => !(named && matches!(resource, "leases" | "secrets")),
         ("get" | "list" | "watch", "customresourcedefinitions") if !named => verb != "get",

@@ -40,6 +40,24 @@ pub async fn attached(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk
     Ok((guest, disk))
 }
 
+/// The same, after a revert has left the disk in a snapshot alone.
+pub async fn retained(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk)> {
+    let ns = sandbox.namespace(namespace).await?;
+    let (guest, disk) = tokio::try_join!(Guest::create(&ns, "db"), Disk::create(&ns, "data"))?;
+    guest.snapshot("before").await?;
+    guest.attach(&disk).await?;
+    guest.write(&disk, "first").await?;
+    guest.snapshot("after").await?;
+    guest.revert("before").await?;
+    disk.reaches(&["Retained"]).await?;
+    eventually("the attachment has forgotten the disk", || async {
+        ensure_eq!(guest.entry("data").await?, Value::Null);
+        Ok(())
+    })
+    .await?;
+    Ok((guest, disk))
+}
+
 impl Guest {
     pub async fn create(ns: &Namespace, name: &str) -> Result<Self> {
         Self::from(ns, &fixtures::vm(ns.name(), name, &[])).await

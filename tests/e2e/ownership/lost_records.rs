@@ -11,23 +11,10 @@ use volwarden_sandbox::{
 use super::{
     guest::{
         ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, VM, attached, condition,
-        has_finalizer, text,
+        has_finalizer, retained, text,
     },
     stuck::is_stuck,
 };
-
-/// A disk that holds "first", and that only a snapshot has.
-async fn retained(sandbox: &Sandbox, namespace: &str) -> Result<(Guest, Disk)> {
-    let ns = sandbox.namespace(namespace).await?;
-    let (guest, disk) = tokio::try_join!(Guest::create(&ns, "db"), Disk::create(&ns, "data"))?;
-    guest.snapshot("before").await?;
-    guest.attach(&disk).await?;
-    guest.write(&disk, "first").await?;
-    guest.snapshot("after").await?;
-    guest.revert("before").await?;
-    disk.reaches(&["Retained"]).await?;
-    Ok((guest, disk))
-}
 
 /// Leaves the PersistentVolume as the first release did. Admission would stop anyone else.
 async fn strip_holder(disk: &Disk) -> Result {

@@ -43,7 +43,9 @@ pub(crate) fn mutate(write: Write<MarkedVm>, cluster: &Cluster, jobs: Jobs) -> V
             new.remove(Annotation, GIVE_UP_DISKS);
             // VM Operator lets only its privileged users name a vCenter VM, and they may set a hold too.
             let identity = spec.and_then(|spec| serde_json::from_str::<Identity>(spec.get()).ok());
-            if identity.is_some_and(|vm| cluster.has_disks_on(&new.namespace, &vm.instance_uuid)) {
+            let has_disks =
+                identity.is_some_and(|vm| cluster.has_disks_on(&new.namespace, &vm.instance_uuid));
+            if has_disks && (jobs.ownership || new.get(Annotation, HOLD).is_some()) {
                 new.set(Annotation, HOLD, HOLD_REASON);
                 new.add_finalizer(FINALIZER);
             } else {
