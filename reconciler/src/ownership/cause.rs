@@ -31,6 +31,11 @@ pub enum Cause {
     )]
     VmNotInNamespace(String),
     #[error(
+        "the attachment has lost its owner reference, so VM Operator no longer updates it; \
+         delete it, and VM Operator makes a new one while the disks stay attached"
+    )]
+    AttachmentDisowned,
+    #[error(
         "vCenter has no VM with instance UUID {0}; delete the VirtualMachine, or restore the VM"
     )]
     VmNotInVCenter(String),

@@ -18,6 +18,8 @@ pub struct Attachment {
     pub status: AttachmentStatus,
     /// The last field manager but us to write the status, and when it did.
     pub other_writer: Option<(String, Timestamp)>,
+    /// It has no controlling owner, as after a replace, so VM Operator will not touch it.
+    pub disowned: bool,
 }
 
 view!(
@@ -134,6 +136,8 @@ struct Stored {
 struct StoredMeta {
     #[serde(deserialize_with = "or_default")]
     managed_fields: Vec<Manager>,
+    #[serde(deserialize_with = "or_default")]
+    owner_references: Vec<Owner>,
     #[serde(flatten)]
     rest: Meta,
 }
@@ -145,6 +149,12 @@ struct Manager {
     name: String,
     subresource: String,
     time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    controller: Option<bool>,
 }
 
 impl From<Stored> for Attachment {
@@ -165,6 +175,8 @@ impl From<Stored> for Attachment {
             spec,
             status,
             other_writer,
+            disowned: !(metadata.owner_references.iter())
+                .any(|owner| owner.controller == Some(true)),
         }
     }
 }

@@ -5,7 +5,7 @@ use volwarden_shared::{
     api::OwnershipState as State,
     conditions::{self, Condition},
     markers::attachment::{ATTACH_METHOD, CNS_ATTACH, VOLUME_ATTACHED, VOLUME_DETACHED},
-    views::{Attachment, AttachmentStatus, ClaimStatus, VolumeStatus},
+    views::{Attachment, AttachmentStatus, AttachmentVolume, ClaimStatus, VolumeStatus},
 };
 use volwarden_vsphere::Disk;
 
@@ -87,8 +87,9 @@ fn summary(world: &World, attachment: &Attachment, verdicts: &[Verdict<'_>]) -> 
             .map(|(claim, cause)| (claim, cause)),
     )
     .map(|(claim, cause)| format!("{claim}: {cause}"))
-    .chain(superseded)
-    .collect_vec();
+    .chain(superseded);
+    let disowned = is_left_behind(world, attachment).then(|| Cause::AttachmentDisowned.to_string());
+    let failures = disowned.into_iter().chain(failures).collect_vec();
     let arrived = |verdict: &&Verdict<'_>| {
         matches!(verdict.demand, Demand::Wanted(_)) == attached(world, verdict).is_some()
     };
@@ -115,6 +116,17 @@ fn summary(world: &World, attachment: &Attachment, verdicts: &[Verdict<'_>]) -> 
     } else {
         in_progress()
     }
+}
+
+/// Whether the VM's claims have changed, and the attachment will never follow.
+fn is_left_behind(world: &World, attachment: &Attachment) -> bool {
+    let Some(vm) = world.vm.as_ref().filter(|vm| !vm.metadata.is_terminating()) else {
+        return false;
+    };
+    let listed = (attachment.spec.volumes.iter()).map(AttachmentVolume::claim_name);
+    attachment.disowned
+        && !attachment.metadata.is_terminating()
+        && !vm.claims().sorted().eq(listed.sorted())
 }
 
 fn in_progress() -> Condition {

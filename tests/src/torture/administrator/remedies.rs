@@ -168,12 +168,13 @@ async fn help_drains(stage: &Stage<'_>, tenant: &Tenant, picture: &Picture) -> R
     Ok(())
 }
 
-/// Deletes the attachment of another VM once Volwarden complains of it, and the snapshots that a VM left orphaned.
+/// Deletes an attachment that is another VM's or that Volwarden calls disowned, and the snapshots that a VM left orphaned.
 async fn remove_leftovers(stage: &Stage<'_>, tenant: &Tenant, picture: &Picture) -> Result {
     let is_there = |uid: &Value| picture.vms.items().iter().any(|vm| uid == vm.uid());
     for attachment in Picture::living(&picture.attachments) {
         let in_the_way = named(&picture.vms, attachment.name()).is_some();
-        if !is_there(&attachment["spec"]["instanceUUID"]) && in_the_way {
+        let disowned = (attachment["status"].to_string()).contains("lost its owner reference");
+        if disowned || !is_there(&attachment["spec"]["instanceUUID"]) && in_the_way {
             remove(stage, tenant, ATTACHMENT, attachment.name()).await?;
         }
     }

@@ -143,6 +143,22 @@ fn a_deleted_claim_keeps_its_marker_only_while_the_vm_has_its_disk() {
     ]);
 }
 
+#[test]
+fn an_attachment_that_vm_operator_will_never_update_says_so() {
+    for (disowned, outdated) in [(true, true), (true, false), (false, true)] {
+        let mut world = owned();
+        let attachment = world.attachment.as_mut().unwrap();
+        attachment.disowned = disowned;
+        attachment.spec.volumes.retain(|_| !outdated);
+        world.settle();
+
+        let status = world.attachment.unwrap().status;
+        let ready = conditions::find(&status.conditions, "Ready").unwrap();
+        let says_so = ready.message == Cause::AttachmentDisowned.to_string();
+        assert_eq!(says_so, disowned && outdated, "{ready:?}");
+    }
+}
+
 /// The VM has the disk of claim `data` through CNS, and nothing lists the claim.
 fn with_an_unlisted_disk() -> World {
     let mut world = wanted();
