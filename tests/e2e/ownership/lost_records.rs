@@ -10,8 +10,8 @@ use volwarden_sandbox::{
 
 use super::{
     guest::{
-        ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, VM, attached, condition,
-        has_finalizer, retained, text,
+        ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, SNAPSHOT, VM, attached,
+        condition, has_finalizer, retained, text,
     },
     stuck::is_stuck,
 };
@@ -107,4 +107,16 @@ pub async fn an_orphaned_attachment_names_its_remedy(sandbox: Sandbox) -> Result
     eventually("the new VM has the disk", || again.read(&disk))
         .await
         .map(drop)
+}
+
+pub async fn a_disowned_attachment_keeps_no_snapshot(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "disowned").await?;
+    let ns = &guest.ns;
+    guest.snapshot("nightly").await?;
+    ns.kubectl("delete vm db --cascade=orphan").run().await?;
+    disk.is_back_with("first").await?;
+
+    ns.delete(SNAPSHOT, "nightly").await?;
+    ns.gone(SNAPSHOT, "nightly").await?;
+    ns.get(ATTACHMENT, "db").await.map(drop)
 }

@@ -79,6 +79,7 @@ pub fn suites() -> Vec<Suite> {
         .test(through_cns::encrypted_and_tracked_disks_stay_in_cns)
         .test(lost_records::copied_markers_go_once_cns_shows_the_disk)
         .test(lost_records::an_orphaned_attachment_names_its_remedy)
+        .test(lost_records::a_disowned_attachment_keeps_no_snapshot)
         .exclusive(lost_records::no_lost_record_costs_a_disk)
         .exclusive(attach::an_unreadable_vm_blocks_its_datastore_until_it_is_ignored)
         .exclusive(stuck::a_delta_that_went_stale_unobserved_is_never_added)
