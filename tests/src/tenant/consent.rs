@@ -76,6 +76,11 @@ impl Tenant {
         self.ledger.overwrote_pv(claim);
     }
 
+    /// Whether its PV was overwritten while nothing guarded the note of its disk's holder and policy.
+    pub(crate) fn lost_its_note(&self, claim: &str) -> bool {
+        self.ledger.policy_of(claim).is_none()
+    }
+
     /// Waits until no VM could take a claim's disk with it.
     pub(crate) async fn await_holds(&self) -> Result {
         eventually("each VM that has a plain disk is held", || async {
@@ -100,7 +105,7 @@ impl Tenant {
     }
 
     /// It would otherwise report the disk's going with a VM as a breach.
-    async fn tell_simulator(&self, claim: &str) -> Result {
+    pub(crate) async fn tell_simulator(&self, claim: &str) -> Result {
         if let Ok(volume) = self.volume_of(claim) {
             let given_up = self.ledger.may_be_lost(claim);
             (self

@@ -10,10 +10,11 @@ use crate::{
     vcenter::{Disk, EntityKind, PendingRow, Volume, found},
 };
 
-/// A picture, with the unregisters that CNS has not seen finished.
+/// A picture, with the unregisters that CNS has not seen finished, and the cluster's orphans.
 struct Surroundings {
     picture: Picture,
     pending: Vec<PendingRow>,
+    orphans: Vec<Value>,
 }
 
 /// All that is known of one claim. An object that does not exist is null.
@@ -74,6 +75,7 @@ impl Tenant {
         Ok(Surroundings {
             picture: Picture::of(&self.ns).await?,
             pending: self.vcenter().pending().await?,
+            orphans: self.ns.list("OrphanVolume").await?,
         })
     }
 
@@ -164,7 +166,7 @@ impl Case<'_> {
         }
     }
 
-    /// A claim that went early leaves its disk behind. That must still end up in CNS, where it can be found.
+    /// A claim that went early leaves its disk behind. That must end up in CNS or, with its record gone too, be reported.
     fn check_unclaimed(&self) -> Result {
         let deleted = self.disk.lost && self.volume.is_none();
         if deleted || self.ledger.has_consent(self.name, Consent::Abandon) {
@@ -176,9 +178,11 @@ impl Case<'_> {
         );
         let has_vms = !self.around.picture.vms.items().is_empty();
         let held = !self.disk.attached_to.is_empty() || !self.disk.retained_by.is_empty();
+        let reported = self.record.is_null()
+            && (self.around.orphans.iter()).any(|orphan| orphan["spec"]["volumeID"] == self.id);
         ensure!(
-            self.volume.is_some() || (held && has_vms),
-            "its claim is gone, and its disk has not returned to CNS"
+            self.volume.is_some() || (held && has_vms) || reported,
+            "its claim is gone, and its disk is neither in CNS nor reported as an orphan"
         );
         Ok(())
     }

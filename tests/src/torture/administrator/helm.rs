@@ -114,7 +114,7 @@ async fn uninstall_past_guard(stage: &Stage<'_>, absence: Duration) -> Result {
     for tenant in &stage.tenants {
         let mut tenant = tenant.lock().await;
         tenant.audit().await?;
-        for (claim, _) in tenant.living_claims() {
+        for (claim, _) in tenant.claims() {
             tenant.consent(&claim, Consent::RemovePastGuard).await?;
         }
     }

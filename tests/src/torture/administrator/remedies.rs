@@ -14,7 +14,7 @@ use crate::{
         Action, Consent, Outcome, Picture, Tenant,
         picture::{ATTACHMENT, SNAPSHOT, VM, named},
     },
-    vcenter::{Disk, found},
+    vcenter::{Disk, DiskFlag, found},
 };
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
@@ -31,8 +31,11 @@ pub(in crate::torture) async fn attend(stage: &Stage<'_>) -> Result {
                 };
                 let conditions = &record["status"]["conditions"];
                 let disk = stage.sandbox.vcenter().disk(&volume).await?;
-                if conditions.holds("DiskLost") && disk.lost {
+                let untraceable = conditions.holds("RecordMissing") && tenant.lost_its_note(&claim);
+                if (conditions.holds("DiskLost") || untraceable) && disk.lost {
                     abandon(stage, &mut tenant, &claim).await?;
+                } else if untraceable {
+                    name_the_disk(stage, &mut tenant, &claim, &disk).await?;
                 } else if conditions.holds("DiskAmbiguous") {
                     clear_away(stage, &volume, &disk).await?;
                     vouch_for_delta(stage, &tenant, &claim, record, &disk).await?;
@@ -51,12 +54,45 @@ pub(in crate::torture) async fn attend(stage: &Stage<'_>) -> Result {
 /// The plugin refuses this unless the volume is stuck.
 pub(super) async fn abandon(stage: &Stage<'_>, tenant: &mut Tenant, claim: &str) -> Result {
     tenant.audit().await?;
+    // A held VM can be destroyed with the disk before the command has ended.
+    if let Ok(volume) = tenant.volume_of(claim) {
+        (stage
+            .sandbox
+            .vcenter()
+            .set_disk_flag(volume, DiskFlag::GivenUp, true))
+        .await?;
+    }
     let ns = tenant.namespace();
     let command = ns.plugin(&format!("resolve {claim} --abandon --yes --timeout 10s"));
     if attempt(stage, &format!("abandon {}/{claim}", ns.name()), command).await? {
-        tenant.consent(claim, Consent::Abandon).await?;
+        tenant.consent(claim, Consent::Abandon).await
+    } else {
+        tenant.tell_simulator(claim).await
     }
-    Ok(())
+}
+
+/// Names the newest file, or else the base by which a snapshot shows the disk. If neither is taken, gives the disk up.
+async fn name_the_disk(stage: &Stage<'_>, tenant: &mut Tenant, claim: &str, disk: &Disk) -> Result {
+    let base = disk.files.iter().find(|file| file.parent.is_empty());
+    for path in [Some(&disk.path), base.map(|file| &file.path)]
+        .into_iter()
+        .flatten()
+    {
+        if choose_file(stage, tenant, claim, path).await? {
+            return Ok(());
+        }
+    }
+    abandon(stage, tenant, claim).await
+}
+
+async fn choose_file(stage: &Stage<'_>, tenant: &Tenant, claim: &str, path: &str) -> Result<bool> {
+    let ns = tenant.namespace();
+    let resolve = format!("resolve {claim} --file '{path}' --yes --timeout 10s");
+    let taken = ns.plugin(&resolve).output().await?.code == 0;
+    if taken {
+        (stage.history).intervention(format!("chooses {path} for {}/{claim}", ns.name()));
+    }
+    Ok(taken)
 }
 
 /// The claim of a disk that was given up is taken out of its VM and deleted, once Volwarden has let go of it.
@@ -101,11 +137,7 @@ async fn vouch_for_delta(
     Disk { path, .. }: &Disk,
 ) -> Result {
     if (record["status"]["doubtfulFiles"].items().iter()).any(|file| file == path) {
-        let ns = tenant.namespace();
-        let resolve = format!("resolve {claim} --file '{path}' --yes --timeout 10s");
-        if ns.plugin(&resolve).output().await?.code == 0 {
-            (stage.history).intervention(format!("chooses {path} for {}/{claim}", ns.name()));
-        }
+        choose_file(stage, tenant, claim, path).await?;
     }
     Ok(())
 }
