@@ -52,9 +52,11 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
         .filter(|record| world.holds(record));
     let held: Vec<&CsiVolumeInfo> = held.collect();
     let seen = world.site.is_ok() && world.volumes.iter().all(|volume| volume.locked);
-    let recorded = verdicts.iter().all(|verdict| !verdict.unrecorded);
+    // A record that only a person can bring back holds up no snapshot (S8).
+    let recorded = (verdicts.iter())
+        .all(|verdict| !verdict.unrecorded || verdict.cause.as_ref().is_some_and(Cause::is_stuck));
     let current = plan.steps.is_empty() && recorded && (held.is_empty() || seen);
-    if current && (world.vm.is_some() || world.instance_uuid.is_empty() || !held.is_empty()) {
+    if current && (!world.superseded || !held.is_empty()) {
         plan.marks.extend(
             world
                 .snapshots

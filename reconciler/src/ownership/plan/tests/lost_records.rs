@@ -4,12 +4,13 @@ use volwarden_shared::{
     api::CsiVolumeInfoStatus,
     markers::{
         vm::{GIVE_UP_DISKS, HOLD},
+        vm_snapshot::{SYNC, SYNC_REQUESTED},
         volume_info::{ABANDON, RESOLVE},
     },
 };
 
 use super::{
-    check,
+    check, marks_a_snapshot,
     scene::{BASE, other_vm, owned, wanted},
 };
 use crate::ownership::{step::HolderMark, world::World};
@@ -96,6 +97,16 @@ fn a_record_lost_during_a_return_does_not_cost_the_policy() {
     world.volume().in_cns = Some(volwarden_vsphere::Volume::default());
     assert_eq!(world.outlook(), "TRANSFERRING_TO_CSI, RestorePolicy");
     assert_eq!(world.volume().status().storage_policy_id, "gold");
+}
+
+#[test]
+fn a_record_that_cannot_be_rebuilt_holds_up_no_snapshot() {
+    let mut world = owned();
+    world.lose_every_trace();
+    let requested = serde_json::json!({"metadata": {"annotations": {SYNC: SYNC_REQUESTED}}});
+    world.snapshots = vec![serde_json::from_value(requested).unwrap()];
+    assert_eq!(world.outlook(), "TRANSFERRING_TO_CSI, RecordMissing");
+    assert!(marks_a_snapshot(&world));
 }
 
 #[test]

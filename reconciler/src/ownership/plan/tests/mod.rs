@@ -14,7 +14,7 @@ use volwarden_shared::{
         attachment::UNLISTED_DISK,
         claim::{OWNERSHIP, RETAINED},
         vm::{HOLD, OWNED_VOLUMES, PAUSED, SKIP_DELETE},
-        vm_snapshot::{SYNC, SYNC_REQUESTED},
+        vm_snapshot::{FINALIZER as SNAPSHOT_FINALIZER, SYNC, SYNC_REQUESTED},
     },
     views::VmStatus,
 };
@@ -425,23 +425,37 @@ fn a_pruned_path_is_not_written_again() {
 }
 
 #[test]
-fn a_snapshot_is_ready_only_once_its_chain_is_recorded() {
-    let answers = |world: &World| {
-        plan(world)
-            .marks
-            .iter()
-            .any(|mark| matches!(mark, Mark::Snapshot(_)))
+fn a_deleted_snapshot_goes_though_an_attachment_outlives_its_vm() {
+    let mut world = World {
+        vm: None,
+        volumes: Vec::new(),
+        ..wanted()
     };
+    let deleted = serde_json::json!({"metadata": {
+        "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [SNAPSHOT_FINALIZER],
+    }});
+    world.snapshots = vec![serde_json::from_value(deleted).unwrap()];
+    assert!(marks_a_snapshot(&world));
+    world.superseded = true;
+    assert!(!marks_a_snapshot(&world), "it is another VM's to judge");
+}
+
+fn marks_a_snapshot(world: &World) -> bool {
+    (plan(world).marks.iter()).any(|mark| matches!(mark, Mark::Snapshot(_)))
+}
+
+#[test]
+fn a_snapshot_is_ready_only_once_its_chain_is_recorded() {
     let mut world = owned();
     let requested = serde_json::json!({"metadata": {"annotations": {SYNC: SYNC_REQUESTED}}});
     world
         .snapshots
         .push(serde_json::from_value(requested).unwrap());
     world.machine_mut().disks = vec![device(&[DELTA, BASE])];
-    assert!(!answers(&world));
+    assert!(!marks_a_snapshot(&world));
     world.volume().locked = false;
-    assert!(!answers(&world));
+    assert!(!marks_a_snapshot(&world));
     world.volume().locked = true;
     world.settle();
-    assert!(answers(&world));
+    assert!(marks_a_snapshot(&world));
 }
