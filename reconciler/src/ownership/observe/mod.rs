@@ -56,6 +56,12 @@ fn instances_named(job: &Job, key: &Key) -> BTreeSet<String> {
             .get(key)
             .and_then(|vm| vm.instance_uuid().map(str::to_owned)),
     );
+    uuids.extend(
+        job.attachments
+            .cache
+            .get(key)
+            .map(|attachment| attachment.spec.instance_uuid.clone()),
+    );
     for record in job.context.volume_infos.cache.in_namespace(&key.namespace) {
         uuids.extend(
             record
@@ -66,13 +72,7 @@ fn instances_named(job: &Job, key: &Key) -> BTreeSet<String> {
     }
     let noted = traces::holders(job, key).into_iter();
     uuids.extend(noted.map(|holder| holder.vm_instance_uuid));
-    // Only the work on no VM releases the snapshots of one that has gone, even if its attachment has not.
-    let snapshots_are_left = uuids.is_empty()
-        && job.vms.cache.get(key).is_none()
-        && !job.snapshots.cache.find(&key.to_string()).is_empty();
-    let attachment = job.attachments.cache.get(key);
-    uuids.extend(attachment.map(|attachment| attachment.spec.instance_uuid.clone()));
-    if uuids.is_empty() || snapshots_are_left {
+    if uuids.is_empty() {
         uuids.insert(String::new());
     }
     uuids

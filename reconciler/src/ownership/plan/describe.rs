@@ -51,7 +51,8 @@ pub(super) fn conditions(world: &World, verdict: &mut Verdict<'_>) {
         Next::Look(_) => {}
         Next::Rest | Next::Ask(_) => {
             let mut status = stored.clone();
-            if lacks_a_record(verdict) {
+            // Such a volume gets a blank record, to carry the condition and to take a person's answer.
+            if verdict.is_untraceable() {
                 status.ownership_state = State::TransferringToCsi;
             }
             complete(&mut status, false);
@@ -62,11 +63,6 @@ pub(super) fn conditions(world: &World, verdict: &mut Verdict<'_>) {
     }
 }
 
-/// Such a volume gets a blank record, to carry the condition and to take a person's answer.
-fn lacks_a_record(verdict: &Verdict<'_>) -> bool {
-    (verdict.cause.as_ref()).is_some_and(|cause| cause.reason() == CsiVolumeInfo::RECORD_MISSING)
-}
-
 fn may_describe(world: &World, verdict: &Verdict<'_>) -> bool {
     let refusal = world.refusals.get(Some(&verdict.volume.id), Action::Record);
     if !verdict.volume.locked || refusal.is_some_and(|refusal| world.now < refusal.retry_at) {
@@ -74,7 +70,7 @@ fn may_describe(world: &World, verdict: &Verdict<'_>) -> bool {
     }
     let record = verdict.volume.record.as_ref();
     let Some(record) = record.filter(|record| world.holds(record)) else {
-        return lacks_a_record(verdict) && verdict.volume.can_be_recorded();
+        return verdict.is_untraceable() && verdict.volume.can_be_recorded();
     };
     // An outage is no news for a disk that needs nothing from vCenter.
     let at_rest = record.status.ownership_state == State::VmManaged

@@ -52,9 +52,7 @@ pub(super) fn add(world: &World, verdicts: &[Verdict<'_>], plan: &mut Plan) {
         .filter(|record| world.holds(record));
     let held: Vec<&CsiVolumeInfo> = held.collect();
     let seen = world.site.is_ok() && world.volumes.iter().all(|volume| volume.locked);
-    // A record that only a person can bring back holds up no snapshot (S8).
-    let recorded = (verdicts.iter())
-        .all(|verdict| !verdict.unrecorded || verdict.cause.as_ref().is_some_and(Cause::is_stuck));
+    let recorded = (verdicts.iter()).all(|verdict| !verdict.unrecorded || verdict.is_untraceable());
     let current = plan.steps.is_empty() && recorded && (held.is_empty() || seen);
     if current && (!world.superseded || !held.is_empty()) {
         plan.marks.extend(
@@ -151,6 +149,7 @@ pub(super) fn missing_hold(world: &World) -> Cause {
 fn attachment_markers(attachment: &Attachment, verdicts: &[Verdict<'_>]) -> Option<MetaPatch> {
     let busy = verdicts
         .iter()
+        .filter(|verdict| !verdict.is_untraceable())
         .any(|verdict| verdict.demand == Demand::Unwanted && !verdict.is_settled());
     let keep = !attachment.metadata.is_terminating() || busy;
     attachment

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use volwarden_shared::{
-    api::{CsiVolumeInfoStatus, PendingCall},
+    api::{CsiVolumeInfo, CsiVolumeInfoStatus, PendingCall},
     views::Vm,
 };
 use volwarden_vsphere::{Disk, NewDisk};
@@ -118,6 +118,11 @@ impl<'a> Verdict<'a> {
     /// Whether the volume is where it should be.
     pub fn is_settled(&self) -> bool {
         self.next == Next::Rest && self.cause.is_none()
+    }
+
+    /// Whether only a person can say where the disk is. That holds up nothing but the VM's destruction (S8).
+    pub fn is_untraceable(&self) -> bool {
+        (self.cause.as_ref()).is_some_and(|cause| cause.reason() == CsiVolumeInfo::RECORD_MISSING)
     }
 
     pub fn refusal(&self, world: &'a World) -> Option<&'a Refusal> {

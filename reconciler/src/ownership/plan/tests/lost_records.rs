@@ -13,7 +13,10 @@ use super::{
     check, marks_a_snapshot,
     scene::{BASE, other_vm, owned, wanted},
 };
-use crate::ownership::{step::HolderMark, world::World};
+use crate::ownership::{
+    step::{HolderMark, Mark},
+    world::World,
+};
 
 impl World {
     fn answer(&mut self, answer: &str) {
@@ -100,13 +103,23 @@ fn a_record_lost_during_a_return_does_not_cost_the_policy() {
 }
 
 #[test]
-fn a_record_that_cannot_be_rebuilt_holds_up_no_snapshot() {
+fn a_record_that_cannot_be_rebuilt_holds_up_no_snapshot_or_attachment() {
     let mut world = owned();
     world.lose_every_trace();
     let requested = serde_json::json!({"metadata": {"annotations": {SYNC: SYNC_REQUESTED}}});
     world.snapshots = vec![serde_json::from_value(requested).unwrap()];
     assert_eq!(world.outlook(), "TRANSFERRING_TO_CSI, RecordMissing");
     assert!(marks_a_snapshot(&world));
+
+    world.unlist();
+    world
+        .attachment
+        .as_mut()
+        .unwrap()
+        .metadata
+        .deletion_timestamp = Some(world.now);
+    let marks = world.settle().marks;
+    assert!(marks.iter().any(|mark| matches!(mark, Mark::Attachment(_))));
 }
 
 #[test]
