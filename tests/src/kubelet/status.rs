@@ -1,6 +1,6 @@
 //! A Pod's status.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
@@ -8,8 +8,13 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::Kubelet;
+
+/// A status is reported once, so it has to outlast a restart of the API server.
+const PATIENCE: Duration = Duration::from_mins(1);
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
@@ -33,16 +38,18 @@ pub(super) async fn report(
     let patch = Patch::Merge(
         json!({"metadata": {"uid": pod.uid()}, "status": status(pod, ip, stage, restarts)}),
     );
-    match kubelet
-        .pods(pod)
-        .patch_status(&pod.name_any(), &PatchParams::default(), &patch)
-        .await
-    {
-        Err(kube::Error::Api(status)) if status.is_not_found() => {}
-        Err(error) => {
-            tracing::warn!(pod = pod.name_any(), %error, "cannot report the Pod's status");
+    let (pods, name, params) = (kubelet.pods(pod), pod.name_any(), PatchParams::default());
+    let deadline = Instant::now() + PATIENCE;
+    while let Err(error) = pods.patch_status(&name, &params, &patch).await {
+        // The Pod is gone, or another has its name.
+        if matches!(&error, kube::Error::Api(status) if matches!(status.code, 404 | 409 | 422)) {
+            return;
         }
-        Ok(_) => {}
+        if Instant::now() > deadline {
+            tracing::warn!(pod = name, %error, "cannot report the Pod's status");
+            return;
+        }
+        sleep(BETWEEN_TRIES).await;
     }
 }
 
