@@ -38,9 +38,15 @@ struct Entry {
     lost: bool,
     /// Someone has taken the claim's finalizers off, so it may go before its disk does.
     unguarded: bool,
+    /// It was deleted, or lost its finalizers, while Volwarden was removed past its guard.
+    unwatched: bool,
 }
 
 impl Entry {
+    fn is_past_guard(&self) -> bool {
+        self.consents.contains(&Consent::RemovePastGuard)
+    }
+
     fn is_living(&self) -> bool {
         !self.lost && !self.consents.contains(&Consent::DeleteClaim)
     }
@@ -58,6 +64,7 @@ impl Ledger {
 
     pub fn consent(&mut self, claim: &str, consent: Consent) {
         if let Some(entry) = self.claims.get_mut(claim) {
+            entry.unwatched |= consent == Consent::DeleteClaim && entry.is_past_guard();
             entry.consents.push(consent);
         }
     }
@@ -80,11 +87,16 @@ impl Ledger {
     pub fn unguard(&mut self, claim: &str) {
         if let Some(entry) = self.claims.get_mut(claim) {
             entry.unguarded = true;
+            entry.unwatched |= entry.is_past_guard();
         }
     }
 
     pub fn is_unguarded(&self, claim: &str) -> bool {
         self.claims.get(claim).is_some_and(|entry| entry.unguarded)
+    }
+
+    pub fn is_unwatched(&self, claim: &str) -> bool {
+        self.claims.get(claim).is_some_and(|entry| entry.unwatched)
     }
 
     pub fn has_consent(&self, claim: &str, consent: Consent) -> bool {
@@ -110,7 +122,7 @@ impl Ledger {
     /// Someone has overwritten the claim's PV. While Volwarden is removed past its guard, that erases the policy's note.
     pub fn overwrote_pv(&mut self, claim: &str) {
         if let Some(entry) = self.claims.get_mut(claim)
-            && entry.consents.contains(&Consent::RemovePastGuard)
+            && entry.is_past_guard()
         {
             entry.policy = None;
         }

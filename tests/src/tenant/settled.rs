@@ -180,8 +180,10 @@ impl Case<'_> {
         let held = !self.disk.attached_to.is_empty() || !self.disk.retained_by.is_empty();
         let reported = self.record.is_null()
             && (self.around.orphans.iter()).any(|orphan| orphan["spec"]["volumeID"] == self.id);
+        // Its PV can then go with nobody there to see it, and nothing is left that says where the disk is.
+        let unseen = self.record.is_null() && self.ledger.is_unwatched(self.name);
         ensure!(
-            self.volume.is_some() || (held && has_vms) || reported,
+            self.volume.is_some() || (held && has_vms) || reported || unseen,
             "its claim is gone, and its disk is neither in CNS nor reported as an orphan"
         );
         Ok(())
