@@ -33,7 +33,7 @@ pub async fn all_with(sandbox: Sandbox, switch: Switch, on: bool) -> Result {
 pub async fn nothing_is_lost_if_native_snapshots_show_as_parents(sandbox: Sandbox) -> Result {
     let vcenter = sandbox.vcenter();
     vcenter.switch(Switch::NativeShowsParent, true).await?;
-    let told = all_with(sandbox.clone(), Switch::NativeSnapshots, true).await;
+    let told = Box::pin(all_with(sandbox.clone(), Switch::NativeSnapshots, true)).await;
     vcenter.switch(Switch::NativeShowsParent, false).await?;
     told
 }
