@@ -10,6 +10,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
+    thread,
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -24,6 +25,8 @@ use crate::{Error, Neighbour, Options, Programs, Result, Sandbox};
 /// A suite mostly waits, so two cores serve three.
 const SANDBOXES_AT_ONCE: u32 = 3;
 const TESTS_AT_ONCE: u32 = 6;
+/// Unoptimised futures poll in large frames, and the torture's outgrow a thread's default 2 MiB.
+const STACK_BYTES: usize = 16 << 20;
 
 /// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
 pub struct Suite {
@@ -161,7 +164,11 @@ impl Suite {
         let trials = self.tests.into_iter().map(|test| {
             let (run, position) = (run.clone(), selected);
             let trial = Trial::test(test.name.clone(), move || {
-                Ok(run.harness.runtime.block_on(run.test(test, position))?)
+                let body = move || run.harness.runtime.block_on(run.test(test, position));
+                let running = thread::Builder::new().stack_size(STACK_BYTES).spawn(body)?;
+                Ok(running
+                    .join()
+                    .unwrap_or_else(|panic| Err(panic_message(&*panic)))?)
             });
             let trial = trial.with_ignored_flag(self.ignored);
             selected +=
