@@ -25,7 +25,7 @@ use crate::{Error, Neighbour, Options, Programs, Result, Sandbox};
 /// A suite mostly waits, so two cores serve three.
 const SANDBOXES_AT_ONCE: u32 = 3;
 const TESTS_AT_ONCE: u32 = 6;
-/// Unoptimised futures poll in large frames, and the torture's outgrow a thread's default 2 MiB.
+/// Unoptimised futures poll in large frames, and the crash sweep's outgrow a thread's default 2 MiB.
 const STACK_BYTES: usize = 16 << 20;
 
 /// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
