@@ -3,10 +3,8 @@
 use std::num::NonZeroUsize;
 
 use clap::ValueEnum;
-use volwarden_sandbox::{
-    Result, Sandbox, Suite,
-    bench::{Benchmark, Effort},
-};
+use volwarden_bench::{Benchmark, Effort};
+use volwarden_sandbox::{Result, Sandbox, Suite};
 
 pub fn suites() -> Vec<Suite> {
     let suite = |&benchmark: &Benchmark| {

@@ -7,6 +7,7 @@ mod console;
 mod crash_sweep;
 mod groups;
 mod logins;
+mod monitoring;
 mod neighbours;
 mod operations;
 mod ownership;
@@ -40,5 +41,5 @@ fn main() -> Result<ExitCode> {
         stand_ins::suites(),
         vcenters::suites(),
     ];
-    run_suites(suites.into_iter().flatten())
+    run_suites(suites.into_iter().flatten(), monitoring::tests())
 }

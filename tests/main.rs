@@ -1,0 +1,217 @@
+//! `cargo sandbox` and `cargo demo`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand};
+use volwarden_bench::{Benchmark, Effort};
+use volwarden_sandbox::{
+    Error, Neighbour, Options, Programs, Result, Sandbox, StandIn, demo, install_tools,
+    torture::Torture,
+};
+use volwarden_shared::shutdown;
+
+/// Runs all of Volwarden on this machine, with no Docker and no vCenter.
+#[derive(Parser)]
+#[command(bin_name = "cargo sandbox")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Tell Volwarden's story with real commands, and check each claim.
+    Demo(Shape),
+    /// Run until interrupted. When ready, write DIR/env for your shell to source.
+    Up(Shape),
+    /// Measure the real binaries against a baseline.
+    Bench(Bench),
+    /// Set random users and random faults on it, and check that it settles with nothing lost.
+    Torture {
+        #[command(flatten)]
+        torture: Torture,
+        /// The vCenter release to simulate.
+        #[arg(long, value_name = "VERSION", default_value = "9.2", value_parser = ["9.2", "9.1"])]
+        vcenter: String,
+    },
+    /// Install the pinned etcd, Kubernetes, Helm and Go, and print their folder.
+    Tools,
+}
+
+#[derive(Args)]
+struct Bench {
+    name: Benchmark,
+    /// Print one flat JSON object.
+    #[arg(long)]
+    json: bool,
+    /// Use the unoptimised binaries, to try a benchmark without a release build.
+    #[arg(long)]
+    dev: bool,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+#[derive(Args)]
+struct Shape {
+    /// Where to keep the sandbox's files. By default, a temporary folder under target/.
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Install the CRDs in this folder in place of the lenient ones. Repeatable.
+    #[arg(long, value_name = "DIR")]
+    crds: Vec<PathBuf>,
+    /// The vCenter release to simulate.
+    #[arg(long, value_name = "VERSION", default_value = "9.2", value_parser = ["9.2", "9.1", "8.0"])]
+    vcenter: String,
+    /// How many vCenters to simulate.
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
+    vcenters: u8,
+    /// Set a chart value, as Helm does. Repeatable.
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Leave a stand-in out. Repeatable.
+    #[arg(long, value_name = "STAND-IN")]
+    without: Vec<StandIn>,
+    /// Nodes node-1 and so on, each with a VM in the simulator, to which Pods' claims are attached.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    nodes: Option<u8>,
+    /// Run a build of a real program in place of its stand-in. Repeatable.
+    ///
+    /// NAME is snapshot-controller, csi-snapshotter, csi-provisioner, csi-attacher, csi-driver or syncer.
+    #[arg(long, value_name = "NAME=PROGRAM", value_parser = Neighbour::assignment)]
+    neighbour: Vec<(Neighbour, PathBuf)>,
+    /// A cluster with only the CSI driver: no optional CRDs, and the chart's default values.
+    #[arg(long)]
+    bare: bool,
+    /// Do not install the chart.
+    #[arg(long)]
+    no_chart: bool,
+}
+
+impl Shape {
+    fn options(self) -> Options {
+        let mut options = Options::default()
+            .vcenter(&self.vcenter)
+            .vcenters(self.vcenters);
+        if self.bare {
+            options = options.bare();
+        }
+        if self.no_chart {
+            options = options.without_chart();
+        }
+        options = self.dir.into_iter().fold(options, Options::dir);
+        options = self.crds.into_iter().fold(options, Options::crds);
+        options = self.set.into_iter().fold(options, Options::set);
+        options = self.nodes.into_iter().fold(options, Options::nodes);
+        for (neighbour, program) in self.neighbour {
+            options = options.neighbour(neighbour, program);
+        }
+        self.without.into_iter().fold(options, Options::without)
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Arguments::parse().command).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result {
+    match command {
+        Command::Tools => {
+            println!("{}", install_tools().await?.display());
+            Ok(())
+        }
+        Command::Demo(shape) => {
+            with_sandbox(
+                shape.options(),
+                demo::tell,
+                Err(Error::failed("interrupted")),
+            )
+            .await
+        }
+        Command::Bench(bench) => measure(bench).await,
+        Command::Torture { torture, vcenter } => {
+            let options = Torture::options().vcenter(&vcenter);
+            let work = async |sandbox: &Sandbox| torture.run(sandbox).await.map(drop);
+            with_sandbox(options, work, Err(Error::failed("interrupted"))).await
+        }
+        Command::Up(shape) => with_sandbox(shape.options(), serve, Ok(())).await,
+    }
+}
+
+/// Runs `work` in a new sandbox, and stops the sandbox however that ends.
+async fn with_sandbox(
+    options: Options,
+    work: impl AsyncFnOnce(&Sandbox) -> Result,
+    if_interrupted: Result,
+) -> Result {
+    with_programs(Programs::prepare(), options, work, if_interrupted).await
+}
+
+async fn with_programs(
+    programs: impl Future<Output = Result<Programs>>,
+    options: Options,
+    work: impl AsyncFnOnce(&Sandbox) -> Result,
+    if_interrupted: Result,
+) -> Result {
+    let mut interrupted = Box::pin(shutdown::requested()?);
+    options.check()?;
+    let starting = async {
+        let programs = programs.await?;
+        eprintln!("Starting Kubernetes, vCenter and Volwarden");
+        Sandbox::start(&programs, options).await
+    };
+    let sandbox = tokio::select! {
+        started = starting => started?,
+        () = &mut interrupted => return if_interrupted,
+    };
+    let outcome = tokio::select! {
+        outcome = work(&sandbox) => outcome.map_err(|error| sandbox.explain(error)),
+        failure = sandbox.failure() => Err(failure),
+        () = interrupted => if_interrupted,
+    };
+    match outcome {
+        Ok(()) => sandbox.stop().await,
+        Err(_) => sandbox.stop_keeping_logs().await,
+    }
+    outcome
+}
+
+async fn measure(bench: Bench) -> Result {
+    let programs = async {
+        if bench.dev {
+            Programs::prepare().await
+        } else {
+            Programs::prepare_release().await
+        }
+    };
+    let work = async |sandbox: &Sandbox| {
+        let figures = bench.name.measure(sandbox, bench.effort).await?;
+        if bench.json {
+            println!("{}", figures.to_json());
+        } else {
+            print!("{figures}");
+        }
+        Ok(())
+    };
+    let interrupted = Err(Error::failed("interrupted"));
+    with_programs(programs, bench.name.options(), work, interrupted).await
+}
+
+async fn serve(sandbox: &Sandbox) -> Result {
+    let env = sandbox.publish_env()?;
+    println!(
+        "The sandbox is ready. In another shell:\n\n  . {}\n",
+        env.display()
+    );
+    println!(
+        "Logs are in {}. Press Ctrl-C to stop.",
+        sandbox.dir().join("logs").display()
+    );
+    std::future::pending().await
+}

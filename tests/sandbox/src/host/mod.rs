@@ -1,0 +1,19 @@
+//! What the sandbox needs of the machine: programs, processes, addresses and a folder.
+
+mod background;
+mod folder;
+mod isolation;
+mod network;
+mod process;
+mod programs;
+mod tools;
+mod usage;
+
+pub(crate) use background::Background;
+pub(crate) use folder::Folder;
+pub(crate) use isolation::ensure_private_ports;
+pub(crate) use network::Network;
+pub(crate) use process::{Daemon, ProcessGroup, log_tail};
+pub use programs::Programs;
+pub use tools::install as install_tools;
+pub use usage::{ONE_TICK, Usage};

@@ -1,0 +1,43 @@
+//! Runs all of Volwarden on one machine, for the demo, the tests and the benchmarks.
+//!
+//! A [`Sandbox`] is a real Kubernetes control plane, a simulated vCenter and stand-ins for the controllers around
+//! Volwarden, which arrives by Helm. End-to-end tests are grouped into a [`Suite`] for each sandbox that they need.
+
+mod access;
+mod command;
+mod component;
+mod control_plane;
+pub mod demo;
+mod error;
+pub mod fixtures;
+mod host;
+mod kubelet;
+mod namespace;
+mod neighbours;
+mod options;
+pub mod proxy;
+mod release;
+mod sandbox;
+mod simulator;
+pub mod stand_ins;
+mod suite;
+pub mod tenant;
+pub mod torture;
+pub mod vcenter;
+mod wait;
+
+pub use command::{Invocation, Output, USERS};
+pub use component::Component;
+pub use error::{AtPath, Error, Result};
+pub use host::{ONE_TICK, Programs, Usage, install_tools};
+pub use kubelet::Replica;
+pub use namespace::Namespace;
+pub use neighbours::Neighbour;
+pub use options::Options;
+pub use proxy::Moment;
+pub use release::{RELEASE, RELEASE_NAMESPACE};
+pub use sandbox::Sandbox;
+pub use simulator::{Endpoint, Simulator, driver_config};
+pub use stand_ins::StandIn;
+pub use suite::{Suite, run_suites};
+pub use wait::{PATIENCE, eventually, eventually_within};

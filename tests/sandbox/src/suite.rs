@@ -1,0 +1,333 @@
+//! The end-to-end harness: suites of tests that share a sandbox, behind `cargo test`'s usual command line.
+
+use std::{
+    any::{Any, type_name_of_val},
+    env,
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use libtest_mimic::{Arguments, Trial};
+use tokio::{
+    runtime::Runtime,
+    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, watch},
+};
+
+use crate::{Error, Neighbour, Options, Programs, Result, Sandbox};
+
+/// A suite mostly waits, so two cores serve three.
+const SANDBOXES_AT_ONCE: u32 = 3;
+const TESTS_AT_ONCE: u32 = 6;
+/// Unoptimised futures poll in large frames, and the crash sweep's outgrow a thread's default 2 MiB.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
+pub struct Suite {
+    name: String,
+    options: Options,
+    tests: Vec<Test>,
+    ignored: bool,
+}
+
+struct Test {
+    name: String,
+    exclusive: bool,
+    body: Box<dyn FnOnce(Sandbox) -> LocalBoxFuture<'static, Result> + Send>,
+}
+
+impl Suite {
+    pub fn new(name: impl Into<String>, options: Options) -> Self {
+        Self {
+            name: name.into(),
+            options,
+            tests: Vec::new(),
+            ignored: false,
+        }
+    }
+
+    /// Adds a test, named after its function, that runs beside the others and so keeps to its own namespace.
+    pub fn test<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(function_name(&body), false, body)
+    }
+
+    /// Adds a test that has the sandbox to itself, after the shared ones and in the order added.
+    /// [`Sandbox::calm`] follows it.
+    pub fn exclusive<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(function_name(&body), true, body)
+    }
+
+    pub fn test_named<R>(
+        self,
+        name: impl AsRef<str>,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(name.as_ref(), false, body)
+    }
+
+    pub fn exclusive_named<R>(
+        self,
+        name: impl AsRef<str>,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        self.add(name.as_ref(), true, body)
+    }
+
+    /// Uses these folders under `VOLWARDEN_UPSTREAM_CRDS`. Without that variable the suite is ignored.
+    pub fn upstream_crds(mut self, folders: &[&str]) -> Self {
+        match env::var_os("VOLWARDEN_UPSTREAM_CRDS").map(PathBuf::from) {
+            Some(root) => self
+                .options
+                .crd_folders
+                .extend(folders.iter().map(|folder| root.join(folder))),
+            None => self.ignored = true,
+        }
+        self
+    }
+
+    /// Runs those of these programs that the folder in `VOLWARDEN_NEIGHBOURS` holds, and installs its `crds`.
+    pub fn neighbours(mut self, wanted: &[Neighbour]) -> Self {
+        let Some(folder) = env::var_os("VOLWARDEN_NEIGHBOURS").map(PathBuf::from) else {
+            return self;
+        };
+        for &neighbour in wanted {
+            let program = folder.join(neighbour.to_string());
+            // A mistyped folder must fail the suite, and not pass it on the stand-ins.
+            if program.exists() || !folder.is_dir() {
+                self.options = self.options.neighbour(neighbour, program);
+            }
+        }
+        let crds = Some(folder.join("crds")).filter(|crds| crds.is_dir());
+        self.options.crd_folders.extend(crds);
+        self
+    }
+
+    /// Runs that folder's snapshot controller, unless it is too old for tests that use more than v1beta1.
+    pub fn recent_snapshot_controller(self) -> Self {
+        let with_stand_in = self.options.clone();
+        let mut suite = self.neighbours(&[Neighbour::SnapshotController]);
+        let older_crds = suite.options.neighbours.group_crds();
+        if older_crds.is_ok_and(|crds| !crds.is_empty()) {
+            suite.options = with_stand_in;
+        }
+        suite
+    }
+
+    fn add<R>(
+        mut self,
+        name: &str,
+        exclusive: bool,
+        body: impl FnOnce(Sandbox) -> R + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result> + 'static,
+    {
+        let name = format!("{}::{name}", self.name);
+        self.tests.push(Test {
+            name,
+            exclusive,
+            body: Box::new(|sandbox| body(sandbox).boxed_local()),
+        });
+        self
+    }
+
+    fn into_trials(mut self, harness: &Arc<Harness>, arguments: &Arguments) -> Vec<Trial> {
+        let run = Arc::new(SuiteRun {
+            harness: harness.clone(),
+            options: self.options,
+            sandbox: Mutex::default(),
+            turns: Semaphore::new(TESTS_AT_ONCE as usize),
+            started: watch::Sender::new(0),
+            remaining: AtomicUsize::new(0),
+            failed: AtomicBool::new(false),
+        });
+        self.tests.sort_by_key(|test| test.exclusive);
+        let mut selected = 0;
+        let trials = self.tests.into_iter().map(|test| {
+            let (run, position) = (run.clone(), selected);
+            let trial = Trial::test(test.name.clone(), move || {
+                let body = move || run.harness.runtime.block_on(run.test(test, position));
+                let running = thread::Builder::new().stack_size(STACK_BYTES).spawn(body)?;
+                Ok(running
+                    .join()
+                    .unwrap_or_else(|panic| Err(panic_message(&*panic)))?)
+            });
+            let trial = trial.with_ignored_flag(self.ignored);
+            selected +=
+                usize::from(!arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial));
+            trial
+        });
+        let trials = trials.collect();
+        run.remaining.store(selected, Ordering::SeqCst);
+        trials
+    }
+}
+
+fn function_name<F>(function: &F) -> &'static str {
+    type_name_of_val(function)
+        .rsplit("::")
+        .next()
+        .unwrap_or_default()
+}
+
+/// The whole of an end-to-end binary's `main`. `plain` are the tests that need no sandbox.
+pub fn run_suites(suites: impl IntoIterator<Item = Suite>, plain: Vec<Trial>) -> Result<ExitCode> {
+    let mut arguments = Arguments::from_args();
+    let harness = Arc::new(Harness {
+        runtime: Runtime::new()?,
+        programs: OnceCell::new(),
+        places: Arc::new(Semaphore::new(SANDBOXES_AT_ONCE as usize)),
+    });
+    let trials: Vec<_> = suites
+        .into_iter()
+        .flat_map(|suite| suite.into_trials(&harness, &arguments))
+        .chain(plain)
+        .collect();
+    // A thread for each test, since most only wait their turn and must not keep another suite from starting.
+    arguments.test_threads.get_or_insert(trials.len().max(2));
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+struct Harness {
+    runtime: Runtime,
+    programs: OnceCell<Result<Programs>>,
+    places: Arc<Semaphore>,
+}
+
+struct SuiteRun {
+    harness: Arc<Harness>,
+    options: Options,
+    sandbox: Mutex<Stage>,
+    turns: Semaphore,
+    /// How many tests have had their turn. Threads race, so this is what keeps them in order.
+    started: watch::Sender<usize>,
+    remaining: AtomicUsize,
+    failed: AtomicBool,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Down,
+    Up {
+        sandbox: Sandbox,
+        _place: OwnedSemaphorePermit,
+    },
+    Broken,
+}
+
+impl SuiteRun {
+    async fn test(&self, test: Test, position: usize) -> Result {
+        let outcome = self.take_turn(test, position).await;
+        self.failed.fetch_or(outcome.is_err(), Ordering::SeqCst);
+        if self.remaining.fetch_sub(1, Ordering::SeqCst) == 1 {
+            return outcome.and(self.tear_down().await);
+        }
+        outcome
+    }
+
+    async fn take_turn(&self, test: Test, position: usize) -> Result {
+        let turns = if test.exclusive { TESTS_AT_ONCE } else { 1 };
+        let sandbox = self.sandbox().await?;
+        let mut started = self.started.subscribe();
+        started
+            .wait_for(|started| *started == position)
+            .await
+            .map_err(Error::failed)?;
+        let _turn = self
+            .turns
+            .acquire_many(turns)
+            .await
+            .map_err(Error::failed)?;
+        self.started.send_replace(position + 1);
+
+        let body = AssertUnwindSafe((test.body)(sandbox.clone())).catch_unwind();
+        let finished = tokio::select! {
+            finished = body => finished,
+            exit = sandbox.failure(), if !self.options.neighbours.0.is_empty() => Ok(Err(exit)),
+        };
+        let outcome = finished.unwrap_or_else(|panic| Err(panic_message(&*panic)));
+        let outcome = outcome.map_err(|error| sandbox.explain(error));
+        if test.exclusive {
+            outcome.and(sandbox.calm().await)
+        } else {
+            outcome
+        }
+    }
+
+    async fn sandbox(&self) -> Result<Sandbox> {
+        let mut stage = self.sandbox.lock().await;
+        match &*stage {
+            Stage::Up { sandbox, .. } => Ok(sandbox.clone()),
+            Stage::Broken => Err(Error::failed(
+                "the suite's sandbox did not start; another of its tests says why",
+            )),
+            Stage::Down => {
+                *stage = Stage::Broken;
+                let alone = self.options.neighbours.have_fixed_ports();
+                let place = self
+                    .harness
+                    .places
+                    .clone()
+                    .acquire_many_owned(if alone { SANDBOXES_AT_ONCE } else { 1 })
+                    .await
+                    .map_err(Error::failed)?;
+                let programs = self.harness.programs.get_or_init(Programs::prepare).await;
+                let programs = programs.as_ref().map_err(Error::failed)?;
+                let sandbox = Sandbox::start(programs, self.options.clone()).await?;
+                *stage = Stage::Up {
+                    sandbox: sandbox.clone(),
+                    _place: place,
+                };
+                Ok(sandbox)
+            }
+        }
+    }
+
+    async fn tear_down(&self) -> Result {
+        let stage = std::mem::take(&mut *self.sandbox.lock().await);
+        let Stage::Up { sandbox, .. } = &stage else {
+            return Ok(());
+        };
+        let safe = match sandbox.failure().now_or_never() {
+            Some(exit) => Err(exit),
+            None => sandbox.ensure_no_breach().await,
+        };
+        if safe.is_err() || self.failed.load(Ordering::SeqCst) {
+            sandbox.stop_keeping_logs().await;
+        } else {
+            sandbox.stop().await;
+        }
+        safe.map_err(|error| {
+            Error::Failed(format!(
+                "at the end of the suite, so perhaps from another test: {error}"
+            ))
+        })
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> Error {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
+    Error::Failed(format!("the test panicked: {}", text.unwrap_or_default()))
+}

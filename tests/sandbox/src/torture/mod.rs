@@ -1,0 +1,244 @@
+//! `cargo sandbox torture`: random users, random faults and a careless administrator. Afterwards everything must
+//! settle, with nothing lost that nobody gave up.
+//!
+//! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
+
+mod administrator;
+mod history;
+mod mishaps;
+mod settling;
+mod switches;
+mod users;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::{Instant, sleep},
+};
+
+use self::history::History;
+pub use self::switches::Deltas;
+use crate::{Options, Result, Sandbox, Usage, ensure, tenant::Tenant};
+
+const USERS: usize = 4;
+const PROGRESS_EVERY: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[group(skip)]
+pub struct Torture {
+    /// Decides what the users and the administrator do, which faults strike, and how vCenter behaves where that is unknown.
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
+    /// How long the users and the faults go on.
+    #[arg(long, value_name = "M", default_value = "1", value_parser = minutes)]
+    pub minutes: Duration,
+    /// What becomes of the deltas whose writes a revert discards. [default: by the seed]
+    #[arg(long, value_enum)]
+    pub deltas: Option<Deltas>,
+    /// Kill no process and run no Helm command, so that growth in memory shows.
+    #[arg(long)]
+    pub no_kills: bool,
+    /// Let the administrator do nothing but what the runbook asks for.
+    #[arg(long)]
+    pub no_blunders: bool,
+    /// Print the figures as one JSON object.
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn minutes(text: &str) -> Result<Duration, &'static str> {
+    let minutes = text.parse().ok();
+    minutes
+        .filter(|minutes: &f64| *minutes > 0.0 && *minutes <= 1440.0)
+        .map(|minutes| Duration::from_secs_f64(minutes * 60.0))
+        .ok_or("give a number of minutes above 0 and up to 1440, such as 10 or 0.5")
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub operations: usize,
+    pub faults: usize,
+    pub blunders: usize,
+    interventions: usize,
+    given_up: usize,
+    breaches: Vec<String>,
+    lost_writes: Vec<String>,
+    unsettled: Vec<String>,
+    /// The largest reconciler's peak, halfway through and at the end.
+    rss_mib: [f64; 2],
+}
+
+/// What the users, the faults and the administrator share.
+struct Stage<'a> {
+    sandbox: &'a Sandbox,
+    history: &'a History,
+    /// One person at a time acts in a namespace, so that its ledger knows the order of events.
+    tenants: Vec<Mutex<Tenant>>,
+    /// Written while the administrator keeps the users out.
+    maintenance: RwLock<()>,
+    /// Held by a kill and by Helm, since a Pod that Helm has replaced cannot be started again.
+    pods: Mutex<()>,
+}
+
+impl Torture {
+    /// The waits that the reconciler makes on purpose are shortened, so that more happens in a minute.
+    pub fn options() -> Options {
+        Options::default()
+            .set("ownership.pollInterval=3s")
+            .set("ownership.settleTime=2s")
+            .set("groups.settleTime=2s")
+    }
+
+    /// Prints the figures. If a check fails, it prints the seed and the history too, and is an error.
+    pub async fn run(self, sandbox: &Sandbox) -> Result<Report> {
+        let history = History::default();
+        let report = Box::pin(self.stage(sandbox, &history)).await;
+        if !report.as_ref().is_ok_and(Report::is_clean) {
+            eprintln!("The history of seed {}:\n{history}", self.seed);
+        }
+        let report = report?;
+        self.print(&report);
+        let findings = [&report.breaches, &report.lost_writes, &report.unsettled];
+        let findings: Vec<_> = findings.into_iter().flatten().map(String::as_str).collect();
+        ensure!(
+            report.is_clean(),
+            "seed {} found:\n  {}",
+            self.seed,
+            findings.join("\n  ")
+        );
+        Ok(report)
+    }
+
+    async fn stage(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
+        let mut random = Rng::with_seed(self.seed);
+        for switch in switches::choose(&mut random, self.deltas) {
+            sandbox.vcenter().switch(switch, true).await?;
+            history.note("vCenter", format!("{switch:?}"));
+        }
+        let tenants = try_join_all((0..USERS).map(|_| users::move_in(sandbox))).await?;
+        let stage = Stage {
+            sandbox,
+            history,
+            tenants: tenants.into_iter().map(Mutex::new).collect(),
+            maintenance: RwLock::default(),
+            pods: Mutex::default(),
+        };
+        tokio::select! {
+            report = self.measure(&stage, random) => report,
+            Err(error) = administrator::attend(&stage) => Err(error),
+        }
+    }
+
+    async fn measure(self, stage: &Stage<'_>, mut random: Rng) -> Result<Report> {
+        let Stage {
+            sandbox, history, ..
+        } = *stage;
+        let end = Instant::now() + self.minutes;
+        let users =
+            (stage.tenants.iter()).map(|tenant| users::live(stage, tenant, random.fork(), end));
+        let users = try_join_all(users);
+        let mishaps = mishaps::befall(stage, random.fork(), end, self.no_kills);
+        let blunders = async {
+            if self.no_blunders {
+                return Ok(());
+            }
+            administrator::blunder(stage, random, end, self.no_kills).await
+        };
+        let (.., halfway) =
+            tokio::try_join!(users, mishaps, blunders, self.watch(sandbox, end, history))?;
+
+        eprintln!("The faults have stopped; waiting for everything to settle");
+        let unsettled = settling::settle(stage).await?;
+        let breaches = sandbox.vcenter().breaches().await?.into_iter();
+        let breaches = breaches
+            .map(|breach| format!("{} in call {}: {}", breach.rule, breach.seq, breach.message));
+        let (mut lost_writes, mut given_up) = (Vec::new(), 0);
+        for tenant in &stage.tenants {
+            let tenant = tenant.lock().await;
+            let user = tenant.namespace().name();
+            lost_writes.extend((tenant.lost_writes().iter()).map(|loss| format!("{user}: {loss}")));
+            for loss in tenant.given_up() {
+                history.note(user, loss);
+                given_up += 1;
+            }
+        }
+        Ok(Report {
+            operations: history.operations(),
+            faults: history.faults(),
+            blunders: history.blunders(),
+            interventions: history.interventions(),
+            given_up,
+            breaches: breaches.chain(history.breaches()).collect(),
+            lost_writes,
+            unsettled,
+            rss_mib: [halfway, peak_rss_mib(sandbox).await?],
+        })
+    }
+
+    /// Shows progress until the end, and gives the reconciler's memory at half time.
+    async fn watch(self, sandbox: &Sandbox, end: Instant, history: &History) -> Result<f64> {
+        let progress = async {
+            while let Some(left) = end.checked_duration_since(Instant::now()) {
+                let (operations, faults) = (history.operations(), history.faults());
+                eprintln!(
+                    "{operations} operations, {faults} faults, {} blunders, {} s to go",
+                    history.blunders(),
+                    left.as_secs()
+                );
+                sleep(PROGRESS_EVERY.min(left)).await;
+            }
+        };
+        let halfway = async {
+            sleep(self.minutes / 2).await;
+            peak_rss_mib(sandbox).await
+        };
+        tokio::join!(progress, halfway).1
+    }
+
+    fn print(self, report: &Report) {
+        let figures = [
+            ("seed", json!(self.seed)),
+            ("operations", json!(report.operations)),
+            ("faults", json!(report.faults)),
+            ("blunders", json!(report.blunders)),
+            ("interventions", json!(report.interventions)),
+            ("given_up", json!(report.given_up)),
+            ("breaches", json!(report.breaches.len())),
+            ("lost_writes", json!(report.lost_writes.len())),
+            ("unsettled", json!(report.unsettled.len())),
+            ("halfway_rss_mib", json!(report.rss_mib[0].round())),
+            ("final_rss_mib", json!(report.rss_mib[1].round())),
+        ];
+        if self.json {
+            println!("{}", figures.into_iter().collect::<serde_json::Value>());
+        } else {
+            for (name, value) in figures {
+                println!("{name:<16} {value}");
+            }
+        }
+    }
+}
+
+impl Report {
+    fn is_clean(&self) -> bool {
+        self.breaches.is_empty() && self.lost_writes.is_empty() && self.unsettled.is_empty()
+    }
+}
+
+async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
+    let reconciler = sandbox.reconciler();
+    let usage = crate::eventually("the reconcilers run", || Usage::of(&reconciler)).await?;
+    Ok(usage.peak_rss_mib)
+}
+
+/// One of the choices, each as likely as its weight says.
+fn weighted<'a, T>(choices: &'a [(usize, T)], random: &mut Rng) -> Option<&'a T> {
+    let lots = choices
+        .iter()
+        .flat_map(|(weight, choice)| vec![choice; *weight]);
+    random.choice(lots.collect::<Vec<_>>())
+}
