@@ -1,7 +1,8 @@
 //! No files of a crate import each other in a circle, and no job imports another.
 //!
 //! A file imports the file that defines an item that it names, whichever re-exports lie between. Declaring a
-//! module, re-exporting an item and test code import nothing. Method calls name no file, so they are not seen.
+//! module, re-exporting an item and test code import nothing. Of method calls, only those on `self` are seen:
+//! the others' types take a compiler to tell.
 //!
 //! `VOLWARDEN_WORKSPACE=DIR` checks another checkout.
 #![cfg(test)]
@@ -12,7 +13,7 @@ use std::{env, fs, iter};
 
 use proc_macro2::{Spacing, TokenStream, TokenTree};
 use syn::visit::{self, Visit};
-use syn::{Attribute, ImplItem, Item, UseTree, Visibility};
+use syn::{Attribute, Expr, Item, UseTree, Visibility};
 
 const CRATES: [&str; 6] = [
     "cli",
@@ -34,6 +35,11 @@ struct Module {
     bound: Vec<(String, Name)>,
     /// Every path in its code and in its private `use` items.
     named: Vec<Name>,
+    /// The type of the `impl` that is being read.
+    receiver: Name,
+    /// The methods that it defines, and those that it calls on `self`, each after its type.
+    methods: Vec<(Name, String)>,
+    calls: Vec<(Name, String)>,
 }
 
 impl Module {
@@ -85,10 +91,28 @@ impl Visit<'_> for Module {
         }
     }
 
-    fn visit_impl_item(&mut self, item: &ImplItem) {
-        if !matches!(item, ImplItem::Fn(method) if is_for_tests(&method.attrs)) {
-            visit::visit_impl_item(self, item);
+    fn visit_item_impl(&mut self, item: &syn::ItemImpl) {
+        self.receiver = match &*item.self_ty {
+            syn::Type::Path(receiver) => segments(&receiver.path),
+            _ => Name::new(),
+        };
+        visit::visit_item_impl(self, item);
+    }
+
+    fn visit_impl_item_fn(&mut self, method: &syn::ImplItemFn) {
+        if !is_for_tests(&method.attrs) {
+            let name = method.sig.ident.to_string();
+            self.methods.push((self.receiver.clone(), name));
+            visit::visit_impl_item_fn(self, method);
         }
+    }
+
+    fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
+        if matches!(&*call.receiver, Expr::Path(on) if on.path.is_ident("self")) {
+            let name = call.method.to_string();
+            self.calls.push((self.receiver.clone(), name));
+        }
+        visit::visit_expr_method_call(self, call);
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
@@ -97,9 +121,10 @@ impl Visit<'_> for Module {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        let segments = path.segments.iter();
-        self.named
-            .push(segments.map(|step| step.ident.to_string()).collect());
+        match &segments(path)[..] {
+            [on, name] if on == "Self" => self.calls.push((self.receiver.clone(), name.clone())),
+            segments => self.named.push(segments.to_vec()),
+        }
         visit::visit_path(self, path);
     }
 
@@ -127,6 +152,11 @@ impl Visit<'_> for Module {
             };
         }
     }
+}
+
+fn segments(path: &syn::Path) -> Name {
+    let steps = path.segments.iter();
+    steps.map(|step| step.ident.to_string()).collect()
 }
 
 fn is_for_tests(attributes: &[Attribute]) -> bool {
@@ -238,14 +268,27 @@ impl Crate {
     }
 
     fn imports(&self) -> Imports<'_> {
+        let identify = |at: &[String], (receiver, name): &(Name, String)| {
+            let file = self.definer(at, receiver, &mut Vec::new())?;
+            Some((file, format!("{}::{name}", receiver.last()?)))
+        };
+        let mut methods = BTreeMap::new();
+        for (at, module) in &self.0 {
+            let defined = module.methods.iter().filter_map(|it| identify(at, it));
+            methods.extend(defined.map(|method| (method, module.file.as_str())));
+        }
         let mut imports = Imports::new();
         for (at, module) in &self.0 {
+            let items = module.named.iter().filter_map(|path| {
+                Some((self.definer(at, path, &mut Vec::new())?, path.join("::")))
+            });
+            let calls = module.calls.iter().filter_map(|call| {
+                let method = identify(at, call)?;
+                Some((*methods.get(&method)?, method.1))
+            });
             let of_file = imports.entry(&module.file).or_default();
-            for path in &module.named {
-                let definer = self.definer(at, path, &mut Vec::new());
-                if let Some(file) = definer.filter(|file| *file != module.file) {
-                    of_file.entry(file).or_insert_with(|| path.join("::"));
-                }
+            for (file, item) in items.chain(calls).filter(|(file, _)| *file != module.file) {
+                of_file.entry(file).or_insert(item);
             }
         }
         imports
@@ -329,7 +372,10 @@ fn faults_with(a: &str) -> Vec<String> {
     faults_in(&[
         ("lib.rs", "mod a; mod b; pub use b::B as Renamed;"),
         ("a.rs", &format!("pub struct A; {a}")),
-        ("b.rs", "pub struct B(crate::a::A); make!(Made);"),
+        (
+            "b.rs",
+            "pub struct B(crate::a::A); make!(Made); impl crate::a::A { fn of_b(&self) {} }",
+        ),
     ])
 }
 
@@ -347,6 +393,8 @@ fn every_way_of_naming_an_item_closes_a_circle() {
         "impl A { fn f() { self::super::b::B::new(); } }",
         "fn f() { assert!(matches!(x, S { y: crate::b::B(_) })); }",
         "#[command(value_parser = crate::b::B::parse)] struct S;",
+        "impl A { fn f(&self) { self.of_b() } }",
+        "impl A { const F: fn(&A) = Self::of_b; }",
         "mod inner { use super::super::b::B; }",
     ] {
         let faults = faults_with(a);
@@ -364,6 +412,7 @@ fn re_exports_tests_and_other_crates_close_none() {
         "#[cfg(test)] mod tests { use crate::b::B; }",
         "#[cfg(test)] mod in_a_file;",
         "impl A { #[cfg(test)] fn f(_: crate::b::B) {} }",
+        "struct C; impl C { fn f(&self) { self.of_b() } }",
         "use other::other; fn f(b: other::b::B) { other!(b.B); }",
         "/// See [`crate::b::B`].\nfn f() {}",
     ] {
