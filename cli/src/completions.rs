@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 use clap_complete::Shell;
 
-use crate::{Cli, Failure, output};
+use crate::{Failure, output};
 
 pub(crate) const HELP: &str = "\
 The script for kubectl completes `kubectl volwarden` in any shell that completes kubectl. Save it \
@@ -36,28 +36,27 @@ enum Target {
     Powershell,
 }
 
-pub(crate) fn run(args: &Args) -> Result<ExitCode, Failure> {
+pub(crate) fn run(args: &Args, root: Command) -> Result<ExitCode, Failure> {
     let text = match (args.target, args.words.split_last()) {
-        (Target::Kubectl, Some((partial, before))) => candidates(before, partial).join("\n"),
+        (Target::Kubectl, Some((partial, before))) => candidates(root, before, partial).join("\n"),
         (Target::Kubectl, None) => FOR_KUBECTL.to_owned(),
-        (Target::Bash, _) => script(Shell::Bash),
-        (Target::Zsh, _) => script(Shell::Zsh),
-        (Target::Fish, _) => script(Shell::Fish),
-        (Target::Powershell, _) => script(Shell::PowerShell),
+        (Target::Bash, _) => script(root, Shell::Bash),
+        (Target::Zsh, _) => script(root, Shell::Zsh),
+        (Target::Fish, _) => script(root, Shell::Fish),
+        (Target::Powershell, _) => script(root, Shell::PowerShell),
     };
     output::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// With its tabs as spaces, since our output spells control characters out.
-fn script(shell: Shell) -> String {
+/// With its tabs as spaces, since our output escapes control characters.
+fn script(mut root: Command, shell: Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), PROGRAM, &mut script);
+    clap_complete::generate(shell, &mut root, PROGRAM, &mut script);
     String::from_utf8_lossy(&script).replace('\t', "    ")
 }
 
-fn candidates(before: &[String], partial: &str) -> Vec<String> {
-    let mut root = Cli::command();
+fn candidates(mut root: Command, before: &[String], partial: &str) -> Vec<String> {
     root.build();
     let command = before.iter().fold(&root, |command, word| {
         command.find_subcommand(word).unwrap_or(command)
@@ -105,6 +104,8 @@ fn flag_with_value<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     #[test]
@@ -121,7 +122,8 @@ mod tests {
         ] {
             let mut words: Vec<String> = line.split(' ').map(str::to_owned).collect();
             let partial = words.pop().unwrap();
-            assert_eq!(candidates(&words, &partial).join(" "), expected, "{line}");
+            let offered = candidates(crate::Cli::command(), &words, &partial);
+            assert_eq!(offered.join(" "), expected, "{line}");
         }
     }
 }

@@ -80,7 +80,7 @@ impl Unknown {
     }
 }
 
-struct Story<'a> {
+struct Explanation<'a> {
     volume: &'a Volume,
     record: Option<&'a CsiVolumeInfo>,
     events: &'a [Event],
@@ -118,7 +118,7 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         gaps.push("you may not list group snapshots or their contents".to_owned());
     }
     let mut records = inventory.records.iter().map(AsRef::as_ref);
-    let story = Story {
+    let explanation = Explanation {
         record: records.find(|record: &&CsiVolumeInfo| {
             record.spec.volume_id == volume.volume_id
                 && (volume.namespace.is_empty() || record.metadata.namespace == volume.namespace)
@@ -130,13 +130,13 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         is_unattended: inventory.is_unattended(),
     };
     match args.output {
-        Format::Text => story.tell(Timestamp::now()).print()?,
+        Format::Text => explanation.tell(Timestamp::now()).print()?,
         Format::Json => output::print_json(&json!({
-            "volume": story.volume,
-            "record": story.record.map(|record| &record.status),
-            "next": story.advice(),
-            "events": story.events,
-            "notChecked": story.gaps,
+            "volume": explanation.volume,
+            "record": explanation.record.map(|record| &record.status),
+            "next": explanation.advice(),
+            "events": explanation.events,
+            "notChecked": explanation.gaps,
         }))?,
     }
     Ok(ExitCode::SUCCESS)
@@ -172,7 +172,7 @@ async fn find(
     }
 }
 
-impl Story<'_> {
+impl Explanation<'_> {
     fn tell(&self, now: Timestamp) -> Page {
         let volume = self.volume;
         let mut page = Page::default();
@@ -384,7 +384,7 @@ mod tests {
     fn told(state: &str, reason: &str, events: &[Event]) -> String {
         let record = record(state, "db", reason);
         let volumes = inventory(Some(record.clone()), &[]).volumes();
-        let story = Story {
+        let explanation = Explanation {
             volume: &volumes[0],
             record: Some(&record),
             events,
@@ -392,7 +392,9 @@ mod tests {
             gaps: Vec::new(),
             is_unattended: false,
         };
-        story.tell(Timestamp::from_second(300).unwrap()).plain()
+        explanation
+            .tell(Timestamp::from_second(300).unwrap())
+            .plain()
     }
 
     #[test]
@@ -447,8 +449,8 @@ Next
             ("VmUnreadable", "vcenter.ignoredVms"),
             ("Detaching", "Wait."),
         ] {
-            let story = told("TRANSFERRING_TO_CSI", reason, &[]);
-            assert!(story.contains(step), "{story}");
+            let explanation = told("TRANSFERRING_TO_CSI", reason, &[]);
+            assert!(explanation.contains(step), "{explanation}");
         }
     }
 }

@@ -7,6 +7,7 @@ mod doctor;
 mod drain;
 mod events;
 mod explain;
+mod failure;
 mod globals;
 mod groups;
 mod names;
@@ -23,6 +24,9 @@ mod volumes;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
+
+use failure::Failure;
 pub use globals::Globals;
 
 /// Inspects and steers Volwarden, which keeps Kubernetes and vSphere CNS in agreement.
@@ -69,9 +73,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// Why a command could not do its work. It is printed, and the exit code is 2.
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 impl Cli {
     pub async fn run(self) -> ExitCode {
         let Self { command, globals } = self;
@@ -92,7 +93,7 @@ impl Command {
             Self::Resolve(args) => resolve::run(&args, globals).await?,
             Self::Pause(args) => pause::run(&args, globals, true).await?,
             Self::Resume(args) => pause::run(&args, globals, false).await?,
-            Self::Completions(args) => completions::run(&args)?,
+            Self::Completions(args) => completions::run(&args, Cli::command())?,
             Self::Check(args) => check::run(&args, globals)?,
             Self::Sync(args) => sync::run(&args, globals).await?,
             Self::Orphans(args) => orphans::run(&args, globals).await?,

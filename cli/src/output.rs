@@ -22,16 +22,16 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
-/// Spells out control characters, so that text from an object cannot drive the terminal.
-/// The spelling is also valid within a JSON string.
+/// Escapes control characters, so that text from an object cannot drive the terminal.
+/// The escape is also valid within a JSON string.
 pub(crate) fn printable(text: &str) -> String {
-    let spell = |character: char| match character {
+    let escape = |character: char| match character {
         _ if character.is_control() && character != '\n' => {
             format!("\\u{:04x}", u32::from(character))
         }
         _ => character.to_string(),
     };
-    text.chars().map(spell).collect()
+    text.chars().map(escape).collect()
 }
 
 /// Columns as kubectl prints them, with `<none>` for an empty cell.

@@ -18,7 +18,7 @@ use volwarden_shared::monitoring::{self, Metrics};
 use volwarden_shared::{Cache, Objects, Scope, View, logging, shutdown};
 
 use certificates::Serving;
-use metrics::Verdicts;
+use metrics::Counters;
 use routes::Admission;
 
 /// Volwarden's admission webhook.
@@ -85,7 +85,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
             ownership: settings.ownership,
             groups: settings.groups,
         },
-        verdicts: Verdicts::new(&metrics),
+        counters: Counters::new(&metrics),
         draining: CancellationToken::new(),
     });
     let ready = {

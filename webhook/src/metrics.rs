@@ -16,29 +16,29 @@ pub(crate) enum Outcome {
     Unreadable,
 }
 
-pub(crate) struct Verdicts {
+pub(crate) struct Counters {
     /// By [`Outcome`]. They are looked up once, since every review counts here.
     reviews: [Counter; 4],
     findings: Family<[Label; 2], Counter>,
 }
 
-impl Verdicts {
+impl Counters {
     pub fn new(metrics: &Metrics) -> Self {
         let reviews = Family::<[Label; 1], Counter>::default();
         let reviews =
             metrics.register("admission_reviews", "Reviews answered, by outcome", reviews);
         let help = "Broken rules, by rule and by whether the write was denied or only warned";
-        let verdicts = Self {
+        let counters = Self {
             reviews: ["allowed", "mutated", "denied", "unreadable"]
                 .map(|outcome| reviews.get_or_create_owned(&[("outcome", outcome)])),
             findings: metrics.register("admission_verdicts", help, Family::default()),
         };
         // A series that starts at zero shows its first increase.
         for rule in Rule::ALL {
-            verdicts.of(rule, Verdict::Denied);
-            verdicts.of(rule, Verdict::Warned);
+            counters.of(rule, Verdict::Denied);
+            counters.of(rule, Verdict::Warned);
         }
-        verdicts
+        counters
     }
 
     pub fn count_review(&self, outcome: Outcome) {

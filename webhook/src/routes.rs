@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use volwarden_policy::{Cluster, Edit, Jobs, Policy, Review, ReviewError};
 
 use crate::answer::Answer;
-use crate::metrics::{Outcome, Verdicts};
+use crate::metrics::{Counters, Outcome};
 
 /// The API server takes objects of up to 3 MiB, and a review holds two.
 const BODY_LIMIT: usize = 8 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct Admission {
     pub policy: Policy,
     pub cluster: Cluster,
     pub jobs: Jobs,
-    pub verdicts: Verdicts,
+    pub counters: Counters,
     pub draining: CancellationToken,
 }
 
@@ -71,7 +71,7 @@ impl Admission {
     fn validate(&self, review: &Review) -> Result<Answer, ReviewError> {
         let findings = self.policy.validate(review, &self.cluster)?;
         for finding in &findings {
-            self.verdicts.count_finding(finding);
+            self.counters.count_finding(finding);
             tracing::debug!(
                 uid = review.uid(),
                 verdict = finding.verdict.name(),
@@ -86,7 +86,7 @@ impl Admission {
             Ok(body) => self.answer(&body, decide),
             Err(refusal) => (Outcome::Unreadable, refusal.into_response()),
         };
-        self.verdicts.count_review(outcome);
+        self.counters.count_review(outcome);
         if self.draining.is_cancelled() {
             // The API server then dials again, and so reaches another replica before this one goes.
             response

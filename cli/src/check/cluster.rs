@@ -6,7 +6,7 @@ use volwarden_policy::{Cluster, Source, in_plain_words};
 use volwarden_shared::markers::namespace::OWNED_VOLUMES;
 use volwarden_shared::{Cache, Scope, View};
 
-use super::Error;
+use super::error::Error;
 use super::manifests::{Id, Manifest};
 
 /// The cluster once `given` has been applied over `stored`.

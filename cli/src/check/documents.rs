@@ -9,8 +9,7 @@ use serde_json::{Map, Value, json};
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use serde_saphyr::{Options, Spanned, UserMessageFormatter};
 
-use super::Error;
-use super::manifests::Place;
+use super::error::{Error, Place};
 
 const MAX_INPUT: usize = 256 << 20;
 const MAX_DEPTH: usize = 128;

@@ -1,6 +1,5 @@
 //! Reads the objects in files, folders and standard input, and remembers where each came from.
 
-use std::fmt::{self, Display};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,8 +9,8 @@ use volwarden_policy::Policy;
 use volwarden_shared::{Key, Kind};
 use walkdir::WalkDir;
 
-use super::Error;
 use super::documents::Reader;
+use super::error::{Error, Place, is_stdin};
 
 /// The kinds of [`Policy::KINDS`] that `-n` does not apply to.
 const CLUSTER_SCOPED: [&str; 4] = [
@@ -20,44 +19,6 @@ const CLUSTER_SCOPED: [&str; 4] = [
     "VolumeGroupSnapshotContent",
     "VolumeSnapshotContent",
 ];
-
-#[derive(Clone, Debug)]
-pub(crate) struct Place {
-    pub file: String,
-    pub line: Option<u64>,
-}
-
-impl Place {
-    pub(super) fn error(&self, cause: impl Display) -> Error {
-        Error::Unreadable {
-            place: self.clone(),
-            cause: cause.to_string(),
-        }
-    }
-
-    fn of(path: &Path) -> Self {
-        let file = if is_stdin(path) {
-            "<stdin>".to_owned()
-        } else {
-            path.display().to_string()
-        };
-        Self { file, line: None }
-    }
-
-    pub(super) fn at(&self, line: u64) -> Self {
-        Self {
-            file: self.file.clone(),
-            line: Some(line),
-        }
-    }
-}
-
-impl Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
-    }
-}
 
 /// What makes two manifests the same object, at whatever versions.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -167,10 +128,6 @@ impl Manifest {
         }
         object
     }
-}
-
-pub(super) fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 /// Objects that name no namespace are put in `namespace`.

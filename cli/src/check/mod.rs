@@ -2,6 +2,7 @@
 
 mod cluster;
 mod documents;
+mod error;
 mod manifests;
 mod report;
 
@@ -10,13 +11,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use volwarden_policy::{Cluster, Edit, Finding, Jobs, Policy, Review, ReviewError};
+use volwarden_policy::{Cluster, Edit, Jobs, Policy, Review, ReviewError};
 use volwarden_shared::View;
 use volwarden_shared::api::CsiVolumeInfo;
 
 use crate::Globals;
 use crate::output::Format;
-use manifests::{Manifest, Place};
+use error::Error;
+use manifests::Manifest;
+use report::Judgement;
 
 pub(crate) const HELP: &str = "\
 Each object of -f is judged as a create, or as a replace if --old has an object of its name.
@@ -70,32 +73,12 @@ enum Ownership {
     All,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("{place}: {cause}")]
-    Unreadable { place: Place, cause: String },
-    #[error("-f holds no objects; a folder's files must end in .yaml, .yml or .json")]
-    NoObjects,
-    #[error("standard input can be read only once; give - to either -f or --old")]
-    InputTwice,
-    #[error("cannot write the report: {0}")]
-    Output(#[from] std::io::Error),
-}
-
-/// What admission makes of one object.
-struct Judgement<'a> {
-    manifest: &'a Manifest,
-    operation: &'static str,
-    edits: Vec<Edit>,
-    findings: Vec<Finding>,
-}
-
 pub(crate) fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Error> {
     if args
         .files
         .iter()
         .chain(&args.old)
-        .filter(|path| manifests::is_stdin(path))
+        .filter(|path| error::is_stdin(path))
         .count()
         > 1
     {

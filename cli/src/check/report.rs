@@ -3,10 +3,18 @@
 use std::io;
 
 use serde_json::{Value, json};
-use volwarden_policy::Verdict;
+use volwarden_policy::{Edit, Finding, Verdict};
 
-use super::Judgement;
+use super::manifests::Manifest;
 use crate::output::{self, Format};
+
+/// What admission makes of one object.
+pub(super) struct Judgement<'a> {
+    pub manifest: &'a Manifest,
+    pub operation: &'static str,
+    pub edits: Vec<Edit>,
+    pub findings: Vec<Finding>,
+}
 
 /// `skipped` counts the objects that were not judged.
 pub(super) fn print(judgements: &[Judgement], skipped: usize, format: Format) -> io::Result<()> {

@@ -9,12 +9,13 @@ use volwarden_shared::{
 };
 
 use super::{
-    Check, Finding,
-    Verdict::{Early, Failed, Warning},
+    dry_runs::DryRun,
     facts::Facts,
-    ownership,
-    trials::Trial,
-    volumes,
+    finding::{
+        Check, Finding, REPAIR,
+        Severity::{Early, Failed, Warning},
+    },
+    ownership, volumes,
 };
 use crate::{groups::Groups, output::age, release::Component};
 
@@ -24,9 +25,6 @@ const RECONCILER: Check = Check("reconciler");
 const VCENTER: Check = Check("vcenter");
 const SYNC: Check = Check("sync");
 const GROUPS: Check = Check("groups");
-
-pub(super) const REPAIR: &str =
-    "run `helm upgrade` with the same values, which puts back what is missing";
 
 pub(super) fn diagnose(facts: Option<&Facts>) -> Vec<Finding> {
     let Some(facts) = facts else {
@@ -106,8 +104,8 @@ fn webhook(facts: &Facts) -> Finding {
         );
     }
     let replicas = replicas(webhook);
-    match &facts.webhook_trial {
-        Trial::Failed(error) => {
+    match &facts.webhook_dry_run {
+        DryRun::Failed(error) => {
             let remedy = if webhook.ready == 0 {
                 bring_up(webhook)
             } else if error.contains("x509") {
@@ -133,10 +131,10 @@ fn webhook(facts: &Facts) -> Finding {
             bring_up(webhook),
         ),
         _ if webhook.ready < webhook.wanted => WEBHOOK.found(Warning, replicas, bring_up(webhook)),
-        Trial::Impossible(why) => {
+        DryRun::Impossible(why) => {
             WEBHOOK.skipped(format!("{replicas}, but no request could be tried: {why}"))
         }
-        Trial::Passed => WEBHOOK.ok(format!("{replicas}, and the API server reaches it")),
+        DryRun::Passed => WEBHOOK.ok(format!("{replicas}, and the API server reaches it")),
     }
 }
 

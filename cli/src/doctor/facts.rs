@@ -14,8 +14,8 @@ use volwarden_shared::{
 };
 
 use super::{
-    trials::{self, Trial},
-    vm_operator::{Capabilities, SingleAttachment},
+    dry_runs::{self, DryRun},
+    views::{Capabilities, SingleAttachment},
 };
 use crate::{
     Failure, Globals,
@@ -37,12 +37,12 @@ pub(super) struct Facts {
     /// The kinds that Volwarden can use and the cluster does not serve.
     pub unserved: Vec<&'static str>,
     pub missing_configurations: Vec<&'static str>,
-    pub webhook_trial: Trial,
+    pub webhook_dry_run: DryRun,
     pub leader: Option<Leader>,
     pub full_syncs: Vec<FullSync>,
     pub inventory: Inventory,
     pub capabilities: Option<Capabilities>,
-    pub hold_trial: Trial,
+    pub hold_dry_run: DryRun,
     pub rival_events: Vec<Event>,
     pub probe_results: Option<ConfigMap>,
     pub probe_claim: Option<Claim>,
@@ -60,7 +60,7 @@ pub(super) struct Leader {
 }
 
 impl Facts {
-    /// `None` if Volwarden is not installed. `earlier` is a former look of the same run.
+    /// `None` if Volwarden is not installed. `earlier` is what the same run gathered before.
     pub async fn gather(
         globals: &Globals,
         client: &Client,
@@ -102,7 +102,7 @@ impl Facts {
             other_releases: reconcilers.map(|other| other.key.namespace).collect(),
             unserved: unserved(client).await?,
             missing_configurations: configurations.into_iter().flatten().collect(),
-            webhook_trial: trials::webhook(client, &namespace).await,
+            webhook_dry_run: dry_runs::webhook(client, &namespace).await,
             leader: lease.and_then(|lease| {
                 Leader::of(lease, now, earlier.and_then(|it| it.leader.as_ref()))
             }),
@@ -145,7 +145,7 @@ impl Facts {
         self.probe_results = Objects::new(client.clone()).get(&probe).await?;
         self.probe_claim = Objects::new(client.clone()).get(&probe).await?;
         let reconciler = globals.connect_as(Some(self.reconciler.user())).await?;
-        self.hold_trial = trials::hold(&reconciler, &self.inventory.vms).await;
+        self.hold_dry_run = dry_runs::hold(&reconciler, &self.inventory.vms).await;
         Ok(())
     }
 

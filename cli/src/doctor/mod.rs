@@ -1,20 +1,22 @@
 //! `kubectl volwarden doctor`: gathers [`facts`], changing nothing, and judges them with pure checks.
 
 mod checks;
+mod dry_runs;
 mod facts;
+mod finding;
 mod ownership;
 #[cfg(test)]
 mod tests;
-mod trials;
+mod views;
 mod vm_operator;
 mod volumes;
 
 use std::{process::ExitCode, time::Duration};
 
-use serde::Serialize;
 use serde_json::json;
 
 use self::facts::Facts;
+use self::finding::{Finding, Severity};
 use crate::{
     Failure, Globals,
     output::{self, Format},
@@ -24,7 +26,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_secs(1);
 /// kube has no deadline of its own.
-const LONGEST_LOOK: Duration = Duration::from_mins(2);
+const GATHER_DEADLINE: Duration = Duration::from_mins(2);
 
 pub(crate) const HELP: &str = "\
 It changes nothing, and looks at the whole cluster whatever -n says. The exit code is 0 if no check \
@@ -41,68 +43,13 @@ pub(crate) struct Args {
     output: Format,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Skipped,
-    Warning,
-    /// A failure that a reconciler which has only just started would also show, so it is given time.
-    #[serde(rename = "failed")]
-    Early,
-    Failed,
-}
-
-#[derive(Clone, Debug, Serialize)]
-struct Finding {
-    check: &'static str,
-    verdict: Verdict,
-    message: String,
-    /// Empty only where nothing is wrong.
-    remedy: String,
-}
-
-/// A check's name, from which its findings are made.
-#[derive(Clone, Copy)]
-struct Check(&'static str);
-
-impl Check {
-    fn ok(self, message: impl Into<String>) -> Finding {
-        self.found(Verdict::Ok, message, "")
-    }
-
-    fn skipped(self, why: impl Into<String>) -> Finding {
-        self.found(Verdict::Skipped, why, "")
-    }
-
-    fn found(
-        self,
-        verdict: Verdict,
-        message: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Finding {
-        Finding {
-            check: self.0,
-            verdict,
-            message: message.into(),
-            remedy: remedy.into(),
-        }
-    }
-}
-
-impl Finding {
-    fn fails(&self) -> bool {
-        matches!(self.verdict, Verdict::Early | Verdict::Failed)
-    }
-}
-
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let client = globals.connect().await?;
     let mut progress = Progress::start();
     let mut earlier = None;
     let findings = loop {
         let gathered = tokio::time::timeout(
-            LONGEST_LOOK,
+            GATHER_DEADLINE,
             Facts::gather(globals, &client, earlier.as_ref()),
         )
         .await;
@@ -111,7 +58,7 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         let findings = checks::diagnose(facts.as_ref());
         match findings
             .iter()
-            .find(|finding| finding.verdict == Verdict::Early)
+            .find(|finding| finding.severity == Severity::Early)
         {
             Some(early) if !progress.has_outlasted(args.timeout) => {
                 progress.tell(&format!("waiting: {}", early.message));
@@ -138,16 +85,16 @@ fn report(findings: &[Finding]) -> Page {
     let mut page = Page::default();
     for Finding {
         check,
-        verdict,
+        severity,
         message,
         remedy,
     } in findings
     {
-        let badge = match verdict {
-            Verdict::Ok => (page::GOOD, "ok  "),
-            Verdict::Skipped => (page::PLAIN, "skip"),
-            Verdict::Warning => (page::WAITING, "warn"),
-            Verdict::Early | Verdict::Failed => (page::BAD, "FAIL"),
+        let badge = match severity {
+            Severity::Ok => (page::GOOD, "ok  "),
+            Severity::Skipped => (page::PLAIN, "skip"),
+            Severity::Warning => (page::WAITING, "warn"),
+            Severity::Early | Severity::Failed => (page::BAD, "FAIL"),
         };
         page.line(&[
             badge,
@@ -163,7 +110,7 @@ fn report(findings: &[Finding]) -> Page {
     let failures = findings.iter().filter(|finding| finding.fails()).count();
     let warnings = findings
         .iter()
-        .filter(|finding| finding.verdict == Verdict::Warning)
+        .filter(|finding| finding.severity == Severity::Warning)
         .count();
     let (style, summary) = if failures == 0 {
         (page::GOOD, "Healthy")

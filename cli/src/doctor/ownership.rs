@@ -8,11 +8,12 @@ use volwarden_shared::{
 };
 
 use super::{
-    Check, Finding,
-    Verdict::{Failed, Warning},
-    checks::REPAIR,
+    dry_runs::DryRun,
     facts::Facts,
-    trials::Trial,
+    finding::{
+        Check, Finding, REPAIR,
+        Severity::{Failed, Warning},
+    },
     vm_operator::{self, VM_OPERATOR},
 };
 use crate::volumes::{Volume, Wait};
@@ -51,15 +52,15 @@ fn hold(facts: &Facts, volumes: &[Volume]) -> Finding {
         );
         VM_OPERATOR.found(Failed, message, remedy)
     };
-    // A trial tells of the present. A volume's condition lags, but needs no right to impersonate.
+    // A dry run tells of the present. A volume's condition lags, but needs no right to impersonate.
     let refused = waits(volumes).find(|(_, wait)| wait.reason == "HoldRefused");
-    match (&facts.hold_trial, refused) {
-        (Trial::Passed, _) => VM_OPERATOR.ok("the reconciler may hold a VM's deletion"),
-        (Trial::Failed(refusal), _) => missing(refusal),
-        (Trial::Impossible(_), Some((volume, wait))) => {
+    match (&facts.hold_dry_run, refused) {
+        (DryRun::Passed, _) => VM_OPERATOR.ok("the reconciler may hold a VM's deletion"),
+        (DryRun::Failed(refusal), _) => missing(refusal),
+        (DryRun::Impossible(_), Some((volume, wait))) => {
             missing(&format!("{}: {}", volume.key(), wait.message))
         }
-        (Trial::Impossible(why), None) => VM_OPERATOR.skipped(format!(
+        (DryRun::Impossible(why), None) => VM_OPERATOR.skipped(format!(
             "whether the reconciler may hold a VM's deletion is untried: {why}"
         )),
     }

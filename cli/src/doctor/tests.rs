@@ -12,11 +12,11 @@ use volwarden_shared::{
 };
 
 use super::{
-    Verdict::{self, Early, Failed, Ok, Skipped, Warning},
     checks::diagnose,
+    dry_runs::DryRun,
     facts::{Facts, Leader},
+    finding::Severity::{self, Early, Failed, Ok, Skipped, Warning},
     report,
-    trials::Trial,
 };
 use crate::{
     events::Event,
@@ -26,8 +26,8 @@ use crate::{
     },
 };
 
-/// What is spoiled, the one check that then speaks up, its verdict, and words of its cause or remedy.
-type Case = (fn(&mut Facts), &'static str, Verdict, &'static str);
+/// What is spoiled, the one check that then speaks up, its severity, and words of its cause or remedy.
+type Case = (fn(&mut Facts), &'static str, Severity, &'static str);
 
 fn minute(minute: i64) -> Timestamp {
     Timestamp::from_second(minute * 60).unwrap()
@@ -113,25 +113,25 @@ fn lossy(facts: &mut Facts) {
 }
 
 fn check(cases: &[Case]) {
-    for (spoil, check, verdict, words) in cases {
+    for (spoil, check, severity, words) in cases {
         let mut facts = healthy();
         spoil(&mut facts);
         let findings = diagnose(Some(&facts));
         let text = report(&findings).plain();
         let mut troubles = findings
             .iter()
-            .filter(|finding| !matches!(finding.verdict, Ok | Skipped));
+            .filter(|finding| !matches!(finding.severity, Ok | Skipped));
         assert!(
             troubles.clone().all(|finding| !finding.remedy.is_empty()),
             "{text}"
         );
         assert!(
-            troubles.all(|finding| finding.check == *check && finding.verdict == *verdict),
+            troubles.all(|finding| finding.check == *check && finding.severity == *severity),
             "{words}:\n{text}"
         );
         let mut expected = findings
             .iter()
-            .filter(|finding| finding.check == *check && finding.verdict == *verdict);
+            .filter(|finding| finding.check == *check && finding.severity == *severity);
         assert!(
             expected.any(|it| format!("{} {}", it.message, it.remedy).contains(words)),
             "{words}:\n{text}"
@@ -149,9 +149,9 @@ fn faults_of_the_install_are_named() {
         (|f| f.unserved.push("FullSync"), "install", Failed, "no CRD for FullSync"),
         (|f| f.webhook = None, "webhook", Failed, "helm upgrade"),
         (|f| f.missing_configurations.push("Mutating"), "webhook", Failed, "no Mutating"),
-        (|f| f.webhook_trial = Trial::Failed("timeout".into()), "webhook", Failed, "network policies"),
-        (|f| f.webhook_trial = Trial::Failed("x509: expired".into()), "webhook", Failed, "caBundle"),
-        (|f| f.webhook_trial = Trial::Impossible("forbidden".into()), "webhook", Skipped, "forbidden"),
+        (|f| f.webhook_dry_run = DryRun::Failed("timeout".into()), "webhook", Failed, "network policies"),
+        (|f| f.webhook_dry_run = DryRun::Failed("x509: expired".into()), "webhook", Failed, "caBundle"),
+        (|f| f.webhook_dry_run = DryRun::Impossible("forbidden".into()), "webhook", Skipped, "forbidden"),
         (|f| webhook(f).ready = 0, "webhook", Failed, "describe pods"),
         (|f| webhook(f).ready = 1, "webhook", Warning, "1 of 2"),
         (|f| (f.reconciler.ready, f.reconciler.wanted) = (0, 0), "reconciler", Failed, "kubectl scale"),
@@ -184,8 +184,8 @@ fn faults_of_vcenter_are_named_once() {
 fn faults_of_ownership_are_named() {
     check(&[
         (|f| f.unserved.push("VirtualMachine"), "vm-operator", Failed, "install VM Operator"),
-        (|f| f.hold_trial = Trial::Failed("no".into()), "vm-operator", Failed, "add system:serviceaccount:ns:reconciler to"),
-        (|f| f.hold_trial = Trial::Impossible("no VM".into()), "vm-operator", Skipped, "no VM"),
+        (|f| f.hold_dry_run = DryRun::Failed("no".into()), "vm-operator", Failed, "add system:serviceaccount:ns:reconciler to"),
+        (|f| f.hold_dry_run = DryRun::Impossible("no VM".into()), "vm-operator", Skipped, "no VM"),
         (hold_refused, "volumes", Warning, "1 blocked, such as shop/data"),
         (disk_unlisted, "attachments", Warning, "\"data\": why"),
         (|f| rival_wrote(f, minute(55)), "attachments", Failed, "syncer wrote"),
@@ -266,7 +266,7 @@ fn a_group_with_no_content_and_a_content_with_no_group_fail() {
 #[test]
 fn a_refused_hold_shows_the_missing_privilege_to_someone_who_cannot_try_it() {
     let mut facts = Facts {
-        hold_trial: Trial::Impossible(String::new()),
+        hold_dry_run: DryRun::Impossible(String::new()),
         ..healthy()
     };
     hold_refused(&mut facts);

@@ -3,9 +3,11 @@
 use volwarden_shared::api::CsiVolumeInfo;
 
 use super::{
-    Check, Finding,
-    Verdict::{Early, Failed, Warning},
     facts::Facts,
+    finding::{
+        Check, Finding,
+        Severity::{Early, Failed, Warning},
+    },
     ownership::waits,
 };
 use crate::volumes::{

@@ -6,11 +6,10 @@ use kube::Client;
 use tokio::sync::Notify;
 use volwarden_shared::{
     Cache, ObjectError, Objects, Scope, View,
-    api::{CsiVolumeInfo, FullSync},
+    api::{CsiVolumeInfo, FullSync, Pass},
     views::{Attachment, Claim, PersistentVolume, Vm},
 };
 
-use super::sync_gaps;
 use crate::{
     Failure,
     events::{self, Event},
@@ -156,6 +155,28 @@ impl Watch {
 
     pub async fn changed(&self) {
         self.changed.notified().await;
+    }
+}
+
+/// Why sync's silence about a volume proves nothing. `None` stands for objects that may not be listed.
+pub(crate) fn sync_gaps(full_syncs: Option<&[Arc<FullSync>]>) -> Vec<String> {
+    let gap = |object: &Arc<FullSync>| {
+        let why = match &object.status.last_pass {
+            None => "no sync pass has ended yet".to_owned(),
+            Some(Pass { error: Some(_), .. }) => "the last sync pass failed".to_owned(),
+            Some(pass) if pass.failed > pass.failures.len() => format!(
+                "the last sync pass names only {} of its {} failures",
+                pass.failures.len(),
+                pass.failed
+            ),
+            Some(_) => return None,
+        };
+        Some(format!("{}: {why}", object.metadata.name))
+    };
+    match full_syncs {
+        None => vec!["you may not list FullSyncs, so what sync has found is unknown".to_owned()],
+        Some([]) => vec!["sync is off or has not started, so nothing has looked at CNS".to_owned()],
+        Some(all) => all.iter().filter_map(gap).collect(),
     }
 }
 

@@ -15,9 +15,8 @@ use volwarden_shared::{
     api::{CsiVolumeInfo, OwnershipState},
 };
 
-pub(crate) use self::{
-    inventory::{Inventory, NotInstalled, Watch, if_allowed, is_forbidden},
-    passes::sync_gaps,
+pub(crate) use self::inventory::{
+    Inventory, NotInstalled, Watch, if_allowed, is_forbidden, sync_gaps,
 };
 use crate::page;
 

@@ -1,8 +1,6 @@
 //! What sync has found. It is the plugin's only evidence that CNS has a volume.
 
-use std::{collections::HashMap, sync::Arc};
-
-use volwarden_shared::api::{FullSync, Pass};
+use std::collections::HashMap;
 
 use super::{Inventory, RECORD_MISSING, Wait};
 
@@ -41,27 +39,5 @@ impl Inventory {
             }
         }
         waits
-    }
-}
-
-/// Why sync's silence about a volume proves nothing. `None` stands for objects that may not be listed.
-pub(crate) fn sync_gaps(full_syncs: Option<&[Arc<FullSync>]>) -> Vec<String> {
-    let gap = |object: &Arc<FullSync>| {
-        let why = match &object.status.last_pass {
-            None => "no sync pass has ended yet".to_owned(),
-            Some(Pass { error: Some(_), .. }) => "the last sync pass failed".to_owned(),
-            Some(pass) if pass.failed > pass.failures.len() => format!(
-                "the last sync pass names only {} of its {} failures",
-                pass.failures.len(),
-                pass.failed
-            ),
-            Some(_) => return None,
-        };
-        Some(format!("{}: {why}", object.metadata.name))
-    };
-    match full_syncs {
-        None => vec!["you may not list FullSyncs, so what sync has found is unknown".to_owned()],
-        Some([]) => vec!["sync is off or has not started, so nothing has looked at CNS".to_owned()],
-        Some(all) => all.iter().filter_map(gap).collect(),
     }
 }

@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     /// The disks that are out of CNS, by an index term. A PV stands in for a missing or blank record (S12).
-    fn custodies(&self, wanted: &str) -> impl Iterator<Item = Arc<Custody>> + use<> {
+    fn held_disks(&self, wanted: &str) -> impl Iterator<Item = Arc<HeldDisk>> + use<> {
         let recorded = self.volumes.find(wanted).into_iter();
         let mut noted = self.holders.find(wanted);
         noted.retain(|pv| {
@@ -79,57 +79,57 @@ impl Cluster {
                 .find(&term("", "volume", &pv.volume_id))
                 .is_empty()
         });
-        let noted = noted.into_iter().filter_map(|pv| pv.custody.clone());
+        let noted = noted.into_iter().filter_map(|pv| pv.held_disk.clone());
         recorded
-            .filter_map(|volume| volume.custody.clone())
+            .filter_map(|volume| volume.held_disk.clone())
             .chain(noted)
     }
 
     /// Who has the claim's disk, if it is out of CNS.
-    pub(crate) fn custody_of_claim(&self, namespace: &str, claim: &str) -> Option<Arc<Custody>> {
-        self.custodies(&term(namespace, "claim", claim)).next()
+    pub(crate) fn held_disk_of_claim(&self, namespace: &str, claim: &str) -> Option<Arc<HeldDisk>> {
+        self.held_disks(&term(namespace, "claim", claim)).next()
     }
 
     /// Whether a disk is out of CNS because of this vCenter VM.
     pub(crate) fn has_disks_on(&self, namespace: &str, instance_uuid: &str) -> bool {
-        let mut disks = self.custodies(&term(namespace, "instance", instance_uuid));
+        let mut disks = self.held_disks(&term(namespace, "instance", instance_uuid));
         !instance_uuid.is_empty() && disks.next().is_some()
     }
 
     /// The same, but the claim's own markers stand in for a record that is missing or blank (S12).
-    pub(crate) fn custody_of_marked_claim(&self, claim: &Claim) -> Option<Arc<Custody>> {
+    pub(crate) fn held_disk_of_marked_claim(&self, claim: &Claim) -> Option<Arc<HeldDisk>> {
         let Meta {
             namespace, name, ..
         } = &claim.metadata;
-        self.custody_of_claim(namespace, name).or_else(|| {
+        self.held_disk_of_claim(namespace, name).or_else(|| {
             let is_bound = !claim.spec.volume_name.is_empty();
             (claim.is_protected() && is_bound && !self.is_known_in_cns(namespace, name))
-                .then(|| Custody::unknown(name))
+                .then(|| HeldDisk::unknown(name))
         })
     }
 
     pub(crate) fn is_known_in_cns(&self, namespace: &str, claim: &str) -> bool {
         let volumes = self.volumes.find(&term(namespace, "claim", claim));
-        !volumes.is_empty() && volumes.iter().all(|volume| volume.custody.is_none())
+        !volumes.is_empty() && volumes.iter().all(|volume| volume.held_disk.is_none())
     }
 
     /// Who has the volume's disk, if it is out of CNS or is marked so and has no record.
-    pub(crate) fn custody_of_volume(&self, volume: &PersistentVolume) -> Option<Arc<Custody>> {
+    pub(crate) fn held_disk_of_volume(&self, volume: &PersistentVolume) -> Option<Arc<HeldDisk>> {
         let records = self.volumes.find(&term("", "volume", volume.volume_id()?));
         if !records.is_empty() {
-            return records.iter().find_map(|record| record.custody.clone());
+            return records.iter().find_map(|record| record.held_disk.clone());
         }
         volume
             .metadata
             .annotation(markers::persistent_volume::HOLDER)?;
-        Some(Custody::unknown(
+        Some(HeldDisk::unknown(
             &volume.claim_key().unwrap_or_default().name,
         ))
     }
 
     /// The disks that are out of CNS because of this VM.
-    pub(crate) fn disks_of(&self, vm: &Key) -> impl Iterator<Item = Arc<Custody>> + use<> {
-        self.custodies(&term(&vm.namespace, "vm", &vm.name))
+    pub(crate) fn disks_of(&self, vm: &Key) -> impl Iterator<Item = Arc<HeldDisk>> + use<> {
+        self.held_disks(&term(&vm.namespace, "vm", &vm.name))
     }
 }
 
@@ -157,7 +157,7 @@ fn identity(meta: Meta) -> Meta {
 
 /// A disk that is out of CNS, or may be.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Custody {
+pub(crate) struct HeldDisk {
     pub claim: String,
     /// Empty if no record says.
     pub vm: String,
@@ -165,7 +165,7 @@ pub(crate) struct Custody {
     pub retained_in: Option<Vec<String>>,
 }
 
-impl Custody {
+impl HeldDisk {
     fn unknown(claim: &str) -> Arc<Self> {
         Arc::new(Self {
             claim: claim.to_owned(),
@@ -202,7 +202,7 @@ impl Custody {
 #[serde(from = "CsiVolumeInfo")]
 struct VolumeSummary {
     metadata: Meta,
-    custody: Option<Arc<Custody>>,
+    held_disk: Option<Arc<HeldDisk>>,
     /// Empty for a blank record, which says no more than a missing one.
     terms: Vec<String>,
 }
@@ -215,7 +215,7 @@ view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| &volume.terms);
 struct HolderSummary {
     metadata: Meta,
     volume_id: String,
-    custody: Option<Arc<Custody>>,
+    held_disk: Option<Arc<HeldDisk>>,
     terms: Vec<String>,
 }
 
@@ -235,7 +235,7 @@ impl View for HolderSummary {
     }
 
     fn is_worth_caching(&self) -> bool {
-        self.custody.is_some()
+        self.held_disk.is_some()
     }
 }
 
@@ -255,7 +255,7 @@ impl From<PersistentVolume> for HolderSummary {
                     .push(term(&claim.namespace, "claim", &claim.name));
             }
             id.clone_into(&mut summary.volume_id);
-            summary.custody = Some(Arc::new(Custody {
+            summary.held_disk = Some(Arc::new(HeldDisk {
                 claim: claim.name,
                 vm: holder.vm_name,
                 retained_in: None,
@@ -281,14 +281,14 @@ impl From<CsiVolumeInfo> for VolumeSummary {
             terms.extend(is_out.then(|| term(namespace, "vm", &vm)));
             terms.extend((info.holder()).map(|vm| term(namespace, "instance", vm.instance_uuid)));
         }
-        let custody = Custody {
+        let held_disk = HeldDisk {
             claim: info.spec.pvc_name,
             vm,
             retained_in: is_retained.then(|| info.status.retained_by.unwrap_or_default().snapshots),
         };
         Self {
             metadata: identity(info.metadata),
-            custody: is_out.then(|| Arc::new(custody)),
+            held_disk: is_out.then(|| Arc::new(held_disk)),
             terms,
         }
     }

@@ -21,6 +21,7 @@ mod rule;
 
 pub use cluster::{Cluster, Source};
 pub use edit::Edit;
-pub use policy::{Finding, Jobs, Policy, Verdict};
+pub use kinds::Jobs;
+pub use policy::{Finding, Policy, Verdict};
 pub use review::{Review, ReviewError, in_plain_words};
 pub use rule::Rule;

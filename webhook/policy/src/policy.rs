@@ -20,7 +20,7 @@ use crate::kinds::{
 };
 use crate::review::{Change, Write};
 use crate::rule::{self, Action};
-use crate::{Cluster, Edit, Review, ReviewError, Rule};
+use crate::{Cluster, Edit, Jobs, Review, ReviewError, Rule};
 
 /// The settings of the rules, which the webhook and `check` take as the same flags.
 #[derive(Clone, Debug, clap::Args)]
@@ -36,13 +36,6 @@ pub struct Policy {
 
     #[command(flatten)]
     accounts: Accounts,
-}
-
-/// The reconciler's jobs that are on. A finalizer is added only if its job is there to remove it.
-#[derive(Clone, Copy, Debug)]
-pub struct Jobs {
-    pub ownership: bool,
-    pub groups: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

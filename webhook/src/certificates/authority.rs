@@ -12,7 +12,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use super::pair::{Pair, Unfit, Validity};
+use super::pair::{InvalidPair, Pair, Validity};
 
 const PEM_END: &str = "-----END CERTIFICATE-----\n";
 
@@ -21,7 +21,7 @@ pub(super) enum IssueError {
     #[error("cannot issue a certificate: {0}")]
     Sign(#[from] rcgen::Error),
     #[error("issued a certificate that cannot be served: {0}")]
-    Unfit(#[from] Unfit),
+    InvalidPair(#[from] InvalidPair),
 }
 
 /// An authority's certificate.
@@ -135,7 +135,8 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate()?;
-        let (root, _) = Root::parse(&params.self_signed(&key)?.pem()).ok_or(Unfit::Certificate)?;
+        let (root, _) =
+            Root::parse(&params.self_signed(&key)?.pem()).ok_or(InvalidPair::Certificate)?;
         Ok(Self { root, key, earlier })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Serving;
-use super::pair::{Pair, Unfit};
+use super::pair::{InvalidPair, Pair};
 
 /// The contents are polled, because a Secret volume changes by a swap of a symbolic link above
 /// the files, which raises no event on them.
@@ -17,7 +17,7 @@ enum Error {
     #[error("cannot read {}: {}", .0.display(), .1)]
     Read(PathBuf, std::io::Error),
     #[error(transparent)]
-    Unfit(#[from] Unfit),
+    InvalidPair(#[from] InvalidPair),
 }
 
 pub(super) async fn follow(folder: &Path, host: &str, serving: &Serving) {
@@ -100,7 +100,10 @@ mod tests {
 
         swap(volume, "..2", (issue(HOST, 3002).0, issue(HOST, 3002).1));
         let mismatched = reload(volume, HOST, &serving, &mut served).await;
-        assert!(matches!(mismatched, Err(Error::Unfit(Unfit::Mismatch))));
+        assert!(matches!(
+            mismatched,
+            Err(Error::InvalidPair(InvalidPair::Mismatch))
+        ));
         assert_eq!(expiry(), "3001-01-01T00:00:00Z");
         assert!(serving.is_valid());
 

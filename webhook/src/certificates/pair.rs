@@ -12,7 +12,7 @@ use rustls::sign::CertifiedKey;
 
 /// No variant quotes its input, which may be a private key.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unfit {
+pub(super) enum InvalidPair {
     #[error("tls.crt holds no X.509 certificate in PEM form")]
     Certificate,
     #[error("tls.key holds no unencrypted RSA, ECDSA or Ed25519 key in PEM form")]
@@ -58,23 +58,31 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    pub fn from_pem(chain: &[u8], key: &[u8], host: &str, now: Timestamp) -> Result<Self, Unfit> {
+    pub fn from_pem(
+        chain: &[u8],
+        key: &[u8],
+        host: &str,
+        now: Timestamp,
+    ) -> Result<Self, InvalidPair> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
             .collect::<Result<_, _>>()
-            .map_err(|_| Unfit::Certificate)?;
-        let leaf = chain.first().ok_or(Unfit::Certificate)?;
-        let validity = Validity::of(leaf).ok_or(Unfit::Certificate)?;
+            .map_err(|_| InvalidPair::Certificate)?;
+        let leaf = chain.first().ok_or(InvalidPair::Certificate)?;
+        let validity = Validity::of(leaf).ok_or(InvalidPair::Certificate)?;
         if !validity.covers(now) {
-            return Err(Unfit::OutOfDate(validity));
+            return Err(InvalidPair::OutOfDate(validity));
         }
-        let parsed = ParsedCertificate::try_from(leaf).map_err(|_| Unfit::Certificate)?;
+        let parsed = ParsedCertificate::try_from(leaf).map_err(|_| InvalidPair::Certificate)?;
         if !ServerName::try_from(host).is_ok_and(|name| verify_server_name(&parsed, &name).is_ok())
         {
-            return Err(Unfit::WrongHost(host.to_owned()));
+            return Err(InvalidPair::WrongHost(host.to_owned()));
         }
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| Unfit::Key)?;
-        let key = CertifiedKey::new(chain, any_supported_type(&key).map_err(|_| Unfit::Key)?);
-        key.keys_match().map_err(|_| Unfit::Mismatch)?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| InvalidPair::Key)?;
+        let key = CertifiedKey::new(
+            chain,
+            any_supported_type(&key).map_err(|_| InvalidPair::Key)?,
+        );
+        key.keys_match().map_err(|_| InvalidPair::Mismatch)?;
         Ok(Self {
             key: Arc::new(key),
             validity,
@@ -96,7 +104,7 @@ pub(super) mod tests {
         (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
     }
 
-    fn load(chain: &str, key: &str) -> Result<Pair, Unfit> {
+    fn load(chain: &str, key: &str) -> Result<Pair, InvalidPair> {
         Pair::from_pem(chain.as_bytes(), key.as_bytes(), HOST, Timestamp::now())
     }
 
@@ -109,21 +117,24 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn each_unfit_pair_is_refused_with_its_cause() {
+    fn each_invalid_pair_is_refused_with_its_cause() {
         let (chain, key) = issue(HOST, 3000);
         let (other_chain, other_key) = issue("other.example", 3000);
         let (old_chain, old_key) = issue(HOST, 2001);
-        assert_eq!(load("", &key).unwrap_err(), Unfit::Certificate);
-        assert_eq!(load(&chain[..200], &key).unwrap_err(), Unfit::Certificate);
-        assert_eq!(load(&chain, &chain).unwrap_err(), Unfit::Key);
-        assert_eq!(load(&chain, &other_key).unwrap_err(), Unfit::Mismatch);
+        assert_eq!(load("", &key).unwrap_err(), InvalidPair::Certificate);
+        assert_eq!(
+            load(&chain[..200], &key).unwrap_err(),
+            InvalidPair::Certificate
+        );
+        assert_eq!(load(&chain, &chain).unwrap_err(), InvalidPair::Key);
+        assert_eq!(load(&chain, &other_key).unwrap_err(), InvalidPair::Mismatch);
         assert_eq!(
             load(&other_chain, &other_key).unwrap_err(),
-            Unfit::WrongHost(HOST.into())
+            InvalidPair::WrongHost(HOST.into())
         );
         assert!(matches!(
             load(&old_chain, &old_key),
-            Err(Unfit::OutOfDate(_))
+            Err(InvalidPair::OutOfDate(_))
         ));
     }
 }

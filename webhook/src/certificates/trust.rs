@@ -16,7 +16,7 @@ pub(super) struct Configurations {
 }
 
 /// One configuration as it was read. Its resourceVersion guards the write that follows.
-pub(super) struct Seen<'a> {
+pub(super) struct Configuration<'a> {
     api: &'a Api<DynamicObject>,
     name: &'a str,
     object: DynamicObject,
@@ -47,11 +47,11 @@ impl Configurations {
     }
 
     /// Those that exist: one that does not has nobody to tell.
-    pub async fn read(&self) -> kube::Result<Vec<Seen<'_>>> {
+    pub async fn read(&self) -> kube::Result<Vec<Configuration<'_>>> {
         let mut seen = Vec::new();
         for api in &self.apis {
             let found = api.get_opt(&self.name).await?;
-            seen.extend(found.map(|object| Seen {
+            seen.extend(found.map(|object| Configuration {
                 api,
                 name: &self.name,
                 object,
@@ -61,7 +61,7 @@ impl Configurations {
     }
 }
 
-impl Seen<'_> {
+impl Configuration<'_> {
     /// Gives every hook `bundle`, unless each has it already.
     pub async fn publish(&self, bundle: &str) -> kube::Result<()> {
         let bundle = BASE64_STANDARD.encode(bundle);

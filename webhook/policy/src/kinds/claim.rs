@@ -7,7 +7,7 @@ use volwarden_shared::views::Claim;
 
 use super::{Violation, finalizer_kept};
 use crate::caller::Caller;
-use crate::cluster::Custody;
+use crate::cluster::HeldDisk;
 use crate::review::{Change, Write};
 use crate::{Cluster, Rule};
 
@@ -15,16 +15,16 @@ pub(crate) fn validate(write: &Write<Claim>, cluster: &Cluster) -> Vec<Violation
     let Some(old) = write.change.before() else {
         return Vec::new();
     };
-    let Some(custody) = cluster.custody_of_marked_claim(old) else {
+    let Some(held_disk) = cluster.held_disk_of_marked_claim(old) else {
         return Vec::new();
     };
     let Change::Update { new, .. } = &write.change else {
-        return deletion(old, &custody, cluster).into_iter().collect();
+        return deletion(old, &held_disk, cluster).into_iter().collect();
     };
     let mut found = Vec::new();
     if bytes(&new.spec.resources.requests.storage) > bytes(&old.spec.resources.requests.storage) {
         let field = "spec.resources.requests.storage";
-        found.push(custody.forbids(Rule::ClaimHeld, field, "it cannot grow"));
+        found.push(held_disk.forbids(Rule::ClaimHeld, field, "it cannot grow"));
     }
     let label = old.metadata.label(marker::OWNERSHIP);
     if label.is_some()
@@ -32,28 +32,30 @@ pub(crate) fn validate(write: &Write<Claim>, cluster: &Cluster) -> Vec<Violation
         && write.caller != Caller::Privileged
     {
         let field = format!("metadata.labels[{}]", marker::OWNERSHIP);
-        found.push(custody.forbids(Rule::MarkersProtected, field, "it must stay as it is"));
+        found.push(held_disk.forbids(Rule::MarkersProtected, field, "it must stay as it is"));
     }
-    found.extend(finalizer_kept(write, marker::FINALIZER, |_| Some(custody)));
+    found.extend(finalizer_kept(write, marker::FINALIZER, |_| {
+        Some(held_disk)
+    }));
     found
 }
 
-fn deletion(claim: &Claim, custody: &Custody, cluster: &Cluster) -> Option<Violation> {
+fn deletion(claim: &Claim, held_disk: &HeldDisk, cluster: &Cluster) -> Option<Violation> {
     if claim.metadata.is_terminating() {
         return None;
     }
     let vm = cluster
         .vms
-        .get(&Key::new(&claim.metadata.namespace, &custody.vm));
+        .get(&Key::new(&claim.metadata.namespace, &held_disk.vm));
     let can_be_reverted_to =
-        custody.retained_in.is_some() && vm.is_some_and(|vm| !vm.metadata.is_terminating());
+        held_disk.retained_in.is_some() && vm.is_some_and(|vm| !vm.metadata.is_terminating());
     let refusal = if can_be_reverted_to {
         "it cannot be deleted"
     } else {
         "the deletion will wait"
     };
     Some(
-        custody
+        held_disk
             .forbids(Rule::ClaimHeld, "metadata.name", refusal)
             .only_warning(!can_be_reverted_to),
     )

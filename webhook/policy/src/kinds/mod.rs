@@ -25,8 +25,15 @@ use volwarden_shared::View;
 
 use crate::Rule;
 use crate::caller::Caller;
-use crate::cluster::Custody;
+use crate::cluster::HeldDisk;
 use crate::review::{Change, Write};
+
+/// The reconciler's jobs that are on. A finalizer is added only if its job is there to remove it.
+#[derive(Clone, Copy, Debug)]
+pub struct Jobs {
+    pub ownership: bool,
+    pub groups: bool,
+}
 
 /// A broken rule, before the settings say what to do about it.
 pub(crate) struct Violation {
@@ -58,7 +65,7 @@ impl Violation {
     }
 }
 
-impl Custody {
+impl HeldDisk {
     /// A violation that this disk's return would cure. `refusal` says what cannot be done till then.
     fn forbids(&self, rule: Rule, field: impl Into<String>, refusal: &str) -> Violation {
         let (cause, remedy) = self.cause_and_remedy();
@@ -97,7 +104,7 @@ fn new_repeats<K: Ord + Copy>(
 fn finalizer_kept<V: View>(
     write: &Write<V>,
     finalizer: &str,
-    protected: impl FnOnce(&V) -> Option<Arc<Custody>>,
+    protected: impl FnOnce(&V) -> Option<Arc<HeldDisk>>,
 ) -> Option<Violation> {
     let Change::Update { old, new } = &write.change else {
         return None;

@@ -28,14 +28,14 @@ pub(crate) fn validate(write: &Write<PersistentVolume>, cluster: &Cluster) -> Op
         Change::Delete(volume) if !volume.metadata.is_terminating() => volume,
         _ => return None,
     };
-    let custody = cluster.custody_of_volume(volume)?;
+    let held_disk = cluster.held_disk_of_volume(volume)?;
     // With neither a record nor a claim, nothing could ever lift a denial.
-    let is_stray = custody.is_unknown() && volume.status.phase != VolumePhase::Bound;
-    let refusal = if is_stray {
+    let is_unclaimed = held_disk.is_unknown() && volume.status.phase != VolumePhase::Bound;
+    let refusal = if is_unclaimed {
         "the last trace of its disk goes with the PersistentVolume"
     } else {
         "the PersistentVolume cannot be deleted"
     };
-    let violation = custody.forbids(Rule::ClaimHeld, "spec.csi.volumeHandle", refusal);
-    Some(violation.only_warning(is_stray))
+    let violation = held_disk.forbids(Rule::ClaimHeld, "spec.csi.volumeHandle", refusal);
+    Some(violation.only_warning(is_unclaimed))
 }

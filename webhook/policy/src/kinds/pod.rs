@@ -40,9 +40,10 @@ pub(crate) fn validate(write: &Write<Pod>, cluster: &Cluster) -> Vec<Violation> 
     };
     let volumes = pod.spec.volumes.iter().enumerate();
     let held = volumes.filter_map(|(index, volume)| {
-        let custody = cluster.custody_of_claim(&pod.metadata.namespace, volume.claim_name()?)?;
+        let held_disk =
+            cluster.held_disk_of_claim(&pod.metadata.namespace, volume.claim_name()?)?;
         let field = super::claim_field(index);
-        let violation = custody.forbids(Rule::ClaimHeld, field, "the Pod cannot start");
+        let violation = held_disk.forbids(Rule::ClaimHeld, field, "the Pod cannot start");
         Some(violation.only_warning(true))
     });
     held.collect()

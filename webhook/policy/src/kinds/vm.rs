@@ -67,9 +67,9 @@ fn claims_held(old: Option<&Vm>, new: &Vm, cluster: &Cluster) -> Vec<Violation> 
             let claim = volume
                 .claim_name()
                 .filter(|claim| !listed.contains(claim))?;
-            let custody = cluster.custody_of_claim(&new.metadata.namespace, claim)?;
-            (custody.vm != new.metadata.name).then(|| {
-                let (cause, remedy) = custody.cause_and_remedy();
+            let held_disk = cluster.held_disk_of_claim(&new.metadata.namespace, claim)?;
+            (held_disk.vm != new.metadata.name).then(|| {
+                let (cause, remedy) = held_disk.cause_and_remedy();
                 Rule::VmClaimHeld.broken(claim_field(index), cause, remedy)
             })
         });

@@ -11,10 +11,11 @@ pub(crate) fn validate(write: &Write<VolumeSnapshot>, cluster: &Cluster) -> Vec<
         return Vec::new();
     };
     let claim = new.claim_to_snapshot();
-    let custody = claim.and_then(|claim| cluster.custody_of_claim(&new.metadata.namespace, claim));
+    let held_disk =
+        claim.and_then(|claim| cluster.held_disk_of_claim(&new.metadata.namespace, claim));
     let field = "spec.source.persistentVolumeClaimName";
-    custody
+    held_disk
         .iter()
-        .map(|custody| custody.forbids(Rule::ClaimHeld, field, "CNS cannot take a snapshot"))
+        .map(|held_disk| held_disk.forbids(Rule::ClaimHeld, field, "CNS cannot take a snapshot"))
         .collect()
 }

@@ -157,7 +157,7 @@ claim-held:
   - {name: deleting an attached claim, target: PersistentVolumeClaim/data, delete: true, warned: [metadata.name]}
   - {name: deleting a claim that a terminating VM retains, target: PersistentVolumeClaim/scratch, delete: true, warned: [metadata.name]}
   - {name: a marked claim with no record grows, target: PersistentVolumeClaim/unrecorded, patch: *grow, denied: [spec.resources.requests.storage]}
-  - {name: deleting a marked PV with no record and no claim, target: PersistentVolume/pv-stray, delete: true, warned: [spec.csi.volumeHandle]}
+  - {name: deleting a marked PV with no record and no claim, target: PersistentVolume/pv-unclaimed, delete: true, warned: [spec.csi.volumeHandle]}
   - name: a Pod names a held claim
     create:
       apiVersion: v1

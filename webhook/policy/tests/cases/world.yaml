@@ -81,7 +81,7 @@
     storageClassName: gold
     csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-data}
 - {<<: *pv, metadata: {name: pv-spare}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-spare}}}
-- {<<: *pv, metadata: {name: pv-stray, annotations: *holder}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-stray}}}
+- {<<: *pv, metadata: {name: pv-unclaimed, annotations: *holder}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-unclaimed}}}
 - {<<: *pv, metadata: {name: pv-unrecorded}, spec: {<<: *pv-spec, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-unrecorded}}}
 - {<<: *pv, metadata: {name: pv-nfs}, spec: {<<: *pv-spec, csi: {driver: nfs.csi.k8s.io, volumeHandle: vol-data}}}
 

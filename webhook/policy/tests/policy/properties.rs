@@ -70,11 +70,11 @@ fn writes(table: &Table) -> impl Strategy<Value = Value> + use<> {
         .prop_map(move |([first, second], caller, old, new)| {
             let mut case = first.get(&cases).clone();
             case.caller = caller;
-            let kin: Vec<_> = cases
+            let same_kind: Vec<_> = cases
                 .iter()
                 .filter(|other| other.object["kind"] == case.object["kind"])
                 .collect();
-            let crossed = second.get(&kin).merge_patch();
+            let crossed = second.get(&same_kind).merge_patch();
             let mut review = review(&case);
             for (side, patch) in [("oldObject", old), ("object", crossed), ("object", new)] {
                 let object = &mut review["request"][side];

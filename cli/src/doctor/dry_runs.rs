@@ -12,7 +12,7 @@ use volwarden_shared::{Objects, View, api::CsiVolumeInfo, markers::vm::HOLD_PREF
 const NAME: &str = "volwarden-doctor";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Trial {
+pub(super) enum DryRun {
     #[default]
     Passed,
     /// With the API server's words.
@@ -22,7 +22,7 @@ pub(super) enum Trial {
 }
 
 /// Has the API server call the webhook, through the one hook that fails closed in every mode.
-pub(super) async fn webhook(client: &Client, namespace: &str) -> Trial {
+pub(super) async fn webhook(client: &Client, namespace: &str) -> DryRun {
     let spec = json!({"volumeID": NAME, "pvName": NAME, "pvcName": NAME});
     let sent = async {
         let (records, resource) = objects::<CsiVolumeInfo>(client, namespace).await?;
@@ -41,9 +41,9 @@ pub(super) async fn webhook(client: &Client, namespace: &str) -> Trial {
 }
 
 /// Adds a hold to a VM. `client` acts as the reconciler.
-pub(super) async fn hold(client: &Client, vms: &[Arc<Vm>]) -> Trial {
+pub(super) async fn hold(client: &Client, vms: &[Arc<Vm>]) -> DryRun {
     let Some(vm) = vms.iter().find(|vm| !vm.metadata.is_terminating()) else {
-        return Trial::Impossible("there is no VM to try it on yet".to_owned());
+        return DryRun::Impossible("there is no VM to try it on yet".to_owned());
     };
     // Under a name of its own, since a hold that the VM already has would be no change.
     let patch = json!({"metadata": {"annotations": {format!("{HOLD_PREFIX}{NAME}"): "a dry run"}}});
@@ -58,27 +58,27 @@ pub(super) async fn hold(client: &Client, vms: &[Arc<Vm>]) -> Trial {
     judge_hold(sent.await)
 }
 
-fn judge_webhook(answer: Result<(), String>) -> Trial {
+fn judge_webhook(answer: Result<(), String>) -> DryRun {
     match answer {
         Err(message)
             if message.contains("failed calling webhook") && message.contains("volwarden.io") =>
         {
-            Trial::Failed(message)
+            DryRun::Failed(message)
         }
         // For all but a privileged user, a denial is the webhook's answer.
-        Err(message) if !message.contains("volume-info-writer") => Trial::Impossible(message),
-        _ => Trial::Passed,
+        Err(message) if !message.contains("volume-info-writer") => DryRun::Impossible(message),
+        _ => DryRun::Passed,
     }
 }
 
-fn judge_hold(answer: Result<(), String>) -> Trial {
+fn judge_hold(answer: Result<(), String>) -> DryRun {
     match answer {
-        Ok(()) => Trial::Passed,
-        Err(message) if message.contains(HOLD_PREFIX) => Trial::Failed(message),
+        Ok(()) => DryRun::Passed,
+        Err(message) if message.contains(HOLD_PREFIX) => DryRun::Failed(message),
         Err(message) if message.contains("cannot impersonate") => {
-            Trial::Impossible("you may not impersonate the reconciler".to_owned())
+            DryRun::Impossible("you may not impersonate the reconciler".to_owned())
         }
-        Err(message) => Trial::Impossible(message),
+        Err(message) => DryRun::Impossible(message),
     }
 }
 
@@ -121,33 +121,33 @@ mod tests {
         let webhook = |message: &str| judge_webhook(Err(message.to_owned()));
         assert!(matches!(
             webhook(r#"failed calling webhook "volume-info.volwarden.io": EOF"#),
-            Trial::Failed(_)
+            DryRun::Failed(_)
         ));
         assert!(matches!(
             webhook(r#"failed calling webhook "policy.example.com": EOF"#),
-            Trial::Impossible(_)
+            DryRun::Impossible(_)
         ));
         assert!(matches!(
             webhook(r#"User "a" cannot create resource "csivolumeinfos""#),
-            Trial::Impossible(_)
+            DryRun::Impossible(_)
         ));
         assert_eq!(
             webhook("denied the request: volume-info-writer: only"),
-            Trial::Passed
+            DryRun::Passed
         );
 
         let hold = |message: &str| judge_hold(Err(message.to_owned()));
         assert!(matches!(
             hold("metadata.annotations[delete.check.vmoperator.vmware.com/x]: Forbidden"),
-            Trial::Failed(_)
+            DryRun::Failed(_)
         ));
         assert!(matches!(
             hold(r#"User "a" cannot impersonate resource "serviceaccounts""#),
-            Trial::Impossible(_)
+            DryRun::Impossible(_)
         ));
         assert!(matches!(
             hold("spec.className: Required value"),
-            Trial::Impossible(_)
+            DryRun::Impossible(_)
         ));
     }
 }
