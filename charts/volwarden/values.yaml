@@ -78,7 +78,7 @@ sync:
   orphanLimit: 10
 
 admission:
-  # Each rule is enforce, warn or off: see docs/rules.md. volume-info-writer is always enforced.
+  # Each rule is enforce, warn or off: see docs/reference/rules.md. volume-info-writer is always enforced.
   rules:
     vm-ownership-immutable: enforce
     vm-claim-held: enforce
@@ -103,7 +103,7 @@ admission:
   # How long the API server waits for the webhook.
   timeoutSeconds: 5
 
-# The webhook's serving certificate: see docs/admission.md.
+# The webhook's serving certificate: see docs/reference/security.md.
 certificates:
   # self-managed, cert-manager or secret.
   mode: self-managed
@@ -170,13 +170,13 @@ monitoring:
     interval: 30s
     # Labels that your Prometheus selects on.
     labels: {}
-  # The alerts of docs/runbook.md. Needs the Prometheus Operator's CRDs, and something that scrapes both components.
+  # The alerts of docs/reference/runbook.md. Needs the Prometheus Operator's CRDs, and something that scrapes both components.
   prometheusRule:
     enabled: false
     # Labels that your Prometheus selects on.
     labels: {}
-    # Where your people can read docs/runbook.md. Each alert links to its entry there.
-    runbookUrl: docs/runbook.md
+    # Where your people can read docs/reference/runbook.md. Each alert links to its entry there.
+    runbookUrl: docs/reference/runbook.md
     # The names of alerts to leave out.
     disabled: []
   # A ConfigMap with a Grafana dashboard.

@@ -15,10 +15,10 @@ fn the_reference_is_the_help() {
     let page = fs::read_to_string(PAGE).unwrap();
     let (written, _) = page.split_once(MARK).unwrap();
     let globals = root.get_arguments().filter(|arg| arg.is_global_set());
-    let globals: Vec<_> = globals.map(|arg| format!("`{}`", usage(arg))).collect();
+    let globals: Vec<_> = globals.map(usage).collect();
     let expected = format!(
-        "{written}{MARK}\nEvery command takes {}.\n\n{}",
-        globals.join(", "),
+        "{written}{MARK}\nEvery command takes `{}`.\n\n{}",
+        globals.join(" "),
         commands(&root)
     );
     if env::var_os("UPDATE_GENERATED").is_some() {

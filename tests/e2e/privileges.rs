@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-const MANUAL: &str = include_str!("../../docs/install.md");
+const MANUAL: &str = include_str!("../../docs/reference/vcenter.md");
 
 pub fn suites() -> Vec<Suite> {
     let options = Options::default()

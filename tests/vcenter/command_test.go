@@ -91,7 +91,7 @@ func TestStateHoldsNoNull(t *testing.T) {
 }
 
 func TestTheManualNamesEveryRouteAndField(t *testing.T) {
-	manual := string(must(os.ReadFile("../../docs/simulator.md")))
+	manual := string(must(os.ReadFile("README.md")))
 	for _, route := range control.Routes() {
 		if !strings.Contains(manual, "| `"+route.Path+"` |") {
 			t.Errorf("the manual lacks the route %s", route.Path)

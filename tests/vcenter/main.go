@@ -1,5 +1,5 @@
 // Command vcenter is a simulated vCenter for Volwarden's sandbox, and the client of its control API.
-// See docs/simulator.md.
+// See README.md.
 package main
 
 import (

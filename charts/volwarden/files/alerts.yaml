@@ -1,4 +1,4 @@
-# A plain Prometheus rule file. The chart adds each alert's link to docs/runbook.md.
+# A plain Prometheus rule file. The chart adds each alert's link to docs/reference/runbook.md.
 #
 # Only the leader exports most of these metrics, so the replica's labels are dropped: a failover then neither doubles an
 # alert nor restarts its wait. `critical` means that data is at risk or that all work has stopped.

@@ -16,7 +16,7 @@
 {{- $_ := set $group "rules" $rules }}
 {{- end }}
 {{- with $unknown }}
-{{- fail (printf "monitoring.prometheusRule.disabled names no such alert: %s; docs/runbook.md lists them" (join ", " .)) }}
+{{- fail (printf "monitoring.prometheusRule.disabled names no such alert: %s; docs/reference/runbook.md lists them" (join ", " .)) }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

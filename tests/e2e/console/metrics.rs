@@ -9,7 +9,7 @@ use crate::ownership::guest::{CLAIM, attached};
 
 const ALERTS: &str = include_str!("../../../charts/volwarden/files/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../charts/volwarden/files/dashboard.json");
-const MANUAL: &str = include_str!("../../../docs/markers-and-metrics.md");
+const MANUAL: &str = include_str!("../../../docs/reference/metrics.md");
 
 pub async fn what_is_queried_is_exported_and_what_is_exported_is_documented(
     sandbox: Sandbox,
@@ -65,7 +65,7 @@ pub async fn what_is_queried_is_exported_and_what_is_exported_is_documented(
     let differing: Vec<_> = exported.symmetric_difference(&documented).collect();
     ensure!(
         differing.is_empty(),
-        "docs/markers-and-metrics.md and the code disagree on {differing:?}"
+        "docs/reference/metrics.md and the code disagree on {differing:?}"
     );
     Ok(())
 }

@@ -9,7 +9,7 @@ use volwarden_sandbox::{Error, Result, ensure, ensure_eq, install_tools};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/volwarden");
 const CASES: &str = include_str!("alerts.test.yaml");
-const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
+const RUNBOOK: &str = include_str!("../../../docs/reference/runbook.md");
 
 pub fn tests() -> Vec<Trial> {
     let no_promtool = Command::new("promtool").arg("--version").output().is_err();
@@ -62,7 +62,7 @@ fn all_are_covered() -> Result {
         .lines()
         .filter_map(|line| line.strip_prefix("### Volwarden"));
     let mut entries: Vec<_> = headings
-        .map(|name| format!("docs/runbook.md#volwarden{}", name.to_lowercase()))
+        .map(|name| format!("docs/reference/runbook.md#volwarden{}", name.to_lowercase()))
         .collect();
     links.sort_unstable();
     entries.sort_unstable();

@@ -4,7 +4,9 @@ mod availability;
 mod chart;
 mod first_install;
 mod guard;
+mod guides;
 mod leaving;
+pub mod links;
 mod manual;
 mod rendered;
 mod rights;
@@ -36,6 +38,7 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(guard::a_listed_volume_without_its_disk_is_no_evidence)
             .exclusive(guard::a_missing_or_blank_record_is_no_evidence)
             .exclusive(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
+        Suite::new("manual", guides::cluster()).test(guides::the_guides_work_in_order),
         Suite::new("operations_rendered", Options::default().without_chart())
             .test(rendered::applied_manifests_work_and_can_leave),
         Suite::new("operations_bare", Options::default().bare())

@@ -2,7 +2,7 @@ package model
 
 import "fmt"
 
-// Breach is an act that breaks one of the safety rules in docs/architecture.md.
+// Breach is an act that breaks one of the safety rules in docs/concepts/safety.md.
 type Breach struct {
 	Rule    string `json:"rule"`
 	Message string `json:"message"`

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Switches choose among the behaviours that VMware's documents leave open. docs/simulator.md explains each.
+// Switches choose among the behaviours that VMware's documents leave open. README.md explains each.
 type Switches struct {
 	KeepID                  bool `json:"keepId"`
 	KeepIDOnCreate          bool `json:"keepIdOnCreate"`

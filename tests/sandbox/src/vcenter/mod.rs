@@ -1,4 +1,4 @@
-//! A client of the simulator's control API, which `docs/simulator.md` describes.
+//! A client of the simulator's control API, which `tests/vcenter/README.md` describes.
 //!
 //! Through it a test plays everyone but Volwarden: the guest, VM Operator, the CSI driver, an
 //! administrator and bad luck. Nothing done here is logged, counted, delayed or faulted.
