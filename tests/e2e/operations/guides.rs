@@ -22,6 +22,8 @@ pub async fn the_guides_work_in_order(sandbox: Sandbox) -> Result {
 
     let [turn_on, ..] = VM_SNAPSHOTS.steps();
     turn_on.follow(&sandbox).await?;
+    // Helm does not wait for the old webhook to exit, which is sooner than a person can type the next command.
+    sandbox.rolled_out().await?;
     tokio::try_join!(
         Box::pin(a_revert_undoes_a_write(&sandbox)),
         Box::pin(a_group_is_restored(&sandbox)),
