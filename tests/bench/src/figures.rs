@@ -92,20 +92,20 @@ impl fmt::Display for Figures {
         let width = names.max().unwrap_or_default();
         for figure in &self.0 {
             write!(f, "{:width$}  {:>10}", figure.name, figure.rounded())?;
-            let verdict = |met| if met { "meets" } else { "MISSES" };
+            let word = |met| if met { "meets" } else { "MISSES" };
             match figure.target {
                 Some(Target::AtMost(limit)) => {
                     writeln!(
                         f,
                         "  {} the target of at most {limit}",
-                        verdict(figure.value <= limit)
+                        word(figure.value <= limit)
                     )?;
                 }
                 Some(Target::AtLeast(limit)) => {
                     writeln!(
                         f,
                         "  {} the target of at least {limit}",
-                        verdict(figure.value >= limit)
+                        word(figure.value >= limit)
                     )?;
                 }
                 None => writeln!(f)?,

@@ -62,7 +62,7 @@ impl Member {
 
 impl Population {
     /// Makes the real volume.
-    pub async fn found(sandbox: &Sandbox) -> Result<Self> {
+    pub async fn create(sandbox: &Sandbox) -> Result<Self> {
         let ns = sandbox.namespace("bench").await?;
         let labelled = |object: Value| object.label("app", "postgres").label("tier", "gold");
         let objects = [

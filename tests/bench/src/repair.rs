@@ -22,7 +22,7 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let concurrency = sandbox.helm(&values).json().await?["sync"]["concurrency"].as_f64();
     let concurrency =
         concurrency.ok_or_else(|| Error::failed("the chart has no sync.concurrency"))?;
-    let mut population = Population::found(sandbox).await?;
+    let mut population = Population::create(sandbox).await?;
     population.grow_to(effort.size_or(1000) + 1).await?;
     population.first_pass().await?;
     sandbox.vcenter().delay(REQUEST, TASK).await?;

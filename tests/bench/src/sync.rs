@@ -13,7 +13,7 @@ const PAGE: usize = 1000;
 
 pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let size = effort.size_or(10_000);
-    let mut population = Population::found(sandbox).await?;
+    let mut population = Population::create(sandbox).await?;
     population.grow_to(size).await?;
     let small = effort
         .median(async || run(sandbox, &population).await)

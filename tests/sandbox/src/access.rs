@@ -14,6 +14,7 @@ const TOKEN_LIFETIME_SECONDS: i64 = 30 * 24 * 60 * 60;
 pub(crate) struct Access {
     pub server: String,
     pub certificate: PathBuf,
+    pub certificate_der: Vec<u8>,
     pub admin_token: String,
 }
 
@@ -21,7 +22,8 @@ impl Access {
     /// Sends no credentials of its own, and hides no failure behind a retry.
     pub fn anonymous(&self) -> Result<Config> {
         let mut config = Config::new(self.server.parse().map_err(Error::failed)?);
-        config.root_cert_file = Some(self.certificate.clone());
+        // Given only a file, kube would first parse all of the system's authorities, for each client.
+        config.root_cert = Some(vec![self.certificate_der.clone()]);
         config.default_retry = false;
         Ok(config)
     }

@@ -5,7 +5,7 @@ use std::{fmt, process::Stdio};
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use crate::{Error, Result, Sandbox, ensure, wait::PATIENCE};
+use crate::{Error, Result, Sandbox, control_plane::GO_GC, ensure, wait::PATIENCE};
 
 /// May do anything as far as RBAC goes, but is not privileged at admission.
 pub const USERS: &str = "volwarden-sandbox:users";
@@ -89,6 +89,7 @@ impl Invocation {
             .env_clear()
             .env("KUBECONFIG", folder.kubeconfig())
             .env("HOME", folder.state().join("home"))
+            .env(GO_GC.0, GO_GC.1)
             .env("PATH", folder.bin())
             .env("VCENTER_CONTROL", &self.sandbox.endpoints()[0].control)
             .envs(self.environment.iter().cloned())

@@ -17,6 +17,9 @@ use crate::{
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const KEY: &str = "tls.key";
 
+/// Trades memory for CPU: a Go program that starts with a small heap collects it over and over.
+pub(crate) const GO_GC: (&str, &str) = ("GOGC", "300");
+
 const CONTROLLERS: [&str; 13] = [
     "clusterrole-aggregation-controller",
     "daemonset-controller",
@@ -63,6 +66,7 @@ impl ControlPlane<'_> {
         let access = Access {
             server: format!("https://{}", self.network.api_server()),
             certificate,
+            certificate_der: serving.cert.der().to_vec(),
             admin_token: admin,
         };
         for (name, token) in [
@@ -166,6 +170,7 @@ impl ControlPlane<'_> {
             .map(|(flag, file)| file_flag(flag, &self.folder.state().join(file)));
         let mut command = Command::new(self.programs.tool(name));
         command.args(flags).args(files).env_clear();
+        command.env(GO_GC.0, GO_GC.1);
         Daemon::start(self.processes, &mut command, self.folder.log(name))
     }
 }

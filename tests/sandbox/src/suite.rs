@@ -11,6 +11,7 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread,
+    time::Instant,
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -20,10 +21,8 @@ use tokio::{
     sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, watch},
 };
 
-use crate::{Error, Neighbour, Options, Programs, Result, Sandbox};
+use crate::{Error, Neighbour, Options, Programs, Result, Sandbox, host::Capacity};
 
-/// A suite mostly waits, so two cores serve three.
-const SANDBOXES_AT_ONCE: u32 = 3;
 const TESTS_AT_ONCE: u32 = 6;
 /// Unoptimised futures poll in large frames, and the crash sweep's outgrow a thread's default 2 MiB.
 const STACK_BYTES: usize = 16 << 20;
@@ -31,6 +30,8 @@ const STACK_BYTES: usize = 16 << 20;
 /// Tests that share one sandbox. It starts only if one of them is selected, and must end with no breach.
 pub struct Suite {
     name: String,
+    /// What the name of the next test to be added starts with.
+    prefix: String,
     options: Options,
     tests: Vec<Test>,
     ignored: bool,
@@ -44,12 +45,24 @@ struct Test {
 
 impl Suite {
     pub fn new(name: impl Into<String>, options: Options) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
+            prefix: name.clone(),
+            name,
             options,
             tests: Vec::new(),
             ignored: false,
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The tests that follow are named as if they had a suite of their own, but share this one's sandbox.
+    pub fn section(mut self, name: &str) -> Self {
+        name.clone_into(&mut self.prefix);
+        self
     }
 
     /// Adds a test, named after its function, that runs beside the others and so keeps to its own namespace.
@@ -61,7 +74,7 @@ impl Suite {
     }
 
     /// Adds a test that has the sandbox to itself, after the shared ones and in the order added.
-    /// [`Sandbox::calm`] follows it.
+    /// [`Sandbox::clear_faults`] follows it.
     pub fn exclusive<R>(self, body: impl FnOnce(Sandbox) -> R + Send + 'static) -> Self
     where
         R: Future<Output = Result> + 'static,
@@ -140,7 +153,7 @@ impl Suite {
     where
         R: Future<Output = Result> + 'static,
     {
-        let name = format!("{}::{name}", self.name);
+        let name = format!("{}::{name}", self.prefix);
         self.tests.push(Test {
             name,
             exclusive,
@@ -152,6 +165,7 @@ impl Suite {
     fn into_trials(mut self, harness: &Arc<Harness>, arguments: &Arguments) -> Vec<Trial> {
         let run = Arc::new(SuiteRun {
             harness: harness.clone(),
+            name: self.name,
             options: self.options,
             sandbox: Mutex::default(),
             turns: Semaphore::new(TESTS_AT_ONCE as usize),
@@ -194,7 +208,8 @@ pub fn run_suites(suites: impl IntoIterator<Item = Suite>, plain: Vec<Trial>) ->
     let harness = Arc::new(Harness {
         runtime: Runtime::new()?,
         programs: OnceCell::new(),
-        places: Arc::new(Semaphore::new(SANDBOXES_AT_ONCE as usize)),
+        capacity: Capacity::of_this_machine(),
+        timed_from: env::var_os("VOLWARDEN_TIMINGS").map(|_| Instant::now()),
     });
     let trials: Vec<_> = suites
         .into_iter()
@@ -209,11 +224,27 @@ pub fn run_suites(suites: impl IntoIterator<Item = Suite>, plain: Vec<Trial>) ->
 struct Harness {
     runtime: Runtime,
     programs: OnceCell<Result<Programs>>,
-    places: Arc<Semaphore>,
+    capacity: Capacity,
+    /// When the run began, if `VOLWARDEN_TIMINGS` is set.
+    timed_from: Option<Instant>,
+}
+
+impl Harness {
+    async fn timed<T>(&self, what: &str, work: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let outcome = work.await;
+        if let Some(start) = self.timed_from {
+            let (at, took) = (began - start, began.elapsed());
+            let (at, took) = (at.as_secs_f64(), took.as_secs_f64());
+            eprintln!("timing: at {at:6.1} s, took {took:5.1} s: {what}");
+        }
+        outcome
+    }
 }
 
 struct SuiteRun {
     harness: Arc<Harness>,
+    name: String,
     options: Options,
     sandbox: Mutex<Stage>,
     turns: Semaphore,
@@ -260,6 +291,7 @@ impl SuiteRun {
         self.started.send_replace(position + 1);
 
         let body = AssertUnwindSafe((test.body)(sandbox.clone())).catch_unwind();
+        let body = self.harness.timed(&test.name, body);
         let finished = tokio::select! {
             finished = body => finished,
             exit = sandbox.failure(), if !self.options.neighbours.0.is_empty() => Ok(Err(exit)),
@@ -267,7 +299,7 @@ impl SuiteRun {
         let outcome = finished.unwrap_or_else(|panic| Err(panic_message(&*panic)));
         let outcome = outcome.map_err(|error| sandbox.explain(error));
         if test.exclusive {
-            outcome.and(sandbox.calm().await)
+            outcome.and(sandbox.clear_faults().await)
         } else {
             outcome
         }
@@ -283,16 +315,12 @@ impl SuiteRun {
             Stage::Down => {
                 *stage = Stage::Broken;
                 let alone = self.options.neighbours.have_fixed_ports();
-                let place = self
-                    .harness
-                    .places
-                    .clone()
-                    .acquire_many_owned(if alone { SANDBOXES_AT_ONCE } else { 1 })
-                    .await
-                    .map_err(Error::failed)?;
+                let place = self.harness.capacity.reserve(alone).await?;
                 let programs = self.harness.programs.get_or_init(Programs::prepare).await;
                 let programs = programs.as_ref().map_err(Error::failed)?;
-                let sandbox = Sandbox::start(programs, self.options.clone()).await?;
+                let starting = Box::pin(Sandbox::start(programs, self.options.clone()));
+                let what = format!("the start of {}", self.name);
+                let sandbox = self.harness.timed(&what, starting).await?;
                 *stage = Stage::Up {
                     sandbox: sandbox.clone(),
                     _place: place,

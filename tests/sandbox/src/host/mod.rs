@@ -1,6 +1,7 @@
 //! What the sandbox needs of the machine: programs, processes, addresses and a folder.
 
 mod background;
+mod capacity;
 mod folder;
 mod isolation;
 mod network;
@@ -10,6 +11,7 @@ mod tools;
 mod usage;
 
 pub(crate) use background::Background;
+pub(crate) use capacity::Capacity;
 pub(crate) use folder::Folder;
 pub(crate) use isolation::ensure_private_ports;
 pub(crate) use network::Network;

@@ -163,7 +163,7 @@ impl Sandbox {
     }
 
     /// Ends every injected fault, and starts whatever was stopped.
-    pub async fn calm(&self) -> Result {
+    pub async fn clear_faults(&self) -> Result {
         self.proxy().clear();
         for vcenter in self.vcenters() {
             vcenter.clear_faults().await?;

@@ -30,7 +30,7 @@ impl Sandbox {
     pub async fn start(programs: &Programs, options: Options) -> Result<Self> {
         options.check()?;
         let sandbox = Self::start_servers(programs, options).await?;
-        if let Err(error) = sandbox.furnish().await {
+        if let Err(error) = sandbox.install_everything().await {
             let explained = sandbox.explain(error);
             sandbox.stop_keeping_logs().await;
             return Err(explained);
@@ -98,7 +98,7 @@ impl Sandbox {
         })))
     }
 
-    async fn furnish(&self) -> Result {
+    async fn install_everything(&self) -> Result {
         self.install_crds().await?;
         self.in_namespace("default")
             .apply(&self.surroundings())

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use volwarden_shared::markers;
 
 use super::{
-    Consent, Picture, Tenant,
-    picture::{CLAIM, GROUP, PV, SNAPSHOT, VM},
+    Consent, Manifests, Tenant,
+    manifests::{CLAIM, GROUP, PV, SNAPSHOT, VM},
 };
 use crate::{
     Error, Result, ensure, eventually,
@@ -100,8 +100,14 @@ impl Tenant {
                 let drain = off.annotate(markers::vm::OWNED_VOLUMES, "false");
                 self.edit(VM, vm, |_| drain.clone()).await
             }
-            Action::Attach { vm, claim } => self.edit(VM, vm, |vm| listing(vm, claim, true)).await,
-            Action::Detach { vm, claim } => self.edit(VM, vm, |vm| listing(vm, claim, false)).await,
+            Action::Attach { vm, claim } => {
+                self.edit(VM, vm, |vm| with_claim_listed(vm, claim, true))
+                    .await
+            }
+            Action::Detach { vm, claim } => {
+                self.edit(VM, vm, |vm| with_claim_listed(vm, claim, false))
+                    .await
+            }
             Action::Snapshot { vm, snapshot } => self.snapshot(vm, snapshot).await,
             Action::Revert { vm, snapshot } => self.revert(vm, snapshot).await,
             Action::DeleteSnapshot(snapshot) => self.delete(SNAPSHOT, snapshot).await,
@@ -245,11 +251,11 @@ impl Tenant {
 }
 
 /// A patch after which the VM lists the claim, or does not.
-fn listing(vm: &Value, claim: &str, listed: bool) -> Value {
+fn with_claim_listed(vm: &Value, claim: &str, listed: bool) -> Value {
     let mut volumes = vm["spec"]["volumes"].items().to_vec();
     if !listed {
         volumes.retain(|volume| volume["name"] != claim);
-    } else if !Picture::claims_of(vm).contains(&claim) {
+    } else if !Manifests::claims_of(vm).contains(&claim) {
         volumes.push(fixtures::volume(claim));
     }
     json!({"spec": {"volumes": volumes}})

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use volwarden_shared::markers;
 
-use super::{Consent, Picture, Tenant};
+use super::{Consent, Manifests, Tenant};
 use crate::{
     Result, ensure, eventually,
     stand_ins::json::Json,
@@ -37,15 +37,15 @@ impl Tenant {
     /// Gives up the disks that the VM has or is about to get.
     pub(crate) async fn consent_for_vm(&mut self, vm: &Value, consent: Consent) -> Result {
         self.audit().await?;
-        let picture = self.picture().await?;
+        let manifests = self.manifests().await?;
         let machine = found(self.vcenter().vm(vm.uid()).await)?;
         for (claim, volume) in self.living_claims() {
-            let record = picture.record_of(&volume).unwrap_or(&Value::Null);
+            let record = manifests.record_of(&volume).unwrap_or(&Value::Null);
             if machine
                 .as_ref()
                 .is_some_and(|machine| has(machine, &volume))
                 || record["status"]["vmName"] == vm.name()
-                || Picture::claims_of(vm).contains(&claim.as_str())
+                || Manifests::claims_of(vm).contains(&claim.as_str())
             {
                 self.consent(&claim, consent).await?;
             }
@@ -84,7 +84,7 @@ impl Tenant {
     /// Waits until no VM could take a claim's disk with it.
     pub(crate) async fn await_holds(&self) -> Result {
         eventually("each VM that has a plain disk is held", || async {
-            for vm in Picture::of(&self.ns).await?.vms.items() {
+            for vm in Manifests::of(&self.ns).await?.vms.items() {
                 let Some(machine) = found(self.vcenter().vm(vm.uid()).await)? else {
                     continue;
                 };

@@ -6,7 +6,7 @@
 mod actions;
 mod consent;
 mod ledger;
-pub(crate) mod picture;
+pub(crate) mod manifests;
 mod settled;
 
 use serde_json::json;
@@ -15,7 +15,7 @@ use self::ledger::Ledger;
 pub use self::{
     actions::{Action, Outcome},
     ledger::Consent,
-    picture::Picture,
+    manifests::Manifests,
 };
 use crate::{
     Error, Namespace, Result, Sandbox, eventually,
@@ -56,8 +56,8 @@ impl Tenant {
     }
 
     /// Reads the namespace, waiting out an API server that is down.
-    pub async fn picture(&self) -> Result<Picture> {
-        eventually("the namespace can be read", || Picture::of(&self.ns)).await
+    pub async fn manifests(&self) -> Result<Manifests> {
+        eventually("the namespace can be read", || Manifests::of(&self.ns)).await
     }
 
     /// Compares the disk of each claim that has not been deleted with the ledger.

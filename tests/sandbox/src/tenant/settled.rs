@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 use volwarden_shared::{api::CsiVolumeInfo, markers};
 
-use super::{Consent, Picture, Tenant, ledger::Ledger, picture::named};
+use super::{Consent, Manifests, Tenant, ledger::Ledger, manifests::named};
 use crate::{
     Result, ensure, ensure_eq, eventually,
     stand_ins::json::Json,
     vcenter::{Disk, EntityKind, PendingRow, Volume, found},
 };
 
-/// A picture, with the unregisters that CNS has not seen finished, and the cluster's orphans.
+/// The manifests, with the unregisters that CNS has not seen finished, and the cluster's orphans.
 struct Surroundings {
-    picture: Picture,
+    manifests: Manifests,
     pending: Vec<PendingRow>,
     orphans: Vec<Value>,
 }
@@ -60,10 +60,10 @@ impl Tenant {
         let around = self.surroundings().await?;
         let cases = self.cases(&around).await?;
         let objects = [
-            &around.picture.vms,
-            &around.picture.snapshots,
-            &around.picture.claims,
-            &around.picture.attachments,
+            &around.manifests.vms,
+            &around.manifests.snapshots,
+            &around.manifests.claims,
+            &around.manifests.attachments,
         ];
         Ok(json!({
             "claims": cases.iter().map(Case::summary).collect::<Value>(),
@@ -73,7 +73,7 @@ impl Tenant {
 
     async fn surroundings(&self) -> Result<Surroundings> {
         Ok(Surroundings {
-            picture: Picture::of(&self.ns).await?,
+            manifests: Manifests::of(&self.ns).await?,
             pending: self.vcenter().pending().await?,
             orphans: self.ns.list("OrphanVolume").await?,
         })
@@ -82,13 +82,13 @@ impl Tenant {
     async fn cases<'a>(&'a self, around: &'a Surroundings) -> Result<Vec<Case<'a>>> {
         let mut cases = Vec::new();
         for (name, id) in self.ledger.claims() {
-            let record = around.picture.record_of(id);
+            let record = around.manifests.record_of(id);
             cases.push(Case {
                 around,
                 ledger: &self.ledger,
                 name,
                 id,
-                claim: named(&around.picture.claims, name).unwrap_or(&Value::Null),
+                claim: named(&around.manifests.claims, name).unwrap_or(&Value::Null),
                 record: record.unwrap_or(&Value::Null),
                 disk: self.vcenter().disk(id).await?,
                 volume: found(self.vcenter().volume(id).await)?,
@@ -111,14 +111,14 @@ fn markers_of(object: &Value) -> Value {
 
 impl Surroundings {
     fn unfinished(&self, ledger: &Ledger) -> Vec<String> {
-        let Picture {
+        let Manifests {
             vms,
             snapshots,
             groups,
             attachments,
             claims,
             records,
-        } = &self.picture;
+        } = &self.manifests;
         // A claim or record that has a disk may rightly wait for it. A copy from elsewhere has none.
         let copies = (claims.items().iter().chain(records.items())).filter(|object| {
             let volume = object["spec"]["volumeID"].text();
@@ -132,9 +132,9 @@ impl Surroundings {
                 let finalizers = &object.meta()["finalizers"];
                 format!("{} still has the finalizers {finalizers}", object.name())
             });
-        let unready = Picture::living(snapshots)
+        let unready = Manifests::living(snapshots)
             .into_iter()
-            .filter(|snapshot| !Picture::is_ready(snapshot))
+            .filter(|snapshot| !Manifests::is_ready(snapshot))
             .map(|snapshot| format!("{} is not ready", snapshot.name()));
         deleting.chain(unready).collect()
     }
@@ -176,7 +176,7 @@ impl Case<'_> {
             self.ledger.is_unguarded(self.name),
             "its disk has outlived the claim"
         );
-        let has_vms = !self.around.picture.vms.items().is_empty();
+        let has_vms = !self.around.manifests.vms.items().is_empty();
         let held = !self.disk.attached_to.is_empty() || !self.disk.retained_by.is_empty();
         let reported = self.record.is_null()
             && (self.around.orphans.iter()).any(|orphan| orphan["spec"]["volumeID"] == self.id);
@@ -213,7 +213,7 @@ impl Case<'_> {
         self.check_out_of_cns(markers::claim::RETAINED)?;
         ensure_eq!(status["vmName"].text(), "");
         let vm = named(
-            &self.around.picture.vms,
+            &self.around.manifests.vms,
             status["retainedBy"]["vmName"].text(),
         );
         let vm = vm.unwrap_or(&Value::Null);
@@ -232,7 +232,7 @@ impl Case<'_> {
     }
 
     fn check_attached(&self, moref: &str) -> Result {
-        let mut vms = self.around.picture.vms.items().iter();
+        let mut vms = self.around.manifests.vms.items().iter();
         let vm = vms.find(|vm| vm["status"]["uniqueID"] == moref);
         let vm = vm.unwrap_or(&Value::Null);
         if self.wanted_by().contains(&vm) {
@@ -300,21 +300,21 @@ impl Case<'_> {
         let entity = entities.find(|entity| entity.kind == EntityKind::Claim);
         ensure_eq!(json!(entity.map(|entity| &entity.labels)), *labels);
         ensure!(
-            volume.snapshots.is_empty() || !self.around.picture.groups.items().is_empty(),
+            volume.snapshots.is_empty() || !self.around.manifests.groups.items().is_empty(),
             "a CNS snapshot has outlived its group"
         );
         Ok(())
     }
 
     fn wanted_by(&self) -> Vec<&Value> {
-        let mut vms = Picture::living(&self.around.picture.vms);
-        vms.retain(|vm| Picture::claims_of(vm).contains(&self.name));
+        let mut vms = Manifests::living(&self.around.manifests.vms);
+        vms.retain(|vm| Manifests::claims_of(vm).contains(&self.name));
         vms
     }
 
     /// The claim's `VolumeAttached` condition in the VM's attachment.
     fn attach_condition(&self, vm: &Value) -> &Value {
-        let attachment = named(&self.around.picture.attachments, vm.name());
+        let attachment = named(&self.around.manifests.attachments, vm.name());
         let entry = attachment.and_then(|found| found["status"]["volumes"].item("name", self.name));
         let conditions = entry.map(|entry| &entry["persistentVolumeClaim"]["conditions"]);
         let condition = conditions.and_then(|all| all.item("type", "VolumeAttached"));

@@ -4,8 +4,8 @@
 //! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
 
 mod administrator;
+mod faults;
 mod history;
-mod mishaps;
 mod settling;
 mod switches;
 mod users;
@@ -30,7 +30,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(skip)]
 pub struct Torture {
-    /// Decides what the users and the administrator do, which faults strike, and how vCenter behaves where that is unknown.
+    /// Decides what the users and the administrator do, which faults occur, and how vCenter behaves where that is unknown.
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
     /// How long the users and the faults go on.
@@ -73,7 +73,7 @@ pub struct Report {
 }
 
 /// What the users, the faults and the administrator share.
-struct Stage<'a> {
+struct Context<'a> {
     sandbox: &'a Sandbox,
     history: &'a History,
     /// One person at a time acts in a namespace, so that its ledger knows the order of events.
@@ -96,7 +96,7 @@ impl Torture {
     /// Prints the figures. If a check fails, it prints the seed and the history too, and is an error.
     pub async fn run(self, sandbox: &Sandbox) -> Result<Report> {
         let history = History::default();
-        let report = Box::pin(self.stage(sandbox, &history)).await;
+        let report = Box::pin(self.exercise(sandbox, &history)).await;
         if !report.as_ref().is_ok_and(Report::is_clean) {
             eprintln!("The history of seed {}:\n{history}", self.seed);
         }
@@ -113,14 +113,14 @@ impl Torture {
         Ok(report)
     }
 
-    async fn stage(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
+    async fn exercise(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
         let mut random = Rng::with_seed(self.seed);
         for switch in switches::choose(&mut random, self.deltas) {
             sandbox.vcenter().switch(switch, true).await?;
             history.note("vCenter", format!("{switch:?}"));
         }
         let tenants = try_join_all((0..USERS).map(|_| users::move_in(sandbox))).await?;
-        let stage = Stage {
+        let context = Context {
             sandbox,
             history,
             tenants: tenants.into_iter().map(Mutex::new).collect(),
@@ -128,36 +128,40 @@ impl Torture {
             pods: Mutex::default(),
         };
         tokio::select! {
-            report = self.measure(&stage, random) => report,
-            Err(error) = administrator::attend(&stage) => Err(error),
+            report = self.measure(&context, random) => report,
+            Err(error) = administrator::apply_remedies(&context) => Err(error),
         }
     }
 
-    async fn measure(self, stage: &Stage<'_>, mut random: Rng) -> Result<Report> {
-        let Stage {
+    async fn measure(self, context: &Context<'_>, mut random: Rng) -> Result<Report> {
+        let Context {
             sandbox, history, ..
-        } = *stage;
+        } = *context;
         let end = Instant::now() + self.minutes;
         let users =
-            (stage.tenants.iter()).map(|tenant| users::live(stage, tenant, random.fork(), end));
+            (context.tenants.iter()).map(|tenant| users::live(context, tenant, random.fork(), end));
         let users = try_join_all(users);
-        let mishaps = mishaps::befall(stage, random.fork(), end, self.no_kills);
+        let injecting = faults::inject(context, random.fork(), end, self.no_kills);
         let blunders = async {
             if self.no_blunders {
                 return Ok(());
             }
-            administrator::blunder(stage, random, end, self.no_kills).await
+            administrator::blunder(context, random, end, self.no_kills).await
         };
-        let (.., halfway) =
-            tokio::try_join!(users, mishaps, blunders, self.watch(sandbox, end, history))?;
+        let (.., halfway) = tokio::try_join!(
+            users,
+            injecting,
+            blunders,
+            self.watch(sandbox, end, history)
+        )?;
 
         eprintln!("The faults have stopped; waiting for everything to settle");
-        let unsettled = settling::settle(stage).await?;
+        let unsettled = settling::settle(context).await?;
         let breaches = sandbox.vcenter().breaches().await?.into_iter();
         let breaches = breaches
             .map(|breach| format!("{} in call {}: {}", breach.rule, breach.seq, breach.message));
         let (mut lost_writes, mut given_up) = (Vec::new(), 0);
-        for tenant in &stage.tenants {
+        for tenant in &context.tenants {
             let tenant = tenant.lock().await;
             let user = tenant.namespace().name();
             lost_writes.extend((tenant.lost_writes().iter()).map(|loss| format!("{user}: {loss}")));

@@ -8,38 +8,38 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::Stage;
+use super::Context;
 use crate::{
     Result, Sandbox,
     stand_ins::json::Json,
-    tenant::{Action, Picture, Tenant},
+    tenant::{Action, Manifests, Tenant},
 };
 
 const PATIENCE: Duration = Duration::from_mins(3);
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than the reconciler's poll and settle times together.
 const REST: Duration = Duration::from_secs(6);
 
 /// Gives what did not settle. Everything must first come to rest as the users left it, and stay silent. Then they
 /// delete their VMs, and every disk must come back to CNS.
-pub(super) async fn settle(stage: &Stage<'_>) -> Result<Vec<String>> {
-    let Stage {
+pub(super) async fn settle(context: &Context<'_>) -> Result<Vec<String>> {
+    let Context {
         sandbox,
         history,
         tenants,
         ..
-    } = stage;
-    sandbox.calm().await?;
+    } = context;
+    sandbox.clear_faults().await?;
     history.note("everyone", "the faults stop, and the groups are deleted");
     // A group's snapshots rightly keep a volume from its VM, and a claim from being deleted.
-    delete_all(tenants, |picture| &picture.groups, Action::DeleteGroup).await?;
+    delete_all(tenants, |manifests| &manifests.groups, Action::DeleteGroup).await?;
     let mut unsettled = wait_for(tenants).await?;
     if unsettled.is_empty() {
         unsettled = restless(sandbox).await?;
     }
     if unsettled.is_empty() {
         history.note("everyone", "the VMs are deleted");
-        delete_all(tenants, |picture| &picture.vms, Action::DeleteVm).await?;
+        delete_all(tenants, |manifests| &manifests.vms, Action::DeleteVm).await?;
         unsettled = wait_for(tenants).await?;
     }
     for tenant in tenants {
@@ -50,13 +50,13 @@ pub(super) async fn settle(stage: &Stage<'_>) -> Result<Vec<String>> {
 
 async fn delete_all(
     tenants: &[Mutex<Tenant>],
-    kind: fn(&Picture) -> &Value,
+    kind: fn(&Manifests) -> &Value,
     delete: fn(String) -> Action,
 ) -> Result {
     for tenant in tenants {
         let mut tenant = tenant.lock().await;
         tenant.audit().await?;
-        for object in kind(&tenant.picture().await?).items() {
+        for object in kind(&tenant.manifests().await?).items() {
             tenant.must(&delete(object.name().to_owned())).await?;
         }
     }
@@ -69,7 +69,7 @@ async fn wait_for(tenants: &[Mutex<Tenant>]) -> Result<Vec<String>> {
     for tenant in tenants {
         let mut problems = tenant.lock().await.unsettled().await?;
         while !problems.is_empty() && Instant::now() < deadline {
-            sleep(BETWEEN_LOOKS).await;
+            sleep(POLL_INTERVAL).await;
             problems = tenant.lock().await.unsettled().await?;
         }
         let user = tenant.lock().await.namespace().name().to_owned();

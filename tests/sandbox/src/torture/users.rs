@@ -10,11 +10,11 @@ use tokio::{
 };
 use volwarden_shared::markers;
 
-use super::Stage;
+use super::Context;
 use crate::{
     Result, Sandbox,
     stand_ins::json::Json,
-    tenant::{Action, Outcome, Picture, Tenant},
+    tenant::{Action, Manifests, Outcome, Tenant},
 };
 
 /// The names come round again, so that a new VM can meet what an old one left.
@@ -43,34 +43,34 @@ pub(super) async fn move_in(sandbox: &Sandbox) -> Result<Tenant> {
 }
 
 pub(super) async fn live(
-    stage: &Stage<'_>,
+    context: &Context<'_>,
     tenant: &Mutex<Tenant>,
     mut random: Rng,
     end: Instant,
 ) -> Result {
     for turn in (1..).take_while(|_| Instant::now() < end) {
-        take_turn(stage, tenant, turn, &mut random).await?;
+        take_turn(context, tenant, turn, &mut random).await?;
         sleep(Duration::from_millis(random.u64(..LONGEST_PAUSE_MS))).await;
     }
     Ok(())
 }
 
 async fn take_turn(
-    stage: &Stage<'_>,
+    context: &Context<'_>,
     tenant: &Mutex<Tenant>,
     turn: u64,
     random: &mut Rng,
 ) -> Result {
-    let _open = stage.maintenance.read().await;
+    let _open = context.maintenance.read().await;
     let mut tenant = tenant.lock().await;
     let user = tenant.namespace().name().to_owned();
-    let choices = choices(&tenant.picture().await?, turn, random);
+    let choices = choices(&tenant.manifests().await?, turn, random);
     if let Some(action) = super::weighted(&choices, random) {
         match tenant.act(action).await? {
-            Outcome::Done => stage.history.operation(&user, format!("{action:?}")),
+            Outcome::Done => context.history.operation(&user, format!("{action:?}")),
             Outcome::Refused(why) => {
                 let refusal = format!("{action:?} is refused: {why:.120}");
-                stage.history.note(&user, refusal);
+                context.history.note(&user, refusal);
             }
         }
     }
@@ -78,10 +78,10 @@ async fn take_turn(
 }
 
 /// What the user could do now, each with its weight. Some of it admission should refuse.
-fn choices(picture: &Picture, turn: u64, random: &mut Rng) -> Vec<(usize, Action)> {
+fn choices(manifests: &Manifests, turn: u64, random: &mut Rng) -> Vec<(usize, Action)> {
     let mut choices = Vec::new();
     let app = APPS[random.usize(..APPS.len())].to_owned();
-    let claims = Picture::living(&picture.claims);
+    let claims = Manifests::living(&manifests.claims);
     if claims.len() < MOST_CLAIMS {
         choices.push((16, Action::CreateClaim(format!("data-{turn}"))));
     }
@@ -91,17 +91,17 @@ fn choices(picture: &Picture, turn: u64, random: &mut Rng) -> Vec<(usize, Action
         choices.push((2, Action::Relabel { claim, app }));
     }
     for name in VMS {
-        let vm = picture.vms.items().iter().find(|vm| vm.name() == name);
+        let vm = manifests.vms.items().iter().find(|vm| vm.name() == name);
         match vm {
             Some(vm) if vm.is_terminating() => {}
-            Some(vm) => choices.extend(vm_choices(picture, vm, turn)),
+            Some(vm) => choices.extend(vm_choices(manifests, vm, turn)),
             None => {
                 let (vm, owned) = (name.to_owned(), random.usize(..5) > 0);
                 choices.push((16, Action::CreateVm { vm, owned }));
             }
         }
     }
-    if let Some(group) = picture.groups.items().first() {
+    if let Some(group) = manifests.groups.items().first() {
         choices.push((12, Action::DeleteGroup(group.name().to_owned())));
     } else {
         let group = format!("group-{turn}");
@@ -110,10 +110,10 @@ fn choices(picture: &Picture, turn: u64, random: &mut Rng) -> Vec<(usize, Action
     choices
 }
 
-fn vm_choices(picture: &Picture, object: &Value, turn: u64) -> Vec<(usize, Action)> {
+fn vm_choices(manifests: &Manifests, object: &Value, turn: u64) -> Vec<(usize, Action)> {
     let vm = || object.name().to_owned();
     let mut choices = vec![(2, Action::DeleteVm(vm()))];
-    let listed = Picture::claims_of(object);
+    let listed = Manifests::claims_of(object);
     for claim in listed.iter().map(|&claim| claim.to_owned()) {
         choices.push((
             5,
@@ -124,9 +124,12 @@ fn vm_choices(picture: &Picture, object: &Value, turn: u64) -> Vec<(usize, Actio
         ));
         choices.push((10, Action::Write { vm: vm(), claim }));
     }
-    for claim in Picture::living(&picture.claims).into_iter().map(Json::name) {
-        let mut vms = picture.vms.items().iter();
-        let contested = vms.any(|other| Picture::claims_of(other).contains(&claim));
+    for claim in Manifests::living(&manifests.claims)
+        .into_iter()
+        .map(Json::name)
+    {
+        let mut vms = manifests.vms.items().iter();
+        let contested = vms.any(|other| Manifests::claims_of(other).contains(&claim));
         if !listed.contains(&claim) {
             let attach = Action::Attach {
                 vm: vm(),
@@ -139,7 +142,7 @@ fn vm_choices(picture: &Picture, object: &Value, turn: u64) -> Vec<(usize, Actio
     if object.annotation(markers::vm::OWNED_VOLUMES) != Some("true") {
         return choices;
     }
-    let mut snapshots = Picture::living(&picture.snapshots);
+    let mut snapshots = Manifests::living(&manifests.snapshots);
     snapshots.retain(|snapshot| snapshot.meta()["ownerReferences"][0]["uid"] == object.uid());
     if snapshots.len() < MOST_SNAPSHOTS {
         let snapshot = format!("snapshot-{turn}");
@@ -148,7 +151,7 @@ fn vm_choices(picture: &Picture, object: &Value, turn: u64) -> Vec<(usize, Actio
     for object in snapshots {
         let snapshot = object.name().to_owned();
         choices.push((4, Action::DeleteSnapshot(snapshot.clone())));
-        if Picture::is_ready(object) {
+        if Manifests::is_ready(object) {
             choices.push((5, Action::Revert { vm: vm(), snapshot }));
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::{Stage, attempt};
+use super::{Context, attempt};
 use crate::{
     Invocation, RELEASE, RELEASE_NAMESPACE, Result, stand_ins::json::Json, tenant::Consent,
 };
@@ -13,7 +13,7 @@ use crate::{
 const LONGEST_ABSENCE_MS: u64 = 8000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Chore {
+pub(super) enum Operation {
     Upgrade,
     SwitchOwnershipOff,
     Uninstall,
@@ -21,7 +21,7 @@ pub(super) enum Chore {
     UninstallPastGuard,
 }
 
-impl Chore {
+impl Operation {
     pub const ALL: [Self; 5] = [
         Self::Upgrade,
         Self::SwitchOwnershipOff,
@@ -31,21 +31,23 @@ impl Chore {
     ];
 }
 
-pub(super) async fn run(stage: &Stage<'_>, chore: Chore, random: &mut Rng) -> Result {
-    let _pods = stage.pods.lock().await;
-    let sandbox = stage.sandbox;
+pub(super) async fn run(context: &Context<'_>, operation: Operation, random: &mut Rng) -> Result {
+    let _pods = context.pods.lock().await;
+    let sandbox = context.sandbox;
     let absence = Duration::from_millis(random.u64(..LONGEST_ABSENCE_MS));
-    match chore {
-        Chore::Upgrade => {
+    match operation {
+        Operation::Upgrade => {
             let rolls = ["reconciler", "webhook"]
                 .map(|part| format!("{part}.podLabels.rollout=r{}", random.u32(..)));
-            stage.history.blunder("upgrades, which replaces every Pod");
+            context
+                .history
+                .blunder("upgrades, which replaces every Pod");
             sandbox.upgrade(&[&rolls[0], &rolls[1]]).await
         }
-        Chore::SwitchOwnershipOff => {
+        Operation::SwitchOwnershipOff => {
             let off = ["ownership.enabled=false", "mode=observe"][random.usize(..2)];
             if leave(
-                stage,
+                context,
                 &format!("upgrades to {off}"),
                 sandbox.helm_upgrade(&[off]),
             )
@@ -53,39 +55,39 @@ pub(super) async fn run(stage: &Stage<'_>, chore: Chore, random: &mut Rng) -> Re
             {
                 sleep(absence).await;
             }
-            stage.history.blunder("upgrades to the usual values");
+            context.history.blunder("upgrades to the usual values");
             sandbox.upgrade(&[]).await
         }
-        Chore::Uninstall => {
-            let gone = leave(stage, "uninstalls", helm(stage, "uninstall")).await?;
-            come_back(stage, gone, absence).await
+        Operation::Uninstall => {
+            let gone = leave(context, "uninstalls", helm(context, "uninstall")).await?;
+            come_back(context, gone, absence).await
         }
-        Chore::DrainAndUninstall => {
-            let closed = stage.maintenance.write().await;
+        Operation::DrainAndUninstall => {
+            let closed = context.maintenance.write().await;
             let drain = sandbox.plugin("drain -A --yes --timeout 30s");
-            attempt(stage, "drains every VM", drain).await?;
-            let gone = leave(stage, "uninstalls", helm(stage, "uninstall")).await?;
+            attempt(context, "drains every VM", drain).await?;
+            let gone = leave(context, "uninstalls", helm(context, "uninstall")).await?;
             drop(closed);
-            come_back(stage, gone, absence).await
+            come_back(context, gone, absence).await
         }
-        Chore::UninstallPastGuard => uninstall_past_guard(stage, absence).await,
+        Operation::UninstallPastGuard => uninstall_past_guard(context, absence).await,
     }
 }
 
 /// Tries a command that the guard must refuse while a disk is out of CNS, and says whether it got through.
-async fn leave(stage: &Stage<'_>, what: &str, command: Invocation) -> Result<bool> {
-    if !attempt(stage, what, command).await? {
+async fn leave(context: &Context<'_>, what: &str, command: Invocation) -> Result<bool> {
+    if !attempt(context, what, command).await? {
         return Ok(false);
     }
-    for tenant in &stage.tenants {
+    for tenant in &context.tenants {
         let mut tenant = tenant.lock().await;
         for (claim, volume) in tenant.living_claims() {
             tenant.unguard(&claim);
-            let disk = stage.sandbox.vcenter().disk(&volume).await?;
+            let disk = context.sandbox.vcenter().disk(&volume).await?;
             if !disk.lost && disk.fcd_id.is_empty() {
                 let breach =
                     format!("S12: the administrator {what}, though {volume} is out of CNS");
-                stage.history.breach(breach);
+                context.history.breach(breach);
             }
         }
     }
@@ -93,35 +95,35 @@ async fn leave(stage: &Stage<'_>, what: &str, command: Invocation) -> Result<boo
 }
 
 /// Installs again, or rolls a refused uninstall back to the revision that the history lists last.
-async fn come_back(stage: &Stage<'_>, gone: bool, absence: Duration) -> Result {
+async fn come_back(context: &Context<'_>, gone: bool, absence: Duration) -> Result {
     if gone {
         sleep(absence).await;
-        stage.history.blunder("installs again");
-        return stage.sandbox.install(&[]).await;
+        context.history.blunder("installs again");
+        return context.sandbox.install(&[]).await;
     }
-    let revisions = helm(stage, "history -o json").json().await?;
+    let revisions = helm(context, "history -o json").json().await?;
     let last = revisions.items().last().cloned().unwrap_or_default();
     let revision = &last["revision"];
-    stage
+    context
         .history
         .blunder(format!("rolls back to revision {revision}"));
-    helm(stage, "rollback").arg(revision).run().await?;
-    stage.sandbox.rolled_out().await
+    helm(context, "rollback").arg(revision).run().await?;
+    context.sandbox.rolled_out().await
 }
 
 /// Any disk may be lost from now until Volwarden is back and has put the holds back.
-async fn uninstall_past_guard(stage: &Stage<'_>, absence: Duration) -> Result {
-    for tenant in &stage.tenants {
+async fn uninstall_past_guard(context: &Context<'_>, absence: Duration) -> Result {
+    for tenant in &context.tenants {
         let mut tenant = tenant.lock().await;
         tenant.audit().await?;
         for (claim, _) in tenant.claims() {
             tenant.consent(&claim, Consent::RemovePastGuard).await?;
         }
     }
-    helm(stage, "uninstall --no-hooks").run().await?;
-    stage.history.blunder("uninstalls with --no-hooks");
-    come_back(stage, true, absence).await?;
-    for tenant in &stage.tenants {
+    helm(context, "uninstall --no-hooks").run().await?;
+    context.history.blunder("uninstalls with --no-hooks");
+    come_back(context, true, absence).await?;
+    for tenant in &context.tenants {
         let mut tenant = tenant.lock().await;
         tenant.await_holds().await?;
         tenant.withdraw(Consent::RemovePastGuard).await?;
@@ -129,6 +131,6 @@ async fn uninstall_past_guard(stage: &Stage<'_>, absence: Duration) -> Result {
     Ok(())
 }
 
-fn helm(stage: &Stage<'_>, verb: &str) -> Invocation {
-    (stage.sandbox).helm(&format!("{verb} {RELEASE} -n {RELEASE_NAMESPACE}"))
+fn helm(context: &Context<'_>, verb: &str) -> Invocation {
+    (context.sandbox).helm(&format!("{verb} {RELEASE} -n {RELEASE_NAMESPACE}"))
 }

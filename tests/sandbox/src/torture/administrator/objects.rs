@@ -6,14 +6,14 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use volwarden_shared::markers;
 
-use super::{Stage, attempt, copies, remedies};
+use super::{Context, attempt, copies, remedies};
 use crate::{
     Result, ensure, eventually,
     fixtures::Manifest,
     stand_ins::json::Json,
     tenant::{
         Action, Consent, Outcome, Tenant,
-        picture::{ATTACHMENT, CLAIM, PV, RECORD, SNAPSHOT, VM, named},
+        manifests::{ATTACHMENT, CLAIM, PV, RECORD, SNAPSHOT, VM, named},
     },
     torture::{users::VMS, weighted},
     vcenter::found,
@@ -71,30 +71,30 @@ const BLUNDERS: [(usize, (Blunder, &str)); 27] = [
     (1, (Blunder::DestroyInVCenter, VM)),
 ];
 
-pub(super) struct Desk<'a> {
-    stage: &'a Stage<'a>,
+pub(super) struct Editor<'a> {
+    context: &'a Context<'a>,
     random: Rng,
     /// An earlier version of each object, by [`title`].
     backups: HashMap<String, Value>,
 }
 
-impl<'a> Desk<'a> {
-    pub fn new(stage: &'a Stage<'a>, random: Rng) -> Self {
+impl<'a> Editor<'a> {
+    pub fn new(context: &'a Context<'a>, random: Rng) -> Self {
         let backups = HashMap::new();
         Self {
-            stage,
+            context,
             random,
             backups,
         }
     }
 
     /// A few blunders in a row around one VM, often followed at once by its deletion.
-    pub async fn meddle(&mut self) -> Result {
-        let (stage, count) = (self.stage, self.stage.tenants.len());
-        let _open = stage.maintenance.read().await;
+    pub async fn edit(&mut self) -> Result {
+        let (context, count) = (self.context, self.context.tenants.len());
+        let _open = context.maintenance.read().await;
         let here = self.random.usize(..count);
         let elsewhere = (here + self.random.usize(1..count)) % count;
-        let mut tenant = stage.tenants[here].lock().await;
+        let mut tenant = context.tenants[here].lock().await;
         let subjects = self.subjects(&tenant).await?;
         for _ in 0..self.random.usize(1..=MOST_IN_A_ROW) {
             let Some(&(blunder, kind)) = weighted(&BLUNDERS, &mut self.random) else {
@@ -117,21 +117,21 @@ impl<'a> Desk<'a> {
 
     /// A claim and the objects around it, by kind. A disk that is out of CNS has most to lose, so it is mostly one of those.
     async fn subjects(&mut self, tenant: &Tenant) -> Result<HashMap<&'static str, Value>> {
-        let picture = tenant.picture().await?;
+        let manifests = tenant.manifests().await?;
         let any = self.random.usize(..5) == 0;
-        let claims = picture.claims.items().iter();
+        let claims = manifests.claims.items().iter();
         let claims = claims.filter(|claim| any || claim.has_finalizer(markers::claim::FINALIZER));
         let Some(claim) = self.random.choice(claims.collect::<Vec<_>>()) else {
             return Ok(HashMap::new());
         };
-        let record = (tenant.volume_of(claim.name()).ok()).and_then(|id| picture.record_of(id));
+        let record = (tenant.volume_of(claim.name()).ok()).and_then(|id| manifests.record_of(id));
         let status = record.map_or(&Value::Null, |record| &record["status"]);
         let holder = [&status["vmName"], &status["retainedBy"]["vmName"]]
             .into_iter()
-            .find_map(|name| named(&picture.vms, name.text()));
-        let vm = holder.or_else(|| self.random.choice(picture.vms.items()));
+            .find_map(|name| named(&manifests.vms, name.text()));
+        let vm = holder.or_else(|| self.random.choice(manifests.vms.items()));
         let name = vm.map_or("", Json::name);
-        let mut snapshots = picture.snapshots.items().iter();
+        let mut snapshots = manifests.snapshots.items().iter();
         let pv = (tenant.namespace()).get(PV, claim["spec"]["volumeName"].text());
         let pv = pv.await.ok();
         let subjects = [
@@ -139,7 +139,7 @@ impl<'a> Desk<'a> {
             (PV, pv.as_ref()),
             (RECORD, record),
             (VM, vm),
-            (ATTACHMENT, named(&picture.attachments, name)),
+            (ATTACHMENT, named(&manifests.attachments, name)),
             (SNAPSHOT, snapshots.find(|it| it["spec"]["vmName"] == name)),
         ];
         // The items of a built-in list do not say what they are.
@@ -193,7 +193,7 @@ impl<'a> Desk<'a> {
                     .await
             }
             Blunder::CopyElsewhere => self.copy(object, elsewhere).await,
-            Blunder::Abandon => remedies::abandon(self.stage, tenant, object.name()).await,
+            Blunder::Abandon => remedies::abandon(self.context, tenant, object.name()).await,
             Blunder::GiveUpDisks => self.give_up_disks(tenant, object).await,
             Blunder::DestroyInVCenter => self.destroy(tenant, object).await,
         }
@@ -201,15 +201,15 @@ impl<'a> Desk<'a> {
 
     async fn write(&self, verb: &str, how: &str, manifest: Value) -> Result {
         let what = format!("{verb} {} {how}", title(&manifest));
-        let command = (self.stage.sandbox).kubectl(&format!("{verb} --validate=false -f -"));
-        (attempt(self.stage, &what, command.manifests(&[manifest])).await).map(drop)
+        let command = (self.context.sandbox).kubectl(&format!("{verb} --validate=false -f -"));
+        (attempt(self.context, &what, command.manifests(&[manifest])).await).map(drop)
     }
 
     async fn delete(&self, tenant: &Tenant, object: &Value, cascade: &str) -> Result {
         let (kind, name) = (object["kind"].text(), object.name());
         let line = format!("delete {kind} {name} --wait=false --cascade={cascade}");
         let what = format!("delete {} --cascade={cascade}", title(object));
-        (attempt(self.stage, &what, tenant.namespace().kubectl(&line)).await).map(drop)
+        (attempt(self.context, &what, tenant.namespace().kubectl(&line)).await).map(drop)
     }
 
     async fn force_finalizers(&self, tenant: &Tenant, object: &Value) -> Result {
@@ -217,7 +217,7 @@ impl<'a> Desk<'a> {
         let patch = json!({"metadata": {"finalizers": null}});
         let line = format!("patch {kind} {name} --type=merge -p '{patch}'");
         let what = format!("force the finalizers off {}", title(object));
-        (attempt(self.stage, &what, tenant.namespace().kubectl(&line)).await).map(drop)
+        (attempt(self.context, &what, tenant.namespace().kubectl(&line)).await).map(drop)
     }
 
     async fn force_away(&self, tenant: &Tenant, object: &Value) -> Result {
@@ -227,7 +227,7 @@ impl<'a> Desk<'a> {
 
     /// A copy that still names the original's volume is of no use, and is deleted again.
     async fn copy(&mut self, object: &Value, elsewhere: usize) -> Result {
-        let mut other = self.stage.tenants[elsewhere].lock().await;
+        let mut other = self.context.tenants[elsewhere].lock().await;
         let (kind, namespace) = (object["kind"].text(), other.namespace().name().to_owned());
         let name = match kind {
             CLAIM => format!("copy-{}", self.random.u32(..)),
@@ -240,14 +240,14 @@ impl<'a> Desk<'a> {
             let copy = copies::unbound(object).with(place);
             if other.create_claim(&copy).await? == Outcome::Done {
                 let what = format!("create {} {how}, for a new volume", title(&copy));
-                self.stage.history.blunder(what);
+                self.context.history.blunder(what);
             }
             return Ok(());
         }
         self.write("create", &how, copies::backup(object).with(place))
             .await?;
         if kind == CLAIM || kind == RECORD {
-            remedies::remove(self.stage, &other, kind, &name).await?;
+            remedies::remove(self.context, &other, kind, &name).await?;
         }
         Ok(())
     }
@@ -258,15 +258,19 @@ impl<'a> Desk<'a> {
             json!({"metadata": {"uid": vm.uid(), "annotations": {markers::vm::HOLD: null}}});
         let patch = patch.annotate(markers::vm::GIVE_UP_DISKS, vm.uid());
         let is_there = async || {
-            let picture = tenant.picture().await?;
-            let now = picture.vms.items().iter().find(|now| now.uid() == vm.uid());
+            let manifests = tenant.manifests().await?;
+            let now = manifests
+                .vms
+                .items()
+                .iter()
+                .find(|now| now.uid() == vm.uid());
             Result::<_>::Ok(now.map(|now| now.has_finalizer(OPERATOR_FINALIZER)))
         };
         if is_there().await?.is_some()
             && tenant.edit(VM, vm.name(), |_| patch.clone()).await? == Outcome::Done
         {
             let what = format!("give up the disks of {}, and delete it", title(vm));
-            self.stage.history.blunder(what);
+            self.context.history.blunder(what);
             tenant.delete(VM, vm.name()).await?;
             eventually(
                 "VM Operator is done with a VM that was given up",
@@ -281,13 +285,13 @@ impl<'a> Desk<'a> {
     }
 
     async fn destroy(&self, tenant: &mut Tenant, vm: &Value) -> Result {
-        let vcenter = self.stage.sandbox.vcenter();
+        let vcenter = self.context.sandbox.vcenter();
         tenant.consent_for_vm(vm, Consent::DestroyInVCenter).await?;
         found(vcenter.power(vm.uid(), false).await)?;
         match vcenter.destroy_vm(vm.uid()).await {
             Ok(()) => {
                 let what = format!("destroy {} in vCenter, and delete it", title(vm));
-                self.stage.history.blunder(what);
+                self.context.history.blunder(what);
                 tenant.must(&Action::DeleteVm(vm.name().to_owned())).await?;
             }
             // It has gone already, or VM Operator has powered it on again.

@@ -13,7 +13,7 @@ pub(crate) const RECORD: &str = "CsiVolumeInfo";
 pub(crate) const PV: &str = "PersistentVolume";
 
 /// What the user made, and what is kept beside it. Each field is a JSON list.
-pub struct Picture {
+pub struct Manifests {
     pub vms: Value,
     pub snapshots: Value,
     pub claims: Value,
@@ -22,7 +22,7 @@ pub struct Picture {
     pub records: Value,
 }
 
-impl Picture {
+impl Manifests {
     pub(super) async fn of(ns: &Namespace) -> Result<Self> {
         let (vms, snapshots, claims, groups, attachments, records) = tokio::try_join!(
             ns.list(VM),

@@ -5,20 +5,20 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Stage, history::History};
+use super::{Context, history::History};
 use crate::{
     Component, Moment, Result, Sandbox,
     proxy::Write,
     vcenter::{Gate, Rule, Switch},
 };
 
-/// How long a fault waits for the call that it is to strike.
-const AMBUSH: Duration = Duration::from_secs(2);
-const LONGEST_SPELL_MS: u64 = 2000;
+/// How long a fault waits for the call that it is to hit.
+const WAIT_FOR_CALL: Duration = Duration::from_secs(2);
+const LONGEST_FAULT_MS: u64 = 2000;
 const LONGEST_PAUSE_MS: u64 = 300;
 /// Unbroken faults on a busy machine let few transfers end, and so leave little to lose.
-const STORM: Duration = Duration::from_secs(20);
-const LULL: Duration = Duration::from_secs(8);
+const FAULTY_PERIOD: Duration = Duration::from_secs(20);
+const QUIET_PERIOD: Duration = Duration::from_secs(8);
 /// A restart costs much CPU, so it comes by the clock.
 const FIRST_API_RESTART: Duration = Duration::from_secs(30);
 const BETWEEN_API_RESTARTS: Duration = Duration::from_mins(3);
@@ -33,7 +33,7 @@ const WATCHED: [&str; 6] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Mishap {
+enum Fault {
     KillReconciler,
     KillAtKubernetesWrite,
     KillAtVCenterWrite,
@@ -50,124 +50,133 @@ enum Mishap {
     FailVCenterCall,
 }
 
-const KILLS: [(usize, Mishap); 4] = [
-    (1, Mishap::KillReconciler),
-    (2, Mishap::KillAtKubernetesWrite),
-    (2, Mishap::KillAtVCenterWrite),
-    (1, Mishap::KillWebhook),
+const KILLS: [(usize, Fault); 4] = [
+    (1, Fault::KillReconciler),
+    (2, Fault::KillAtKubernetesWrite),
+    (2, Fault::KillAtVCenterWrite),
+    (1, Fault::KillWebhook),
 ];
-const OTHERS: [(usize, Mishap); 10] = [
-    (3, Mishap::BreakWatches),
-    (3, Mishap::StallWatch),
-    (3, Mishap::LoseKubernetesWrite),
-    (2, Mishap::ExpireSessions),
-    (1, Mishap::Outage),
-    (2, Mishap::SlowVCenter),
-    (2, Mishap::LoseHosts),
-    (1, Mishap::PolicyServiceOutage),
-    (1, Mishap::OthersTask),
-    (9, Mishap::FailVCenterCall),
+const OTHERS: [(usize, Fault); 10] = [
+    (3, Fault::BreakWatches),
+    (3, Fault::StallWatch),
+    (3, Fault::LoseKubernetesWrite),
+    (2, Fault::ExpireSessions),
+    (1, Fault::Outage),
+    (2, Fault::SlowVCenter),
+    (2, Fault::LoseHosts),
+    (1, Fault::PolicyServiceOutage),
+    (1, Fault::OthersTask),
+    (9, Fault::FailVCenterCall),
 ];
 
-struct Fate<'a> {
+struct Injector<'a> {
     sandbox: &'a Sandbox,
     random: Rng,
     history: &'a History,
 }
 
-pub(super) async fn befall(stage: &Stage<'_>, random: Rng, end: Instant, no_kills: bool) -> Result {
-    let Stage {
+pub(super) async fn inject(
+    context: &Context<'_>,
+    random: Rng,
+    end: Instant,
+    no_kills: bool,
+) -> Result {
+    let Context {
         sandbox, history, ..
-    } = *stage;
-    let mut fate = Fate {
+    } = *context;
+    let mut injector = Injector {
         sandbox,
         random,
         history,
     };
     let mut next_restart = Instant::now() + FIRST_API_RESTART;
-    let mut next_lull = Instant::now() + STORM;
+    let mut next_quiet = Instant::now() + FAULTY_PERIOD;
     while Instant::now() < end {
-        if Instant::now() > next_lull {
-            sleep_until(end.min(Instant::now() + LULL)).await;
-            next_lull = Instant::now() + STORM;
+        if Instant::now() > next_quiet {
+            sleep_until(end.min(Instant::now() + QUIET_PERIOD)).await;
+            next_quiet = Instant::now() + FAULTY_PERIOD;
             continue;
         }
-        let pods = stage.pods.try_lock().ok().filter(|_| !no_kills);
+        let pods = context.pods.try_lock().ok().filter(|_| !no_kills);
         if pods.is_some() && Instant::now() > next_restart {
             history.fault("the API server is killed");
             sandbox.restart_api_server().await?;
             next_restart = Instant::now() + BETWEEN_API_RESTARTS;
         }
         let kills = if pods.is_some() { &KILLS[..] } else { &[] };
-        if let Some(&mishap) = super::weighted(&[&OTHERS, kills].concat(), &mut fate.random) {
-            fate.strike(mishap).await?;
+        if let Some(&fault) = super::weighted(&[&OTHERS, kills].concat(), &mut injector.random) {
+            injector.inject(fault).await?;
         }
         drop(pods);
-        sleep(Duration::from_millis(fate.random.u64(..LONGEST_PAUSE_MS))).await;
+        sleep(Duration::from_millis(
+            injector.random.u64(..LONGEST_PAUSE_MS),
+        ))
+        .await;
     }
     Ok(())
 }
 
-impl Fate<'_> {
-    async fn strike(&mut self, mishap: Mishap) -> Result {
+impl Injector<'_> {
+    async fn inject(&mut self, fault: Fault) -> Result {
         let (proxy, vcenter) = (self.sandbox.proxy(), self.sandbox.vcenter());
-        match mishap {
-            Mishap::KillReconciler => {
+        match fault {
+            Fault::KillReconciler => {
                 self.kill(&self.sandbox.reconciler(), "the reconcilers")
                     .await?;
             }
-            Mishap::KillWebhook => self.kill(&self.sandbox.webhook(), "the webhooks").await?,
-            Mishap::KillAtKubernetesWrite => self.strike_kubernetes_write(true).await?,
-            Mishap::LoseKubernetesWrite => self.strike_kubernetes_write(false).await?,
-            Mishap::KillAtVCenterWrite => self.kill_at_vcenter_write().await?,
-            Mishap::FailVCenterCall => self.fail_vcenter_call().await?,
-            Mishap::BreakWatches if self.random.bool() => {
+            Fault::KillWebhook => self.kill(&self.sandbox.webhook(), "the webhooks").await?,
+            Fault::KillAtKubernetesWrite => self.cut_kubernetes_write(true).await?,
+            Fault::LoseKubernetesWrite => self.cut_kubernetes_write(false).await?,
+            Fault::KillAtVCenterWrite => self.kill_at_vcenter_write().await?,
+            Fault::FailVCenterCall => self.fail_vcenter_call().await?,
+            Fault::BreakWatches if self.random.bool() => {
                 self.history.fault("the watches are cut");
                 proxy.cut_watches();
             }
-            Mishap::BreakWatches => {
+            Fault::BreakWatches => {
                 self.history.fault("the watches expire");
                 proxy.expire_watches();
             }
-            Mishap::StallWatch => {
+            Fault::StallWatch => {
                 let resource = WATCHED[self.random.usize(..WATCHED.len())];
                 let _stalled = proxy.stall_watches_of(resource);
-                self.spell(&format!("the watch of {resource} stalls")).await;
+                self.sustain(&format!("the watch of {resource} stalls"))
+                    .await;
                 if self.random.bool() {
                     self.history.note("fault", "its events are never delivered");
                     proxy.expire_watches();
                 }
             }
-            Mishap::ExpireSessions => {
+            Fault::ExpireSessions => {
                 self.history.fault("the sessions expire");
                 vcenter.expire_sessions().await?;
             }
-            Mishap::Outage => {
+            Fault::Outage => {
                 vcenter.outage(true).await?;
-                self.spell("vCenter is down").await;
+                self.sustain("vCenter is down").await;
                 vcenter.outage(false).await?;
             }
-            Mishap::LoseHosts => {
+            Fault::LoseHosts => {
                 vcenter.switch(Switch::HostLostAfterWork, true).await?;
-                self.spell("hosts are lost after doing their work").await;
+                self.sustain("hosts are lost after doing their work").await;
                 vcenter.switch(Switch::HostLostAfterWork, false).await?;
             }
-            Mishap::PolicyServiceOutage => {
+            Fault::PolicyServiceOutage => {
                 vcenter.policy_service_outage(true).await?;
-                self.spell("the storage policy service is down").await;
+                self.sustain("the storage policy service is down").await;
                 vcenter.policy_service_outage(false).await?;
             }
-            Mishap::OthersTask => {
+            Fault::OthersTask => {
                 let task = vcenter.start_others_task("CnsAttachVolume", None).await?;
-                self.spell("another user's CNS task runs").await;
+                self.sustain("another user's CNS task runs").await;
                 vcenter.end_others_task(&task).await?;
             }
-            Mishap::SlowVCenter => {
+            Fault::SlowVCenter => {
                 let (request, task) = (self.random.u64(..200), self.random.u64(..3000));
                 vcenter
                     .delay(Duration::from_millis(request), Duration::from_millis(task))
                     .await?;
-                self.spell(&format!("requests take {request} ms and tasks {task} ms"))
+                self.sustain(&format!("requests take {request} ms and tasks {task} ms"))
                     .await;
                 vcenter.delay(Duration::ZERO, Duration::ZERO).await?;
             }
@@ -176,20 +185,20 @@ impl Fate<'_> {
     }
 
     /// Lets a fault that has begun go on for a while.
-    async fn spell(&mut self, what: &str) {
-        let milliseconds = self.random.u64(..LONGEST_SPELL_MS);
+    async fn sustain(&mut self, what: &str) {
+        let milliseconds = self.random.u64(..LONGEST_FAULT_MS);
         self.history.fault(format!("{what} for {milliseconds} ms"));
         sleep(Duration::from_millis(milliseconds)).await;
     }
 
     async fn kill(&mut self, component: &Component, name: &str) -> Result {
         component.kill().await?;
-        self.spell(&format!("{name} are killed, and stay down"))
+        self.sustain(&format!("{name} are killed, and stay down"))
             .await;
         component.start().await
     }
 
-    async fn strike_kubernetes_write(&mut self, kill: bool) -> Result {
+    async fn cut_kubernetes_write(&mut self, kill: bool) -> Result {
         let moment = if self.random.bool() {
             Moment::Before
         } else {
@@ -202,7 +211,7 @@ impl Fate<'_> {
             skip = skip.saturating_sub(counts.into());
             due
         });
-        let Ok(write) = timeout(AMBUSH, hold.reached()).await else {
+        let Ok(write) = timeout(WAIT_FOR_CALL, hold.reached()).await else {
             return Ok(());
         };
         let Write {
@@ -234,7 +243,10 @@ impl Fate<'_> {
         let in_task = self.random.bool();
         let rule = if in_task { Rule::hold_task } else { Rule::hold };
         let rule = self.before_or_after(rule(Rule::ANY_WRITE));
-        let Some(gate) = self.ambush("the reconcilers are killed at", rule).await? else {
+        let Some(gate) = self
+            .intercept("the reconcilers are killed at", rule)
+            .await?
+        else {
             return Ok(());
         };
         let reconciler = self.sandbox.reconciler();
@@ -242,7 +254,7 @@ impl Fate<'_> {
         if in_task {
             reconciler.start().await?;
             sleep(Duration::from_millis(
-                self.random.u64(..2 * LONGEST_SPELL_MS),
+                self.random.u64(..2 * LONGEST_FAULT_MS),
             ))
             .await;
         }
@@ -270,7 +282,7 @@ impl Fate<'_> {
             _ => Rule::cut(method),
         };
         let rule = self.before_or_after(rule);
-        match self.ambush("vCenter fails with", rule).await? {
+        match self.intercept("vCenter fails with", rule).await? {
             Some(gate) => Ok(gate.release().await?),
             None => Ok(()),
         }
@@ -285,10 +297,10 @@ impl Fate<'_> {
     }
 
     /// Sets a rule, and gives it back if it fires in time.
-    async fn ambush(&self, what: &str, rule: Rule) -> Result<Option<Gate>> {
+    async fn intercept(&self, what: &str, rule: Rule) -> Result<Option<Gate>> {
         let description = serde_json::to_string(&rule)?;
         let gate = self.sandbox.vcenter().inject(rule).await?;
-        if timeout(AMBUSH, gate.fired()).await.is_err() {
+        if timeout(WAIT_FOR_CALL, gate.fired()).await.is_err() {
             gate.release().await?;
             return Ok(None);
         }
