@@ -2,21 +2,23 @@
 
 use std::num::NonZeroUsize;
 
-use clap::ValueEnum;
 use volwarden_bench::{Benchmark, Effort};
 use volwarden_sandbox::{Result, Sandbox, Suite};
 
 pub fn suites() -> Vec<Suite> {
-    let suite = |&benchmark: &Benchmark| {
-        Suite::new(
-            format!("bench_{benchmark:?}").to_lowercase(),
-            benchmark.options(),
-        )
-        .exclusive_named("gives_its_figures", move |sandbox| {
-            gives_its_figures(sandbox, benchmark)
-        })
+    use Benchmark::{Admission, Attach, Repair, Sync};
+
+    let name = |benchmark: Benchmark| format!("bench_{benchmark:?}").to_lowercase();
+    let add = |suite: Suite, benchmark| {
+        suite
+            .section(&name(benchmark))
+            .exclusive_named("gives_its_figures", move |sandbox| {
+                gives_its_figures(sandbox, benchmark)
+            })
     };
-    Benchmark::value_variants().iter().map(suite).collect()
+    let suite = |first: Benchmark| add(Suite::new(name(first), first.options()), first);
+    // The other two count all the volumes that CNS has.
+    vec![add(suite(Attach), Admission), suite(Repair), suite(Sync)]
 }
 
 async fn gives_its_figures(sandbox: Sandbox, benchmark: Benchmark) -> Result {

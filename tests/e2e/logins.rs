@@ -1,17 +1,14 @@
 //! A refused password, across restarts and leaders.
 
 use serde_json::json;
-use volwarden_sandbox::{
-    Options, Result, Sandbox, Suite, driver_config, ensure, ensure_eq, eventually,
-};
+use volwarden_sandbox::{Result, Sandbox, Suite, driver_config, ensure, ensure_eq, eventually};
 use volwarden_shared::markers::lease::REFUSED_LOGINS;
 
-pub fn suites() -> Vec<Suite> {
-    let options = Options::default().bare().set("webhook.replicas=1");
-    vec![
-        Suite::new("logins", options)
-            .exclusive(a_refused_password_is_tried_once_however_many_leaders_come),
-    ]
+/// It changes the password, so it comes last.
+pub fn add_to(suite: Suite) -> Suite {
+    suite
+        .section("logins")
+        .exclusive(a_refused_password_is_tried_once_however_many_leaders_come)
 }
 
 async fn a_refused_password_is_tried_once_however_many_leaders_come(sandbox: Sandbox) -> Result {

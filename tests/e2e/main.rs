@@ -22,8 +22,20 @@ use std::process::ExitCode;
 
 use volwarden_sandbox::{Result, run_suites};
 
+/// These suites take longest, and so start first: none should run alone at the end.
+const LONGEST: [&str; 9] = [
+    "ownership",
+    "ownership_unknowns",
+    "crash_sweep",
+    "operations_leaving",
+    "sync",
+    "groups",
+    "operations",
+    "console_evidence",
+    "certificates",
+];
+
 fn main() -> Result<ExitCode> {
-    // The longest first, so that none runs alone at the end.
     let suites = [
         ownership::suites(),
         sync::suites(),
@@ -33,7 +45,6 @@ fn main() -> Result<ExitCode> {
         console::suites(),
         crash_sweep::suites(),
         groups::suites(),
-        logins::suites(),
         neighbours::suites(),
         operations::suites(),
         privileges::suites(),
@@ -41,5 +52,12 @@ fn main() -> Result<ExitCode> {
         stand_ins::suites(),
         vcenters::suites(),
     ];
-    run_suites(suites.into_iter().flatten(), monitoring::tests())
+    let mut suites: Vec<_> = suites.into_iter().flatten().collect();
+    suites.sort_by_key(|suite| {
+        let rank = LONGEST.iter().position(|name| *name == suite.name());
+        rank.unwrap_or(LONGEST.len())
+    });
+    let mut plain = monitoring::tests();
+    plain.extend(operations::links::tests());
+    run_suites(suites, plain)
 }

@@ -14,14 +14,13 @@ const CARGO_SANDBOX: &str = env!("CARGO_BIN_EXE_volwarden-sandbox");
 pub const IDLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/neighbours/idle.sh");
 
 pub fn suites() -> Vec<Suite> {
-    vec![
-        Suite::new("sandbox", Options::default().bare())
-            .test(other_pods_are_reported_running_and_can_be_deleted)
-            .test(with_no_conda_one_line_says_what_to_install)
-            .test(a_neighbour_that_cannot_run_safely_is_refused_with_the_remedy)
-            .test(a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process)
-            .exclusive(a_killed_process_stays_down_until_started),
-    ]
+    let suite = Suite::new("sandbox", Options::default().bare())
+        .test(other_pods_are_reported_running_and_can_be_deleted)
+        .test(with_no_conda_one_line_says_what_to_install)
+        .test(a_neighbour_that_cannot_run_safely_is_refused_with_the_remedy)
+        .test(a_second_sandbox_runs_alongside_and_no_signal_leaves_a_process)
+        .exclusive(a_killed_process_stays_down_until_started);
+    vec![crate::logins::add_to(suite)]
 }
 
 async fn with_no_conda_one_line_says_what_to_install(sandbox: Sandbox) -> Result {

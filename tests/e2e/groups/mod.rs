@@ -7,7 +7,7 @@ mod leftovers;
 mod lifecycle;
 mod refusals;
 pub mod scene;
-mod versions;
+pub mod versions;
 
 use volwarden_sandbox::{Options, Suite};
 

@@ -14,18 +14,31 @@ use super::{
 };
 
 pub fn suites() -> Vec<Suite> {
-    // The oldest vCenter too: nothing here needs a newer one.
-    let generated = Suite::new("group_versions", options().vcenter("8.0"))
-        .test(each_release_is_followed_without_a_restart);
     let upstream = |version: &'static str| {
-        Suite::new(format!("groups_upstream_{version}"), options())
-            .upstream_crds(&[&format!("snapshot/{version}")])
-            .test_named("two_claims_publish_two_pairs", move |sandbox| async move {
-                two_claims_publish_two_pairs(&sandbox, version).await
-            })
+        let suite = Suite::new(format!("groups_upstream_{version}"), options())
+            .upstream_crds(&[&format!("snapshot/{version}")]);
+        add_two_claims(suite, version)
     };
-    let v1 = upstream("v1").test(a_preprovisioned_group_is_checked_bound_and_deleted);
-    vec![generated, v1, upstream("v1beta1"), upstream("v1alpha1")]
+    vec![upstream("v1beta1"), upstream("v1alpha1")]
+}
+
+/// For a sandbox whose group CRDs no other test uses.
+pub fn add_generated_crds(suite: Suite) -> Suite {
+    suite
+        .section("group_versions")
+        .test(each_release_is_followed_without_a_restart)
+}
+
+/// For a sandbox with upstream's `snapshot/v1`.
+pub fn add_upstream_v1(suite: Suite) -> Suite {
+    add_two_claims(suite.section("groups_upstream_v1"), "v1")
+        .test(a_preprovisioned_group_is_checked_bound_and_deleted)
+}
+
+fn add_two_claims(suite: Suite, version: &'static str) -> Suite {
+    suite.test_named("two_claims_publish_two_pairs", move |sandbox| async move {
+        two_claims_publish_two_pairs(&sandbox, version).await
+    })
 }
 
 async fn two_claims_publish_two_pairs(sandbox: &Sandbox, version: &'static str) -> Result {

@@ -6,11 +6,13 @@ mod flags;
 pub mod guest;
 mod lost_records;
 pub mod stories;
-mod stuck;
-mod through_cns;
+pub mod stuck;
+pub mod through_cns;
 mod vcenters;
 
 use volwarden_sandbox::{Options, Suite, vcenter::Switch};
+
+use crate::groups::versions;
 
 /// Each behaviour of vCenter that nobody has seen, set against its likelier default.
 const UNKNOWNS: [(&str, Switch, bool); 14] = [
@@ -107,20 +109,24 @@ pub fn suites() -> Vec<Suite> {
                 stories::all_with(sandbox, switch, on)
             })
         });
+    let with_groups = || brisk().set("groups.settleTime=1s");
+    let upstream = Suite::new("ownership_on_upstream_crds", with_groups())
+        .upstream_crds(&["vm-operator", "cns", "snapshot/v1"])
+        .test(attach::a_claim_goes_to_a_vm_and_comes_back)
+        .test(stories::reverts_backwards_and_forwards_across_an_attach)
+        .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests);
+    let oldest = Suite::new("ownership_on_8_0", with_groups().vcenter("8.0"))
+        .test(vcenters::an_old_vcenter_attaches_through_cns);
     vec![
         unknowns,
         main,
-        Suite::new("ownership_on_upstream_crds", brisk())
-            .upstream_crds(&["vm-operator", "cns", "snapshot/v1"])
-            .test(attach::a_claim_goes_to_a_vm_and_comes_back)
-            .test(stories::reverts_backwards_and_forwards_across_an_attach)
-            .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests),
+        versions::add_upstream_v1(upstream),
         Suite::new("ownership_on_9_1", brisk().vcenter("9.1"))
             .test(attach::a_claim_goes_to_a_vm_and_comes_back)
             .test(stories::deleting_a_vm_that_has_snapshots)
             .exclusive(vcenters::no_users_volume_leaves_a_vcenter_that_changes_ids)
             .exclusive(vcenters::attaches_go_through_cns_when_the_probe_is_late),
-        Suite::new("ownership_on_8_0", brisk().vcenter("8.0"))
-            .test(vcenters::an_old_vcenter_attaches_through_cns),
+        // Groups need no newer vCenter.
+        versions::add_generated_crds(oldest),
     ]
 }
