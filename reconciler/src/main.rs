@@ -82,6 +82,7 @@ async fn main() -> ExitCode {
         return check_config(file);
     }
     arguments.logging.install();
+    volwarden_shared::supervision::exit_on_panic();
     match Box::pin(run(arguments)).await {
         Ok(()) => ExitCode::SUCCESS,
         // Helm shows this to a person, as it is.

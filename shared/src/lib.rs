@@ -18,6 +18,7 @@ pub mod logging;
 pub mod markers;
 pub mod monitoring;
 pub mod shutdown;
+pub mod supervision;
 pub mod views;
 
 mod meta;
@@ -26,10 +27,12 @@ mod objects;
 mod text_map;
 mod view;
 mod watch;
+mod write;
 
 pub use meta::{Key, Meta, MetaPatch, or_default};
 pub use mode::Mode;
-pub use objects::{FIELD_MANAGER, ObjectError, Objects};
+pub use objects::{ApiServer, FIELD_MANAGER, ObjectError, Objects};
 pub use text_map::TextMap;
 pub use view::{Kind, View};
 pub use watch::{Cache, Scope, deletions};
+pub use write::{Verb, Write};

@@ -108,16 +108,22 @@ pub mod group {
         "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted";
     /// Label on a content: the number of the only attempt that may still be published.
     pub const ATTEMPT: &str = "volwarden.io/attempt";
-    /// Label on a content: how far that attempt is, [`CUTTING`] or [`PUBLISHED`].
+    /// Label on a content: how far that attempt is, [`CUTTING`] or [`PUBLISHED`], or [`GAVE_UP`] when there will be no other.
     pub const ATTEMPT_STATE: &str = "volwarden.io/attempt-state";
     pub const CUTTING: &str = "cutting";
     pub const PUBLISHED: &str = "published";
+    pub const GAVE_UP: &str = "gave-up";
     /// Annotation on a content: the time from its first snapshot to its last.
     pub const SKEW: &str = "volwarden.io/skew";
     /// Annotation on a content: the handles of snapshots that CNS took but failed to record.
     pub const UNRECORDED: &str = "volwarden.io/unrecorded-snapshots";
     /// Annotation: `"true"` makes a class its driver's default.
     pub const IS_DEFAULT_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is-default-class";
+}
+
+pub mod operations {
+    /// The ConfigMap, in the reconciler's namespace, of the vCenter tasks that are still running.
+    pub const NAME: &str = "volwarden-operations";
 }
 
 pub mod lease {

@@ -158,7 +158,6 @@ impl MetaPatch {
 
     pub(crate) fn merge_patch(&self) -> Value {
         let mut metadata = json!({
-            "resourceVersion": self.from.resource_version,
             "labels": changes(&self.from.labels, &self.to.labels),
             "annotations": changes(&self.from.annotations, &self.to.annotations),
         });
@@ -207,7 +206,6 @@ mod tests {
         assert_eq!(
             patch.merge_patch(),
             json!({"metadata": {
-                "resourceVersion": "7",
                 "labels": {"old": null},
                 "annotations": {"a/b": "c"},
                 "finalizers": ["theirs"],

@@ -1,6 +1,6 @@
 //! Live reads and patches of one kind, at whichever version the cluster serves.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{collections::HashMap, marker::PhantomData, sync::Arc, time::Duration};
 
 use kube::{
     Client, Resource,
@@ -11,19 +11,21 @@ use kube::{
     core::{Request, request},
 };
 use parking_lot::Mutex;
-use serde::{
-    Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Key, Meta, MetaPatch, View};
+use crate::{
+    meta::{Key, Meta, MetaPatch},
+    view::{Kind, View},
+    write::{Verb, Write},
+};
 
 /// The field manager of all our writes.
 pub const FIELD_MANAGER: &str = "volwarden";
 
 /// kube has no deadline of its own, and a request that hangs would stall its worker for good.
 const DEADLINE: Duration = Duration::from_secs(30);
+const PAGE: u32 = 500;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObjectError {
@@ -65,40 +67,34 @@ impl ObjectError {
     }
 }
 
+/// The API server, with the version that it was last seen to serve of each kind. Cheap to clone.
+#[derive(Clone)]
+pub struct ApiServer {
+    client: Client,
+    versions: Arc<Mutex<HashMap<&'static str, &'static str>>>,
+}
+
 /// The objects of one kind, live. Cheap to clone.
 #[derive(Clone)]
 pub struct Objects<V> {
-    client: Client,
-    version: Arc<Mutex<Option<&'static str>>>,
+    server: ApiServer,
     view: PhantomData<fn() -> V>,
 }
 
 impl<V: View> Objects<V> {
     pub fn new(client: Client) -> Self {
-        Self {
-            client,
-            version: Arc::default(),
-            view: PhantomData,
-        }
+        ApiServer::new(client).objects()
     }
 
     /// The version in use, or `None` while the kind is not served.
     pub async fn version(&self) -> Result<Option<&'static str>, ObjectError> {
-        let known = *self.version.lock();
-        match known {
-            Some(version) => Ok(Some(version)),
-            None => self.discover().await,
-        }
+        self.server.version(V::KIND).await
     }
 
     /// `None` only when the API server says that there is no such object, or no such kind.
     pub async fn get(&self, key: &Key) -> Result<Option<V>, ObjectError> {
-        match self
-            .send(&key.namespace, |at| {
-                at.get(&key.name, &GetParams::default())
-            })
-            .await
-        {
+        let request = |at: Request, _: &str| at.get(&key.name, &GetParams::default());
+        match self.server.send(V::KIND, &key.namespace, request).await {
             Ok(object) => Ok(Some(object)),
             Err(ObjectError::NotServed { .. }) => Ok(None),
             Err(error) if is_missing_object(&error) => Ok(None),
@@ -108,167 +104,233 @@ impl<V: View> Objects<V> {
 
     /// Every object in a namespace, or in the cluster if it is empty.
     pub async fn list(&self, namespace: &str) -> Result<Vec<V>, ObjectError> {
-        match self
-            .send::<ObjectList<V>>(namespace, |at| at.list(&ListParams::default()))
-            .await
-        {
-            Err(ObjectError::NotServed { .. }) => Ok(Vec::new()),
-            listed => listed.map(|list| list.items),
+        self.list_where(namespace, |_| true).await
+    }
+
+    /// Holds one page at a time. The pages together show one moment.
+    pub async fn list_where(
+        &self,
+        namespace: &str,
+        keep: impl Fn(&V) -> bool,
+    ) -> Result<Vec<V>, ObjectError> {
+        let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let request = |at: Request, _: &str| at.list(&params);
+            let page: ObjectList<V> = match self.server.send(V::KIND, namespace, request).await {
+                Err(ObjectError::NotServed { .. }) => return Ok(Vec::new()),
+                page => page?,
+            };
+            kept.extend(page.items.into_iter().filter(&keep));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(kept);
+            }
         }
     }
 
-    /// Creates an object from everything but its `apiVersion` and `kind`. A create drops `status`.
-    pub async fn create(&self, namespace: &str, mut object: Value) -> Result<V, ObjectError> {
-        object["apiVersion"] = json!(V::KIND.api_version(self.served_version().await?));
-        object["kind"] = json!(V::KIND.name);
-        let params = PostParams {
-            field_manager: Some(FIELD_MANAGER.to_owned()),
-            ..PostParams::default()
-        };
-        self.send(namespace, |at| {
-            at.create(&params, object.to_string().into_bytes())
-        })
-        .await
+    /// See [`Write::create`].
+    pub async fn create(&self, namespace: &str, object: Value) -> Result<V, ObjectError> {
+        let write = Write::create::<V>(namespace, object);
+        self.server.write(&write).await
     }
 
-    /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to compare and swap.
+    /// See [`Write::patch`].
     pub async fn patch(&self, key: &Key, patch: &Value) -> Result<V, ObjectError> {
-        self.send(&key.namespace, |at| {
-            at.patch(&key.name, &patch_params(), &Patch::Merge(patch))
-        })
-        .await
+        let write = Write::patch::<V>(key, patch.clone());
+        self.server.write(&write).await
     }
 
     /// Like [`patch`](Self::patch), on the status subresource.
     pub async fn patch_status(&self, key: &Key, patch: &Value) -> Result<V, ObjectError> {
-        self.send_status(key, &Patch::Merge(patch)).await
+        let mut write = Write::patch::<V>(key, Value::Null);
+        write.verb = Verb::PatchStatus(patch.clone());
+        self.server.write(&write).await
     }
 
-    /// Changes markers, if the object is still as it was read.
+    /// See [`Write::mark`].
     pub async fn mark(&self, patch: &MetaPatch) -> Result<V, ObjectError> {
-        self.patch(&patch.result().key(), &patch.merge_patch())
-            .await
+        self.server.write(&Write::mark::<V>(patch)).await
     }
 
-    /// Replaces a status that is wholly ours, if the object is still as it was read.
+    /// See [`Write::replace_status`].
     pub async fn replace_status(
         &self,
         meta: &Meta,
         status: &(impl Serialize + Sync),
     ) -> Result<V, ObjectError> {
-        // Setting the version, unlike testing it, makes a mismatch an ordinary conflict.
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": meta.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let operations = serde_json::from_value(operations)
-            .map_err(|error| Self::failed(kube::Error::SerdeError(error)))?;
-        self.send_status(&meta.key(), &Patch::Json(operations))
-            .await
+        let write = Write::replace_status::<V>(meta, status);
+        self.server.write(&write).await
     }
 
-    /// Deletes the object, if it is still as it was read. One that is gone counts as deleted.
+    /// See [`Write::delete`].
     pub async fn delete(&self, meta: &Meta) -> Result<(), ObjectError> {
-        let params = DeleteParams::default().preconditions(Preconditions {
-            uid: Some(meta.uid.clone()),
-            resource_version: Some(meta.resource_version.clone()),
-        });
-        match self
-            .send::<IgnoredAny>(&meta.namespace, |at| at.delete(&meta.name, &params))
-            .await
-        {
-            Err(error) if !is_missing_object(&error) => Err(error),
-            _ => Ok(()),
-        }
+        let write = Write::delete::<V>(meta);
+        self.server.perform(&write).await.map(drop)
     }
 
     pub(crate) fn client(&self) -> Client {
-        self.client.clone()
+        self.server.client.clone()
     }
 
     pub(crate) fn resource(version: &str) -> ApiResource {
-        ApiResource {
-            group: V::KIND.group.to_owned(),
-            version: version.to_owned(),
-            api_version: V::KIND.api_version(version),
-            kind: V::KIND.name.to_owned(),
-            plural: V::KIND.plural.to_owned(),
+        resource(V::KIND, version)
+    }
+
+    pub(crate) async fn discover(&self) -> Result<Option<&'static str>, ObjectError> {
+        self.server.discover(V::KIND).await
+    }
+}
+
+impl ApiServer {
+    pub fn new(client: Client) -> Self {
+        let versions = Arc::default();
+        Self { client, versions }
+    }
+
+    pub fn objects<V>(&self) -> Objects<V> {
+        Objects {
+            server: self.clone(),
+            view: PhantomData,
         }
     }
 
-    /// Asks the API server for the best version that it serves, and remembers the answer.
-    pub(crate) async fn discover(&self) -> Result<Option<&'static str>, ObjectError> {
-        let mut best = None;
-        for version in V::KIND.versions {
-            if self.serves(version).await? {
-                best = Some(*version);
-                break;
+    /// Makes a write, and gives the object's new metadata, which is empty after a deletion.
+    pub async fn perform(&self, write: &Write) -> Result<Meta, ObjectError> {
+        #[derive(Deserialize)]
+        struct Written {
+            #[serde(default)]
+            metadata: Meta,
+        }
+        match self.write::<Written>(write).await {
+            Err(error)
+                if matches!(write.verb, Verb::Delete { .. }) && is_missing_object(&error) =>
+            {
+                Ok(Meta::default())
+            }
+            written => written.map(|written| written.metadata),
+        }
+    }
+
+    async fn write<T: DeserializeOwned>(&self, write: &Write) -> Result<T, ObjectError> {
+        let (kind, name) = (write.kind, &write.key.name);
+        let merge = |patch: &Value| {
+            let mut patch = patch.clone();
+            if let Some(version) = &write.version {
+                patch["metadata"]["resourceVersion"] = json!(version);
+            }
+            Patch::Merge(patch)
+        };
+        let request = |at: Request, version: &str| match &write.verb {
+            Verb::Create(object) => {
+                let mut object = object.clone();
+                object["apiVersion"] = json!(kind.api_version(version));
+                object["kind"] = json!(kind.name);
+                let params = PostParams {
+                    field_manager: Some(FIELD_MANAGER.to_owned()),
+                    ..PostParams::default()
+                };
+                at.create(&params, object.to_string().into_bytes())
+            }
+            Verb::Patch(patch) => at.patch(name, &patch_params(), &merge(patch)),
+            Verb::PatchStatus(patch) => {
+                at.patch_subresource("status", name, &patch_params(), &merge(patch))
+            }
+            Verb::ReplaceStatus(status) => {
+                // Setting the version, unlike testing it, makes a mismatch an ordinary conflict.
+                let operations = serde_json::from_value(json!([
+                    {"op": "replace", "path": "/metadata/resourceVersion", "value": write.version},
+                    {"op": "add", "path": "/status", "value": status},
+                ]));
+                let patch = Patch::<()>::Json(operations.map_err(request::Error::SerializeBody)?);
+                at.patch_subresource("status", name, &patch_params(), &patch)
+            }
+            Verb::Delete { uid } => {
+                let params = DeleteParams::default().preconditions(Preconditions {
+                    uid: Some(uid.clone()),
+                    resource_version: write.version.clone(),
+                });
+                at.delete(name, &params)
+            }
+        };
+        self.send(kind, &write.key.namespace, request).await
+    }
+
+    async fn version(&self, kind: Kind) -> Result<Option<&'static str>, ObjectError> {
+        let known = self.versions.lock().get(kind.name).copied();
+        match known {
+            Some(version) => Ok(Some(version)),
+            None => self.discover(kind).await,
+        }
+    }
+
+    /// Asks for the best version that is served, and remembers the answer.
+    async fn discover(&self, kind: Kind) -> Result<Option<&'static str>, ObjectError> {
+        for version in kind.versions {
+            if self.serves(kind, version).await? {
+                self.versions.lock().insert(kind.name, version);
+                return Ok(Some(version));
             }
         }
-        *self.version.lock() = best;
-        Ok(best)
+        self.versions.lock().remove(kind.name);
+        Ok(None)
     }
 
-    async fn serves(&self, version: &str) -> Result<bool, ObjectError> {
-        if V::KIND.group.is_empty() {
+    async fn serves(&self, kind: Kind, version: &str) -> Result<bool, ObjectError> {
+        if kind.group.is_empty() {
             return Ok(true);
         }
-        let api_version = V::KIND.api_version(version);
-        match Self::in_time(self.client.list_api_group_resources(&api_version)).await {
-            Ok(list) => Ok(list
-                .resources
-                .iter()
-                .any(|resource| resource.name == V::KIND.plural)),
+        let api_version = kind.api_version(version);
+        match in_time(kind, self.client.list_api_group_resources(&api_version)).await {
+            Ok(list) => Ok(list.resources.iter().any(|it| it.name == kind.plural)),
             Err(error) if is_not_found(&error) => Ok(false),
             Err(error) => Err(error),
         }
     }
 
-    async fn served_version(&self) -> Result<&'static str, ObjectError> {
-        self.version()
-            .await?
-            .ok_or(ObjectError::NotServed { kind: V::KIND.name })
-    }
-
-    async fn send_status(&self, key: &Key, patch: &Patch<&Value>) -> Result<V, ObjectError> {
-        self.send(&key.namespace, |at| {
-            at.patch_subresource("status", &key.name, &patch_params(), patch)
-        })
-        .await
-    }
-
     async fn send<T: DeserializeOwned>(
         &self,
+        kind: Kind,
         namespace: &str,
-        build: impl FnOnce(Request) -> Result<http::Request<Vec<u8>>, request::Error>,
+        build: impl FnOnce(Request, &str) -> Result<http::Request<Vec<u8>>, request::Error>,
     ) -> Result<T, ObjectError> {
-        let resource = Self::resource(self.served_version().await?);
-        let path =
-            DynamicObject::url_path(&resource, Some(namespace).filter(|name| !name.is_empty()));
-        let request = build(Request::new(path))
-            .map_err(|error| Self::failed(kube::Error::BuildRequest(error)))?;
-        let answer = Self::in_time(self.client.request(request)).await;
-        if answer
-            .as_ref()
-            .is_err_and(|error| is_not_found(error) && !is_missing_object(error))
-        {
-            *self.version.lock() = None;
+        let version = self.version(kind).await?;
+        let version = version.ok_or(ObjectError::NotServed { kind: kind.name })?;
+        let namespace = Some(namespace).filter(|name| !name.is_empty());
+        let path = DynamicObject::url_path(&resource(kind, version), namespace);
+        let request = build(Request::new(path), version)
+            .map_err(|error| failed(kind, kube::Error::BuildRequest(error)))?;
+        let answer = in_time(kind, self.client.request(request)).await;
+        if (answer.as_ref()).is_err_and(|error| is_not_found(error) && !is_missing_object(error)) {
+            self.versions.lock().remove(kind.name);
         }
         answer
     }
+}
 
-    async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ObjectError> {
-        let answer = tokio::time::timeout(DEADLINE, request).await;
-        answer
-            .map_err(|_| ObjectError::TimedOut { kind: V::KIND.name })?
-            .map_err(Self::failed)
+fn resource(kind: Kind, version: &str) -> ApiResource {
+    ApiResource {
+        group: kind.group.to_owned(),
+        version: version.to_owned(),
+        api_version: kind.api_version(version),
+        kind: kind.name.to_owned(),
+        plural: kind.plural.to_owned(),
     }
+}
 
-    fn failed(source: kube::Error) -> ObjectError {
-        ObjectError::Request {
-            kind: V::KIND.name,
-            source: Box::new(source),
-        }
+async fn in_time<T>(
+    kind: Kind,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ObjectError> {
+    let answer = tokio::time::timeout(DEADLINE, request).await;
+    answer
+        .map_err(|_| ObjectError::TimedOut { kind: kind.name })?
+        .map_err(|error| failed(kind, error))
+}
+
+fn failed(kind: Kind, source: kube::Error) -> ObjectError {
+    ObjectError::Request {
+        kind: kind.name,
+        source: Box::new(source),
     }
 }
 

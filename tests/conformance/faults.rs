@@ -67,7 +67,7 @@ async fn a_task_that_outlasts_the_wait_is_unknown_and_then_unwatched() -> Result
         task_timeout: Duration::ZERO,
         ..Options::default()
     })?;
-    assert!(!impatient.has_unwatched_cns_tasks().await?);
+    assert!(impatient.unwatched_cns_tasks().await?.is_empty());
     world
         .vcenter
         .inject(Rule::hold_task("CnsUnregisterVolumeEx"))
@@ -77,7 +77,7 @@ async fn a_task_that_outlasts_the_wait_is_unknown_and_then_unwatched() -> Result
         matches!(begun, Err(Error::Unknown(Unknown::TaskUnfinished { .. }))),
         "{begun:?}"
     );
-    assert!(impatient.has_unwatched_cns_tasks().await?);
+    assert_eq!(impatient.unwatched_cns_tasks().await?.len(), 1);
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use volwarden_webhook::Settings;
 async fn main() -> ExitCode {
     let settings = Settings::parse();
     settings.logging.install();
+    volwarden_shared::supervision::exit_on_panic();
     match volwarden_webhook::run(settings).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

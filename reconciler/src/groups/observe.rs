@@ -140,7 +140,13 @@ impl Job {
     async fn busy_vcenters(&self) -> BTreeSet<String> {
         let mut busy = BTreeSet::new();
         for vcenter in self.context.vcenters.current().unwrap_or_default().iter() {
-            if vcenter.client.has_unwatched_cns_tasks().await != Ok(false) {
+            if vcenter
+                .client
+                .unwatched_cns_tasks()
+                .await
+                .map(|tasks| !tasks.is_empty())
+                != Ok(false)
+            {
                 busy.insert(vcenter.host.clone());
             }
         }

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use crate::connection::{Connection, Health};
 use crate::error::Result;
+use crate::ids::MoRef;
 use crate::inventory::Inventory;
 use crate::options::{Credentials, Endpoint, Options, SetupError};
 use crate::session::{About, Session};
-use crate::soap::{Fragment, Request, Transport};
+use crate::soap::{Effect, Fragment, Request, Transport};
 use crate::tasks::{Finished, Poller};
 
 /// A client of one vCenter. Clones share one session, which is opened on first need and renewed when it expires.
@@ -17,6 +20,7 @@ pub struct Client {
     pub(crate) connection: Arc<Connection>,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) poller: Arc<Poller>,
+    started: Option<watch::Sender<Option<MoRef>>>,
 }
 
 impl Client {
@@ -31,7 +35,19 @@ impl Client {
             connection: Arc::new(Connection::new(transport, credentials, options)),
             inventory: Arc::new(Inventory::new(endpoint.datacenters.clone())),
             poller: Arc::default(),
+            started: None,
         })
+    }
+
+    /// A clone that tells of each task that its writes start, so that another process can take the wait over.
+    pub fn telling_of_tasks(&self) -> (Self, watch::Receiver<Option<MoRef>>) {
+        let (started, tasks) = watch::channel(None);
+        let started = Some(started);
+        let client = Self {
+            started,
+            ..self.clone()
+        };
+        (client, tasks)
     }
 
     /// The server and the user, as of the current session. Costs a request only when it has to log in.
@@ -84,6 +100,9 @@ impl Client {
                 .element()
                 .reference("returnval")
                 .ok_or_else(|| reply.element().lacks("task"))?;
+            if let (Some(started), Effect::Write) = (&self.started, request.effect) {
+                started.send_replace(Some(task.clone()));
+            }
             read(
                 &self
                     .poller

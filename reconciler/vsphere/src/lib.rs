@@ -20,6 +20,7 @@ mod ids;
 mod inventory;
 mod options;
 mod properties;
+mod reads;
 mod session;
 mod soap;
 mod tasks;
@@ -39,6 +40,8 @@ pub use ids::{DatastorePath, DiskUuid, MoRef, ParseError, SnapshotId, VolumeId};
 pub use options::{
     Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, Refusals, SetupError,
 };
+pub use reads::Reads;
 pub use session::{About, ApiVersion};
+pub use tasks::RunningTask;
 pub use tls::{Thumbprint, Trust};
 pub use vm::{Controller, ControllerKind, Disk, NewDisk, PowerState, Vm, VmSnapshot};

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -42,6 +43,43 @@ impl Finished {
     }
 }
 
+/// A task that has not ended. Its times are by our own clock, since vCenter's may differ.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunningTask {
+    pub id: MoRef,
+    /// It began after this. `None` if every scan has shown it.
+    pub absent_at: Option<Timestamp>,
+    pub first_seen: Timestamp,
+}
+
+/// What the latest scan for running tasks showed.
+#[derive(Default)]
+pub(crate) struct Scans {
+    asked_at: Option<Timestamp>,
+    running: Vec<RunningTask>,
+}
+
+impl Scans {
+    pub fn add(&mut self, asked_at: Timestamp, running: Vec<MoRef>) -> Vec<RunningTask> {
+        // Replies can overtake each other, and a later scan says nothing of when an earlier one's tasks began.
+        let absent_at = self.asked_at.filter(|last| *last <= asked_at);
+        let date = |id: MoRef| {
+            let known = self.running.iter().find(|task| task.id == id).cloned();
+            known.unwrap_or(RunningTask {
+                id,
+                absent_at,
+                first_seen: asked_at,
+            })
+        };
+        let running: Vec<_> = running.into_iter().map(date).collect();
+        if self.asked_at == absent_at {
+            self.asked_at = Some(asked_at);
+            self.running.clone_from(&running);
+        }
+        running
+    }
+}
+
 struct Waiter {
     task: MoRef,
     method: &'static str,
@@ -55,6 +93,7 @@ pub(crate) struct Poller {
     arrivals: OnceLock<mpsc::UnboundedSender<Waiter>>,
     /// Each is alive for as long as its caller waits.
     watched: Mutex<Vec<Weak<MoRef>>>,
+    pub scans: Mutex<Scans>,
 }
 
 impl Poller {
@@ -193,6 +232,21 @@ fn unfinished(method: &'static str, reason: impl Into<String>) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_task_is_dated_by_the_last_scan_that_lacked_it() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut scans = Scans::default();
+        let mut scan = |second, ids: &[&str]| {
+            let ids = ids.iter().map(|id| MoRef::new("Task", *id)).collect();
+            let running = scans.add(at(second), ids).into_iter();
+            running.map(|task| task.absent_at).collect::<Vec<_>>()
+        };
+        assert_eq!(scan(1, &["a"]), [None]);
+        assert_eq!(scan(3, &["a", "b"]), [None, Some(at(1))]);
+        assert_eq!(scan(2, &["late"]), [None]);
+        assert_eq!(scan(4, &["b", "c"]), [Some(at(1)), Some(at(3))]);
+    }
 
     #[test]
     fn polls_start_quickly_and_slow_down_with_age_or_failure() {

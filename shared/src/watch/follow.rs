@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use super::{Cache, item::Item};
-use crate::{Key, Objects, View};
+use crate::{Key, Objects, View, supervision};
 
 const WHILE_MISSING: Duration = Duration::from_secs(3);
 /// A served kind can still go, or gain a better version.
@@ -40,7 +40,10 @@ impl<V: View> Cache<V> {
     /// Starts a watch that lasts as long as the runtime.
     pub fn watch(objects: &Objects<V>, scope: Scope) -> Self {
         let cache = Self::unfilled();
-        tokio::spawn(follow(cache.clone(), objects.clone(), scope));
+        supervision::spawn(
+            V::KIND.plural,
+            follow(cache.clone(), objects.clone(), scope),
+        );
         cache
     }
 }

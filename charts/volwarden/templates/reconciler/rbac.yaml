@@ -125,6 +125,11 @@ rules:
     resources: [configmaps]
     resourceNames: [volwarden-cluster-id]
     verbs: [get, list, watch, patch]
+  # The vCenter tasks that are still running.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [volwarden-operations]
+    verbs: [get, patch]
   {{- if .Values.ownership.enabled }}
   # The probe's scratch claim, and its stored result.
   - apiGroups: [""]

@@ -31,7 +31,13 @@ pub async fn look(job: &Job, scene: &mut Scene, looks: &Looks) -> Result<(), Obj
         return Ok(());
     };
     if asked(Look::Calls) {
-        world.calls_running = Some(summarised(vcenter.client.has_unwatched_cns_tasks().await));
+        world.calls_running = Some(summarised(
+            vcenter
+                .client
+                .unwatched_cns_tasks()
+                .await
+                .map(|tasks| !tasks.is_empty()),
+        ));
         // A task may have ended between the first reading of CNS and that answer.
         site::read_cns(vcenter, world).await;
         world

@@ -4,8 +4,8 @@ mod attach;
 mod metadata;
 pub(crate) mod query;
 mod register;
+mod running;
 pub(crate) mod snapshots;
-mod strays;
 mod unregister;
 
 pub use attach::Attachment;

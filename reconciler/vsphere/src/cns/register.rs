@@ -3,10 +3,11 @@
 use url::Url;
 
 use super::metadata::{self, ContainerCluster, Entity};
+use super::unregister::UnregisterSupport;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::fault::FaultKind;
-use crate::ids::{DatastorePath, VolumeId};
+use crate::ids::{DatastorePath, MoRef, VolumeId};
 use crate::session::ApiVersion;
 use crate::soap::{Request, Xml};
 
@@ -130,12 +131,52 @@ impl Client {
                 })
             },
         );
-        created.await.or_else(|error| {
-            registered_as(&error)
-                .map(|id| Registered { id, already: true })
-                .ok_or(error)
-        })
+        created.await.or_else(already_registered)
     }
+
+    /// Like [`Self::register`], but a VMDK that asks for an id gets it by whichever calls this vCenter honours.
+    pub async fn register_keeping_id(
+        &self,
+        cluster: &ContainerCluster,
+        registration: &Registration,
+    ) -> Result<Registered> {
+        let Backing::Vmdk { path, id: Some(id) } = &registration.backing else {
+            return self.register(cluster, registration).await;
+        };
+        let (is_fcd, support) = tokio::try_join!(
+            self.fcd_exists(id, &path.datastore),
+            self.unregister_support()
+        )
+        .map_err(Error::before_write)?;
+        let mut registration = registration.clone();
+        if is_fcd {
+            registration.backing = Backing::Fcd(id.clone());
+        } else if support != UnregisterSupport::TwoPhase {
+            let given = self.register_disk(path, &registration.name, id).await?;
+            registration.backing = Backing::Fcd(given);
+        }
+        self.register(cluster, &registration).await
+    }
+
+    /// Waits for the task of any write, perhaps another process's. A CNS task's result names its volume.
+    pub async fn await_task(&self, task: &MoRef) -> Result<Option<Registered>> {
+        let waiting = (self.poller).wait(&self.connection, "an earlier call", task.clone());
+        let result = waiting.await.and_then(|task| {
+            let batch = task.result().ok();
+            let Some(result) = batch.and_then(|batch| batch.child("volumeResults")) else {
+                return Ok(None);
+            };
+            task.check(result, "fault")?;
+            let already = false;
+            Ok(result.id("volumeId").map(|id| Registered { id, already }))
+        });
+        result.or_else(|error| already_registered(error).map(Some))
+    }
+}
+
+fn already_registered(error: Error) -> Result<Registered> {
+    let id = registered_as(&error).ok_or(error)?;
+    Ok(Registered { id, already: true })
 }
 
 fn registered_as(error: &Error) -> Option<VolumeId> {

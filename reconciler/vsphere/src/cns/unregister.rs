@@ -2,7 +2,7 @@
 
 use super::request;
 use crate::client::Client;
-use crate::error::{NotSent, Result};
+use crate::error::{Error, NotSent, Result};
 use crate::fault::FaultKind;
 use crate::ids::{DatastorePath, VolumeId};
 use crate::session::ApiVersion;
@@ -56,6 +56,18 @@ impl Client {
             .get_or_try_init(probe)
             .await
             .copied()
+    }
+
+    /// Turns a volume into a plain VMDK, by whichever call this vCenter has.
+    pub async fn make_plain_disk(&self, id: &VolumeId) -> Result<()> {
+        match self
+            .unregister_support()
+            .await
+            .map_err(Error::before_write)?
+        {
+            UnregisterSupport::TwoPhase => self.begin_unregister(id).await.map(drop),
+            UnregisterSupport::OnePhase | UnregisterSupport::None => self.unregister(id).await,
+        }
     }
 
     /// Turns a volume into a plain VMDK at once. CNS keeps no record of where it is, so store its path first.
