@@ -41,6 +41,7 @@ pub(crate) struct ControlPlane<'a> {
     pub folder: &'a Folder,
     pub network: &'a Network,
     pub processes: &'a ProcessGroup,
+    pub one_core_each: bool,
 }
 
 impl ControlPlane<'_> {
@@ -171,6 +172,7 @@ impl ControlPlane<'_> {
         let mut command = Command::new(self.programs.tool(name));
         command.args(flags).args(files).env_clear();
         command.env(GO_GC.0, GO_GC.1);
+        command.envs(self.one_core_each.then_some(("GOMAXPROCS", "1")));
         Daemon::start(self.processes, &mut command, self.folder.log(name))
     }
 }

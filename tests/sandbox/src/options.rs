@@ -24,6 +24,8 @@ pub struct Options {
     pub(crate) vcenters: u8,
     pub(crate) install_chart: bool,
     pub(crate) values: Vec<String>,
+    /// For the servers of the control plane. Beside other sandboxes, their spare threads only contend.
+    pub(crate) one_core_each: bool,
 }
 
 impl Default for Options {
@@ -38,6 +40,7 @@ impl Default for Options {
             vcenter_profile: "9.2".to_owned(),
             vcenters: 1,
             install_chart: true,
+            one_core_each: false,
             values: vec![
                 "ownership.enabled=true".to_owned(),
                 "ownership.namespaces=all".to_owned(),

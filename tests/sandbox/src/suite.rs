@@ -44,7 +44,8 @@ struct Test {
 }
 
 impl Suite {
-    pub fn new(name: impl Into<String>, options: Options) -> Self {
+    pub fn new(name: impl Into<String>, mut options: Options) -> Self {
+        options.one_core_each = true;
         let name = name.into();
         Self {
             prefix: name.clone(),

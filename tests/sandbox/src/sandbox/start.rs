@@ -51,6 +51,7 @@ impl Sandbox {
             folder: &folder,
             network: &network,
             processes: &processes,
+            one_core_each: options.one_core_each,
         };
         let access = control_plane.write_credentials()?;
         let client = access.admin()?;
@@ -140,6 +141,7 @@ impl Sandbox {
             folder: &self.0.folder,
             network: &self.0.network,
             processes: &self.0.processes,
+            one_core_each: self.options().one_core_each,
         }
     }
 
