@@ -155,7 +155,7 @@ async fn a_read_only_client_refuses_every_write_and_still_reads() -> Result {
             .acknowledge_unregister(std::slice::from_ref(&id))
             .await
             .err(),
-        client.create_snapshot(&id, "", None).await.err(),
+        client.create_snapshot(&id, "").await.err(),
         client.delete_snapshot(&id, &"s".into()).await.err(),
         client.reconfigure(&vm, "1", &[], &[]).await.err(),
         client.advance_change_version(&vm, "1").await.err(),

@@ -108,7 +108,7 @@ async fn not_found_from_an_inaccessible_datastore_is_not_absence() -> Result {
 async fn a_snapshot_on_an_inaccessible_datastore_does_not_count_as_deleted() -> Result {
     let world = World::start().await?;
     let (id, volume) = world.volume().await?;
-    let snapshot = world.client.create_snapshot(&id, "ours", None).await?;
+    let snapshot = world.client.create_snapshot(&id, "ours").await?;
     let cut_off = json!({"name": volume.datastore, "accessible": false});
     world
         .vcenter
@@ -149,26 +149,11 @@ async fn a_datastore_that_is_added_later_is_found_at_once() -> Result {
 
 #[tokio::test]
 async fn snapshots_are_taken_listed_and_deleted_on_every_profile() -> Result {
-    for (profile, chooses_ids, keeps_id) in [
-        ("9.2", true, true),
-        ("9.2", false, false),
-        ("8.0", true, false),
-    ] {
+    for profile in ["9.2", "8.0"] {
         let world = World::with_profile(profile).await?;
-        world
-            .vcenter
-            .switch(Switch::SnapshotIdSupported, chooses_ids)
-            .await?;
         let (id, _) = world.volume().await?;
-        let wanted = "6f1c3c0e-8f43-4b0e-9d55-0a1b2c3d4e5f".into();
-        let snapshot = world
-            .client
-            .create_snapshot(&id, "a <b>", Some(&wanted))
-            .await?;
-        assert_eq!(
-            (snapshot.id == wanted, snapshot.description.as_str()),
-            (keeps_id, "a <b>")
-        );
+        let snapshot = world.client.create_snapshot(&id, "a <b>").await?;
+        assert_eq!(snapshot.description, "a <b>");
         assert_eq!(
             world.client.snapshots(&id).await?,
             Some(vec![snapshot.clone()])
@@ -190,11 +175,7 @@ async fn a_snapshot_that_cns_failed_to_record_is_named_and_can_be_found() -> Res
         .vcenter
         .inject(Rule::volume_fault("CnsCreateSnapshots", "CnsSnapshotCreatedFault").after())
         .await?;
-    let error = world
-        .client
-        .create_snapshot(&id, "ours", None)
-        .await
-        .unwrap_err();
+    let error = world.client.create_snapshot(&id, "ours").await.unwrap_err();
     let [left] = &world
         .client
         .fcd_snapshots(&id, &volume.datastore_url)

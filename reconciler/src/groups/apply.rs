@@ -74,10 +74,7 @@ impl Job {
         };
         let client = self.client_of(member).map_err(not_cut)?;
         let description = world.content.description(&member.volume);
-        let Err(error) = client
-            .create_snapshot(&member.volume, &description, None)
-            .await
-        else {
+        let Err(error) = client.create_snapshot(&member.volume, &description).await else {
             return Ok(());
         };
         warn!(volume = %member.volume, %error, "a member's snapshot failed");

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::connection::{Connection, Health};
-use crate::error::Result;
+use crate::error::{Result, SetupError};
 use crate::ids::MoRef;
 use crate::inventory::Inventory;
-use crate::options::{Credentials, Endpoint, Options, SetupError};
+use crate::options::{Credentials, Endpoint, Options};
 use crate::session::{About, Session};
 use crate::soap::{Effect, Fragment, Request, Transport};
 use crate::tasks::{Finished, Poller};

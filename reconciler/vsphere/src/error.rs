@@ -2,7 +2,7 @@
 
 use crate::fault::{Fault, FaultKind};
 use crate::ids::ParseError;
-use crate::tls::Thumbprint;
+use crate::thumbprint::Thumbprint;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -67,6 +67,19 @@ pub enum Unknown {
     /// vCenter answered, but not with something to rely on, such as a VM with no devices.
     #[error("vCenter's answer cannot be used: {0}")]
     Unusable(String),
+}
+
+/// An endpoint that no client can be made for.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SetupError {
+    #[error("the host must be a DNS name or an IP address, with no scheme, port or path")]
+    Host,
+    #[error(
+        "the CA file holds no certificate; it must be PEM, with a line \"-----BEGIN CERTIFICATE-----\""
+    )]
+    Authorities,
+    #[error("TLS cannot be set up: {0}")]
+    Tls(String),
 }
 
 impl Error {

@@ -10,6 +10,7 @@
 mod client;
 mod cns;
 mod connection;
+mod datastores;
 mod disks;
 mod error;
 mod fault;
@@ -24,24 +25,24 @@ mod reads;
 mod session;
 mod soap;
 mod tasks;
+mod thumbprint;
 mod tls;
 mod vm;
 
 pub use client::Client;
 pub use cns::{
     Attachment, Backing, ClusterFlavor, ContainerCluster, Entity, EntityKind, EntityRef,
-    PendingUnregister, Registered, Registration, Snapshot, UnregisterSupport, Volume, VolumeKind,
+    PendingUnregister, Registered, Registration, Snapshot, Volume, VolumeKind,
 };
 pub use connection::Health;
 pub use disks::{Fcd, FcdDetails};
-pub use error::{Error, NotSent, Result, Unknown};
+pub use error::{Error, NotSent, Result, SetupError, Unknown};
 pub use fault::{Fault, FaultKind};
 pub use ids::{DatastorePath, DiskUuid, MoRef, ParseError, SnapshotId, VolumeId};
-pub use options::{
-    Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, Refusals, SetupError,
-};
+pub use options::{Address, Credentials, Endpoint, Gate, Observer, Options, Outcome, Refusals};
 pub use reads::Reads;
-pub use session::{About, ApiVersion};
+pub use session::{About, ApiVersion, UnregisterSupport};
 pub use tasks::RunningTask;
-pub use tls::{Thumbprint, Trust};
+pub use thumbprint::Thumbprint;
+pub use tls::Trust;
 pub use vm::{Controller, ControllerKind, Disk, NewDisk, PowerState, Vm, VmSnapshot};

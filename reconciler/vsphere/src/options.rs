@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
-use crate::error::{Error, NotSent, Result};
+use crate::error::{Error, NotSent, Result, SetupError};
 use crate::tls::Trust;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,17 +125,4 @@ impl Outcome {
             Self::Unknown => "unknown",
         }
     }
-}
-
-/// An [`Endpoint`] that no client can be made for.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SetupError {
-    #[error("the host must be a DNS name or an IP address, with no scheme, port or path")]
-    Host,
-    #[error(
-        "the CA file holds no certificate; it must be PEM, with a line \"-----BEGIN CERTIFICATE-----\""
-    )]
-    Authorities,
-    #[error("TLS cannot be set up: {0}")]
-    Tls(String),
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use crate::connection::Connection;
 use crate::error::{Error, Result};
-use crate::fault::{Fault, FaultKind};
+use crate::fault::FaultKind;
 use crate::ids::MoRef;
-use crate::soap::{Element, Fragment, Request, Xml};
+use crate::soap::{Element, Fragment, Request, Xml, missing_faults};
 
 const RETRIEVE: &str = "RetrievePropertiesEx";
 
@@ -99,17 +99,6 @@ impl<'a> Object<'a> {
     pub fn references(self, path: &str) -> Vec<MoRef> {
         self.items(path).filter_map(Element::as_reference).collect()
     }
-}
-
-/// Why properties of one object in a reply could not be read.
-pub(crate) fn missing_faults(
-    method: &'static str,
-    content: Element<'_>,
-) -> impl Iterator<Item = Fault> {
-    let faults = content
-        .children("missingSet")
-        .filter_map(|missing| missing.child("fault"));
-    faults.map(move |fault| Fault::from_localized(method, fault))
 }
 
 impl Connection {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use futures::future::BoxFuture;
 
 use crate::client::Client;
-use crate::cns::{PendingUnregister, Snapshot, UnregisterSupport, Volume};
+use crate::cns::{PendingUnregister, Snapshot, Volume};
 use crate::disks::{Fcd, FcdDetails};
 use crate::error::Result;
 use crate::ids::{DatastorePath, DiskUuid, MoRef, VolumeId};
-use crate::session::About;
+use crate::session::{About, UnregisterSupport};
 use crate::tasks::RunningTask;
 use crate::vm::Vm;
 

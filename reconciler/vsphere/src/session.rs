@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 
 use tokio::sync::OnceCell;
 
-use crate::cns::UnregisterSupport;
 use crate::error::{Error, Result, one_line};
 use crate::ids::MoRef;
 use crate::soap::{Element, Headers};
@@ -18,7 +17,7 @@ pub struct ApiVersion {
 }
 
 impl ApiVersion {
-    /// Brought unregistering, caller-chosen ids, and attaching in a given slot.
+    /// Brought unregistering, caller-chosen volume ids, and attaching in a given slot.
     pub const V9_1: Self = Self { major: 9, minor: 1 };
 
     fn parse(text: &str) -> Result<Self> {
@@ -49,6 +48,16 @@ pub struct About {
     pub instance_uuid: String,
     /// The user as vCenter spells it, such as `VSPHERE.LOCAL\csi`, which need not be how it was configured.
     pub user: String,
+}
+
+/// How this vCenter can turn a volume into a plain disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnregisterSupport {
+    /// `Client::begin_unregister`, then `Client::acknowledge_unregister`.
+    TwoPhase,
+    /// `Client::unregister` only.
+    OnePhase,
+    None,
 }
 
 /// The managed objects whose ids differ from server to server.

@@ -1,10 +1,8 @@
 //! Decides, during the handshake and so before any credentials are sent, whether a server is the vCenter.
 
-use std::str::FromStr;
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
@@ -15,9 +13,8 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::error::one_line;
-use crate::ids::ParseError;
-use crate::options::SetupError;
+use crate::error::{SetupError, one_line};
+use crate::thumbprint::Thumbprint;
 
 /// Which certificates to accept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,50 +29,6 @@ pub enum Trust {
     Insecure,
 }
 
-/// The SHA-1 or SHA-256 digest of a certificate.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Thumbprint(Vec<u8>);
-
-impl Thumbprint {
-    fn sha256(certificate: &[u8]) -> Self {
-        Self(digest(&SHA256, certificate).as_ref().to_vec())
-    }
-
-    fn matches(&self, certificate: &[u8]) -> bool {
-        [&SHA256, &SHA1_FOR_LEGACY_USE_ONLY]
-            .iter()
-            .any(|algorithm| digest(algorithm, certificate).as_ref() == self.0)
-    }
-}
-
-impl FromStr for Thumbprint {
-    type Err = ParseError;
-
-    /// Takes hex digits in either case, with or without colons or spaces between them.
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let digits = text.chars().filter(|c| !matches!(c, ':' | ' '));
-        let digits: Option<Vec<u8>> = digits.map(|c| c.to_digit(16)?.try_into().ok()).collect();
-        digits
-            .filter(|digits| matches!(digits.len(), 40 | 64))
-            .map(|digits| {
-                Self(
-                    digits
-                        .chunks(2)
-                        .map(|pair| pair[0] << 4 | pair[1])
-                        .collect(),
-                )
-            })
-            .ok_or_else(|| ParseError::new(text, "a SHA-1 or SHA-256 thumbprint"))
-    }
-}
-
-impl fmt::Display for Thumbprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<_> = self.0.iter().map(|byte| format!("{byte:02X}")).collect();
-        f.write_str(&pairs.join(":"))
-    }
-}
-
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct Rejection {
@@ -83,12 +36,12 @@ pub(crate) struct Rejection {
     pub presented: Thumbprint,
 }
 
-/// Digs the verifier's verdict out of the errors that the HTTP stack wraps it in.
+/// Digs the verifier's rejection out of the errors that the HTTP stack wraps it in.
 pub(crate) fn rejection(error: &(dyn std::error::Error + 'static)) -> Option<Rejection> {
-    if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(verdict))) =
+    if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(other))) =
         error.downcast_ref()
     {
-        return verdict.0.downcast_ref().cloned();
+        return other.0.downcast_ref().cloned();
     }
     match error.downcast_ref::<io::Error>() {
         Some(wrapper) => rejection(wrapper.get_ref()?),
@@ -181,10 +134,10 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         }
         let unknown_issuer = rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer);
-        let verdict = self.chain.as_ref().map_or(Err(unknown_issuer), |chain| {
+        let verified = self.chain.as_ref().map_or(Err(unknown_issuer), |chain| {
             chain.verify_server_cert(leaf, intermediates, name, ocsp, now)
         });
-        verdict.map_err(|error| {
+        verified.map_err(|error| {
             let rejection = Rejection {
                 reason: explain(&error),
                 presented: Thumbprint::sha256(leaf),

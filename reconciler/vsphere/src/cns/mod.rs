@@ -13,7 +13,7 @@ pub use metadata::{ClusterFlavor, ContainerCluster, Entity, EntityKind, EntityRe
 pub use query::{Volume, VolumeKind};
 pub use register::{Backing, Registered, Registration};
 pub use snapshots::Snapshot;
-pub use unregister::{PendingUnregister, UnregisterSupport};
+pub use unregister::PendingUnregister;
 
 use crate::client::Client;
 use crate::error::Result;

@@ -3,12 +3,11 @@
 use url::Url;
 
 use super::metadata::{self, ContainerCluster, Entity};
-use super::unregister::UnregisterSupport;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::fault::FaultKind;
 use crate::ids::{DatastorePath, MoRef, VolumeId};
-use crate::session::ApiVersion;
+use crate::session::{ApiVersion, UnregisterSupport};
 use crate::soap::{Request, Xml};
 
 const MAX_NAME_BYTES: usize = 80;

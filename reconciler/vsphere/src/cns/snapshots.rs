@@ -4,10 +4,9 @@ use jiff::Timestamp;
 
 use super::{cursor, next_offset, request};
 use crate::client::Client;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fault::FaultKind;
 use crate::ids::{SnapshotId, VolumeId};
-use crate::session::ApiVersion;
 use crate::soap::{Effect, Element, Xml};
 use crate::tasks::Finished;
 
@@ -24,36 +23,17 @@ pub struct Snapshot {
 }
 
 impl Client {
-    /// Takes a snapshot, under `id` where the server lets the caller choose one.
+    /// Takes a snapshot.
     ///
     /// A refusal with [`FaultKind::SnapshotCreated`] means that it exists after all, though CNS may not list it.
-    pub async fn create_snapshot(
-        &self,
-        volume: &VolumeId,
-        description: &str,
-        id: Option<&SnapshotId>,
-    ) -> Result<Snapshot> {
-        let create = |id: Option<&SnapshotId>| {
-            let spec = Xml::new()
-                .id("volumeId", volume)
-                .text("description", description)
-                .each(id, |spec, id| spec.id("snapshotId", id));
-            self.write_volume(
-                "CnsCreateSnapshots",
-                Xml::new().nest("snapshotSpecs", spec),
-                |result| read_snapshot(result.require("snapshot")?),
-            )
-        };
-        if id.is_none() || self.about().await?.api_version < ApiVersion::V9_1 {
-            return create(None).await;
-        }
-        match create(id).await {
-            // Choosing the id is a feature that can be switched off.
-            Err(error) if error.is(&FaultKind::NotSupported) && !left_a_snapshot(&error) => {
-                create(None).await
-            }
-            result => result,
-        }
+    pub async fn create_snapshot(&self, volume: &VolumeId, description: &str) -> Result<Snapshot> {
+        let spec = Xml::new()
+            .id("volumeId", volume)
+            .text("description", description);
+        let arguments = Xml::new().nest("snapshotSpecs", spec);
+        let read = |result: Element<'_>| read_snapshot(result.require("snapshot")?);
+        self.write_volume("CnsCreateSnapshots", arguments, read)
+            .await
     }
 
     /// Succeeds also when the snapshot is already gone, provided that its datastore is able to tell.
@@ -108,14 +88,6 @@ impl Client {
         }
         Ok(Some(snapshots))
     }
-}
-
-fn left_a_snapshot(error: &Error) -> bool {
-    error.fault().is_some_and(|fault| {
-        fault
-            .chain()
-            .any(|fault| matches!(fault.kind, FaultKind::SnapshotCreated(_)))
-    })
 }
 
 fn read_page(

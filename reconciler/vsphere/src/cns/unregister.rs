@@ -5,18 +5,8 @@ use crate::client::Client;
 use crate::error::{Error, NotSent, Result};
 use crate::fault::FaultKind;
 use crate::ids::{DatastorePath, VolumeId};
-use crate::session::ApiVersion;
+use crate::session::{ApiVersion, UnregisterSupport};
 use crate::soap::{Effect, Element, Xml};
-
-/// How this vCenter can turn a volume into a plain disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UnregisterSupport {
-    /// [`Client::begin_unregister`], then [`Client::acknowledge_unregister`].
-    TwoPhase,
-    /// [`Client::unregister`] only.
-    OnePhase,
-    None,
-}
 
 /// CNS's record of a volume that has left it, kept until it is acknowledged.
 ///

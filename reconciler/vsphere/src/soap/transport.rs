@@ -8,9 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
 use super::{Fragment, Request};
-use crate::error::{Error, NotSent, Result, Unknown, one_line};
+use crate::error::{Error, NotSent, Result, SetupError, Unknown, one_line};
 use crate::fault::Fault;
-use crate::options::{Address, SetupError};
+use crate::options::Address;
 use crate::tls::{self, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,6 +1,9 @@
 //! A reply as a tree of elements, read by name so that unknown and reordered fields do no harm.
 //!
 //! A page of volumes has some 50,000 elements, so the tree is two flat buffers and not an allocation per node.
+//!
+//! quick-xml does the parsing. roxmltree 0.21 would give a tree too, but has no limit on depth, takes twice the
+//! memory for a page, and spends seconds on one element with 60,000 attributes, which it compares pairwise.
 
 use std::iter;
 use std::ops::Range;
