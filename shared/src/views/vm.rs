@@ -52,6 +52,7 @@ pub struct ClaimSource {
 pub struct VmStatus {
     #[serde(rename = "instanceUUID")]
     pub instance_uuid: String,
+    /// Never read. It makes a change of power a change of the view, which wakes whatever waits on the VM.
     #[serde(rename = "powerState")]
     pub power_state: String,
 }
