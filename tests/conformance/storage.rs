@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use volwarden_sandbox::vcenter::{self, DiskFlag, Rule, Switch};
+use volwarden_sandbox::vcenter::{self, DiskFlag, Rule};
 use volwarden_vsphere::{DatastorePath, FaultKind};
 
 use crate::{Result, World};
