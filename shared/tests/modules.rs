@@ -15,11 +15,12 @@ use proc_macro2::{Spacing, TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, Item, UseTree, Visibility};
 
-const CRATES: [&str; 6] = [
+const CRATES: [&str; 7] = [
     "cli",
     "reconciler",
     "reconciler/vsphere",
     "shared",
+    "tests/sandbox",
     "webhook",
     "webhook/policy",
 ];

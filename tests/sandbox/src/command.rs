@@ -5,10 +5,7 @@ use std::{fmt, process::Stdio};
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use crate::{Error, Result, Sandbox, control_plane::GO_GC, ensure, wait::PATIENCE};
-
-/// May do anything as far as RBAC goes, but is not privileged at admission.
-pub const USERS: &str = "volwarden-sandbox:users";
+use crate::{Error, Result, Sandbox, USERS, control_plane::GO_GC, ensure, wait::PATIENCE};
 
 /// A command that has not run yet. It displays as a person would type it.
 #[derive(Clone)]
@@ -27,6 +24,26 @@ pub struct Output {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn kubectl(&self, line: &str) -> Invocation {
+        Invocation::new(self, "kubectl", line)
+    }
+
+    pub fn helm(&self, line: &str) -> Invocation {
+        Invocation::new(self, "helm", line)
+    }
+
+    /// `kubectl volwarden`.
+    pub fn plugin(&self, line: &str) -> Invocation {
+        self.kubectl(&format!("volwarden {line}"))
+    }
+
+    /// The simulator's own command, for showing people. Tests use [`Sandbox::vcenter`].
+    pub fn vcenter_command(&self, line: &str) -> Invocation {
+        Invocation::new(self, "vcenter", line)
+    }
 }
 
 impl Invocation {

@@ -7,8 +7,24 @@ use crate::{Replica, Result, Sandbox};
 /// Stopping or killing holds the processes down, as if their nodes had failed. Their Pods stay.
 #[derive(Clone)]
 pub struct Component {
-    pub(crate) sandbox: Sandbox,
-    pub(crate) name: &'static str,
+    sandbox: Sandbox,
+    name: &'static str,
+}
+
+impl Sandbox {
+    pub fn reconciler(&self) -> Component {
+        Component {
+            sandbox: self.clone(),
+            name: "reconciler",
+        }
+    }
+
+    pub fn webhook(&self) -> Component {
+        Component {
+            sandbox: self.clone(),
+            name: "webhook",
+        }
+    }
 }
 
 impl Component {

@@ -26,7 +26,7 @@ pub mod torture;
 pub mod vcenter;
 mod wait;
 
-pub use command::{Invocation, Output, USERS};
+pub use command::{Invocation, Output};
 pub use component::Component;
 pub use error::{AtPath, Error, Result};
 pub use host::{ONE_TICK, Programs, Usage, install_tools};
@@ -36,7 +36,7 @@ pub use neighbours::Neighbour;
 pub use options::Options;
 pub use proxy::Moment;
 pub use release::{RELEASE, RELEASE_NAMESPACE};
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, USERS};
 pub use simulator::{Endpoint, Simulator, driver_config};
 pub use stand_ins::StandIn;
 pub use suite::{Suite, run_suites};

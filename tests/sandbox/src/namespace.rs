@@ -1,15 +1,12 @@
 //! Reading and writing objects of any kind, as the cluster's administrator.
 
-use std::collections::HashMap;
-
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Discovery, Resource,
+    Api, Resource,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
     discovery::Scope,
 };
-use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Error, Invocation, Result, Sandbox, ensure, eventually};
 
@@ -17,8 +14,29 @@ use crate::{Error, Invocation, Result, Sandbox, ensure, eventually};
 /// server prefers. Cluster-scoped kinds work through any namespace, and the one named "" lists them all.
 #[derive(Clone)]
 pub struct Namespace {
-    pub(crate) sandbox: Sandbox,
-    pub(crate) name: String,
+    sandbox: Sandbox,
+    name: String,
+}
+
+impl Sandbox {
+    /// Makes a namespace whose name starts with `hint`, ready for Pods.
+    pub async fn namespace(&self, hint: &str) -> Result<Namespace> {
+        let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{hint}-")}});
+        let created = self.in_namespace("default").create(&manifest).await?;
+        let namespace = self.in_namespace(created["metadata"]["name"].as_str().unwrap_or_default());
+        eventually("the namespace has its service account", || {
+            namespace.get("ServiceAccount", "default")
+        })
+        .await?;
+        Ok(namespace)
+    }
+
+    pub fn in_namespace(&self, name: &str) -> Namespace {
+        Namespace {
+            sandbox: self.clone(),
+            name: name.to_owned(),
+        }
+    }
 }
 
 impl Namespace {
@@ -188,24 +206,4 @@ impl Namespace {
 
 fn plain(object: DynamicObject) -> Result<Value> {
     Ok(serde_json::to_value(object)?)
-}
-
-/// Remembers what discovery said, and asks again for a kind that it has not seen.
-#[derive(Default)]
-pub(crate) struct Kinds(Mutex<HashMap<String, (ApiResource, Scope)>>);
-
-impl Kinds {
-    async fn resolve(&self, client: &Client, kind: &str) -> Result<(ApiResource, Scope)> {
-        if !self.0.lock().contains_key(kind) {
-            let discovery = Discovery::new(client.clone()).run_aggregated().await?;
-            // Backwards, so that the core group comes last and "Event" means its kind.
-            let groups = discovery.groups_alphabetical().into_iter().rev();
-            let served = groups.flat_map(kube::discovery::ApiGroup::resources_by_stability);
-            *self.0.lock() = served
-                .map(|(resource, about)| (resource.kind.clone(), (resource, about.scope)))
-                .collect();
-        }
-        let known = self.0.lock().get(kind).cloned();
-        known.ok_or_else(|| Error::Failed(format!("the API server serves no kind {kind}")))
-    }
 }

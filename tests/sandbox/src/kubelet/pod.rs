@@ -46,7 +46,14 @@ pub(super) async fn run(kubelet: Kubelet, pod: Pod, ip: Ipv4Addr, deleted: Cance
 
 async fn start(kubelet: &Kubelet, pod: &Pod, ip: Ipv4Addr, deleted: &CancellationToken) {
     if let Some(container) = launch::volwarden_container(pod) {
-        let replica = Replica::new(kubelet, pod, container, ip, deleted.clone());
+        let replica = Replica::new(
+            &kubelet.machine.folder,
+            &kubelet.http,
+            pod,
+            container,
+            ip,
+            deleted.clone(),
+        );
         kubelet.replicas.lock().push(replica.clone());
         supervise(kubelet, &replica).await;
     } else {
@@ -72,7 +79,7 @@ async fn supervise(kubelet: &Kubelet, replica: &Replica) {
                 let last = !replica.is_live()
                     || policy == Some("Never")
                     || (policy == Some("OnFailure") && code == 0);
-                report(kubelet, replica, Stage::Exited { code, last }).await;
+                status::report_replica(kubelet, replica, Stage::Exited { code, last }).await;
                 if last {
                     return;
                 }
@@ -165,8 +172,4 @@ async fn ordered(replica: &Replica, wanted: impl Fn(Order) -> bool) {
         .wait_for(|order| wanted(*order))
         .await
         .ok();
-}
-
-pub(super) async fn report(kubelet: &Kubelet, replica: &Replica, stage: Stage) {
-    status::report(kubelet, &replica.pod, replica.ip, stage, replica.restarts()).await;
 }

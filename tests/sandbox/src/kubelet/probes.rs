@@ -5,7 +5,10 @@ use std::{future::pending, time::Duration};
 use k8s_openapi::api::core::v1::Probe;
 use tokio::time::sleep;
 
-use super::{Kubelet, Replica, pod::report, status::Stage};
+use super::{
+    Kubelet, Replica,
+    status::{Stage, report_replica},
+};
 use crate::{Error, Result};
 
 /// A real kubelet would wait a whole period. Asking sooner makes every start in a test that much shorter.
@@ -47,7 +50,7 @@ async fn set_ready(kubelet: &Kubelet, replica: &Replica, ready: bool) {
             process.crashes = 0;
         }
     });
-    report(kubelet, replica, Stage::Running { ready }).await;
+    report_replica(kubelet, replica, Stage::Running { ready }).await;
 }
 
 async fn until_failing(kubelet: &Kubelet, replica: &Replica, probe: &Probe) {

@@ -15,8 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Kubelet;
-use crate::{AtPath, Error, Result, proxy::Disturbance, wait::PATIENCE};
+use crate::{AtPath, Error, Result, host::Folder, proxy::Disturbance, wait::PATIENCE};
 
 /// One of Volwarden's Pods. It has one container.
 #[derive(Clone)]
@@ -52,7 +51,8 @@ pub(super) struct Process {
 
 impl Replica {
     pub(super) fn new(
-        kubelet: &Kubelet,
+        folder: &Folder,
+        http: &reqwest::Client,
         pod: &Pod,
         container: &Container,
         ip: Ipv4Addr,
@@ -66,8 +66,8 @@ impl Replica {
             deleted,
             order: watch::Sender::new(Order::Run),
             process: watch::Sender::default(),
-            log: kubelet.machine.folder.log(&pod.name_any()),
-            http: kubelet.http.clone(),
+            log: folder.log(&pod.name_any()),
+            http: http.clone(),
         }
     }
 

@@ -10,7 +10,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::Kubelet;
+use super::{Kubelet, Replica};
 
 /// A status is reported once, so it has to outlast a restart of the API server.
 const PATIENCE: Duration = Duration::from_mins(1);
@@ -26,6 +26,10 @@ pub(super) enum Stage {
         code: i32,
         last: bool,
     },
+}
+
+pub(super) async fn report_replica(kubelet: &Kubelet, replica: &Replica, stage: Stage) {
+    report(kubelet, &replica.pod, replica.ip, stage, replica.restarts()).await;
 }
 
 pub(super) async fn report(

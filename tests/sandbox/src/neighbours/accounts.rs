@@ -89,6 +89,11 @@ impl Account {
         }
     }
 
+    pub fn user(self) -> String {
+        let (namespace, name) = self.key();
+        format!("system:serviceaccount:{namespace}:{name}")
+    }
+
     /// The account as only stand-ins use it, which may do anything.
     pub fn unrestricted(self) -> Vec<Value> {
         self.bound_to("cluster-admin")

@@ -1,6 +1,10 @@
 //! Passing one request on, under the proxy's rules.
 
-use std::{io, net::TcpListener};
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener},
+    sync::Arc,
+};
 
 use axum::{
     Json, Router,
@@ -11,12 +15,14 @@ use axum::{
 };
 use futures::{StreamExt, stream};
 use http::{StatusCode, header::HOST};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::{Action, Moment, Proxy, Stall, WatchEnd, Write};
-use crate::{Error, Result};
+use crate::{Error, Result, access::Access, host::Background};
 
-pub(super) async fn serve(listener: TcpListener, proxy: Proxy) -> io::Result<()> {
+async fn serve(listener: TcpListener, proxy: Proxy) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?
         .tap_io(|connection| drop(connection.set_nodelay(true)));
     axum::serve(listener, Router::new().fallback(handle).with_state(proxy)).await
@@ -28,6 +34,22 @@ async fn handle(State(proxy): State<Proxy>, request: Request) -> Response {
 }
 
 impl Proxy {
+    pub(crate) fn start(access: &Access, background: &Background) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let proxy = Self(Arc::new(super::State {
+            address: listener.local_addr()?,
+            upstream: access.anonymous()?.try_into()?,
+            writes: Mutex::default(),
+            rules: Mutex::default(),
+            stalls: watch::Sender::default(),
+            replays: Mutex::default(),
+            watch_end: watch::Sender::new(WatchEnd::Cut),
+        }));
+        background.spawn(serve(listener, proxy.clone()));
+        Ok(proxy)
+    }
+
     async fn forward(self, request: Request) -> Result<Response> {
         let (mut head, body) = request.into_parts();
         let target = head.uri.to_string();

@@ -6,7 +6,7 @@ mod write;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::SocketAddr,
     sync::Arc,
 };
 
@@ -19,7 +19,7 @@ use tokio::{
 pub use write::{Write, nth};
 
 use self::replay::Replay;
-use crate::{Error, Result, access::Access, host::Background, wait::PATIENCE};
+use crate::{Error, Result, wait::PATIENCE};
 
 #[derive(Clone)]
 pub struct Proxy(Arc<State>);
@@ -77,22 +77,6 @@ enum Action {
 }
 
 impl Proxy {
-    pub(crate) fn start(access: &Access, background: &Background) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        listener.set_nonblocking(true)?;
-        let proxy = Self(Arc::new(State {
-            address: listener.local_addr()?,
-            upstream: access.anonymous()?.try_into()?,
-            writes: Mutex::default(),
-            rules: Mutex::default(),
-            stalls: watch::Sender::default(),
-            replays: Mutex::default(),
-            watch_end: watch::Sender::new(WatchEnd::Cut),
-        }));
-        background.spawn(forward::serve(listener, proxy.clone()));
-        Ok(proxy)
-    }
-
     /// The API server's address for one Pod. Its path tells the proxy who is calling.
     pub(crate) fn server_for(&self, pod: &str) -> String {
         format!("http://{}/{pod}", self.0.address)

@@ -1,5 +1,6 @@
 //! A running sandbox, as tests and the demo see it.
 
+mod kinds;
 mod start;
 
 use std::{
@@ -9,21 +10,21 @@ use std::{
 
 use futures::future::{select_all, try_join_all};
 use kube::Client;
-use serde_json::json;
 use tokio::process::{Child, Command};
 
+use self::kinds::Kinds;
 use crate::{
-    Component, Endpoint, Error, Invocation, Namespace, Options, Programs, Replica, Result,
+    Endpoint, Error, Options, Programs, Replica, Result,
     access::Access,
-    command::USERS,
-    ensure, eventually,
+    ensure,
     host::{Background, Daemon, Folder, Network, ProcessGroup, log_tail},
     kubelet::Kubelet,
-    namespace::Kinds,
     proxy::Proxy,
     vcenter::VCenter,
 };
 
+/// May do anything as far as RBAC goes, but is not privileged at admission.
+pub const USERS: &str = "volwarden-sandbox:users";
 const STAND_IN_LOG: &str = "stand-ins";
 
 /// Kubernetes, vCenter and Volwarden, on loopback. Clones share one sandbox, whose processes end with the last.
@@ -61,43 +62,6 @@ impl Sandbox {
         self.0.access.impersonating(user, groups.collect())
     }
 
-    /// Makes a namespace whose name starts with `hint`, ready for Pods.
-    pub async fn namespace(&self, hint: &str) -> Result<Namespace> {
-        let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{hint}-")}});
-        let created = self.in_namespace("default").create(&manifest).await?;
-        let namespace = self.in_namespace(created["metadata"]["name"].as_str().unwrap_or_default());
-        eventually("the namespace has its service account", || {
-            namespace.get("ServiceAccount", "default")
-        })
-        .await?;
-        Ok(namespace)
-    }
-
-    pub fn in_namespace(&self, name: &str) -> Namespace {
-        Namespace {
-            sandbox: self.clone(),
-            name: name.to_owned(),
-        }
-    }
-
-    pub fn kubectl(&self, line: &str) -> Invocation {
-        Invocation::new(self, "kubectl", line)
-    }
-
-    pub fn helm(&self, line: &str) -> Invocation {
-        Invocation::new(self, "helm", line)
-    }
-
-    /// `kubectl volwarden`.
-    pub fn plugin(&self, line: &str) -> Invocation {
-        self.kubectl(&format!("volwarden {line}"))
-    }
-
-    /// The simulator's own command, for showing people. Tests use [`Sandbox::vcenter`].
-    pub fn vcenter_command(&self, line: &str) -> Invocation {
-        Invocation::new(self, "vcenter", line)
-    }
-
     pub fn vcenter(&self) -> &VCenter {
         &self.0.vcenters[0]
     }
@@ -109,20 +73,6 @@ impl Sandbox {
     /// The address and credentials of each of [`Sandbox::vcenters`].
     pub fn endpoints(&self) -> &[Endpoint] {
         &self.0.endpoints
-    }
-
-    pub fn reconciler(&self) -> Component {
-        Component {
-            sandbox: self.clone(),
-            name: "reconciler",
-        }
-    }
-
-    pub fn webhook(&self) -> Component {
-        Component {
-            sandbox: self.clone(),
-            name: "webhook",
-        }
     }
 
     /// What stands between the reconciler and the API server.

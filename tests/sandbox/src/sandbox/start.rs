@@ -11,15 +11,13 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Parts, STAND_IN_LOG, Sandbox};
+use super::{Kinds, Parts, STAND_IN_LOG, Sandbox};
 use crate::{
-    Options, Programs, Result, StandIn,
-    command::USERS,
+    Options, Programs, Result, StandIn, USERS,
     control_plane::ControlPlane,
     ensure, eventually,
     host::{Background, Folder, Network, ProcessGroup},
     kubelet::{Kubelet, Machine},
-    namespace::Kinds,
     proxy::Proxy,
     simulator,
     vcenter::VCenter,

@@ -48,8 +48,7 @@ impl StandIn {
 
     /// The name by which admission knows it.
     pub fn user(self) -> String {
-        let (namespace, name) = self.account().key();
-        format!("system:serviceaccount:{namespace}:{name}")
+        self.account().user()
     }
 
     /// What installing the original brings besides its account, to be applied in order by an administrator.

@@ -66,6 +66,14 @@ pub enum Outcome {
 }
 
 impl Tenant {
+    /// Acts, and fails if that is refused.
+    pub async fn must(&mut self, action: &Action) -> Result {
+        match self.act(action).await? {
+            Outcome::Done => Ok(()),
+            Outcome::Refused(why) => Err(Error::Failed(format!("{action:?} was refused: {why}"))),
+        }
+    }
+
     pub async fn act(&mut self, action: &Action) -> Result<Outcome> {
         let ns = self.ns.name();
         match action {

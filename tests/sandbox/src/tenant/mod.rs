@@ -18,7 +18,7 @@ pub use self::{
     manifests::Manifests,
 };
 use crate::{
-    Error, Namespace, Result, Sandbox, eventually,
+    Namespace, Result, Sandbox, eventually,
     fixtures::{self, Manifest},
     vcenter::VCenter,
 };
@@ -67,14 +67,6 @@ impl Tenant {
             self.ledger.saw(&claim, &contents);
         }
         Ok(())
-    }
-
-    /// Acts, and fails if that is refused.
-    pub async fn must(&mut self, action: &Action) -> Result {
-        match self.act(action).await? {
-            Outcome::Done => Ok(()),
-            Outcome::Refused(why) => Err(Error::Failed(format!("{action:?} was refused: {why}"))),
-        }
     }
 
     fn vcenter(&self) -> &VCenter {

@@ -104,7 +104,9 @@ pub(super) async fn inject(
             next_restart = Instant::now() + BETWEEN_API_RESTARTS;
         }
         let kills = if pods.is_some() { &KILLS[..] } else { &[] };
-        if let Some(&fault) = super::weighted(&[&OTHERS, kills].concat(), &mut injector.random) {
+        if let Some(&fault) =
+            super::context::weighted(&[&OTHERS, kills].concat(), &mut injector.random)
+        {
             injector.inject(fault).await?;
         }
         drop(pods);

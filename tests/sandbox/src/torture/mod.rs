@@ -4,6 +4,7 @@
 //! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
 
 mod administrator;
+mod context;
 mod faults;
 mod history;
 mod settling;
@@ -20,9 +21,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use self::context::Context;
 use self::history::History;
 pub use self::switches::Deltas;
-use crate::{Options, Result, Sandbox, Usage, ensure, tenant::Tenant};
+use crate::{Options, Result, Sandbox, Usage, ensure};
 
 const USERS: usize = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(15);
@@ -70,18 +72,6 @@ pub struct Report {
     unsettled: Vec<String>,
     /// The largest reconciler's peak, halfway through and at the end.
     rss_mib: [f64; 2],
-}
-
-/// What the users, the faults and the administrator share.
-struct Context<'a> {
-    sandbox: &'a Sandbox,
-    history: &'a History,
-    /// One person at a time acts in a namespace, so that its ledger knows the order of events.
-    tenants: Vec<Mutex<Tenant>>,
-    /// Written while the administrator keeps the users out.
-    maintenance: RwLock<()>,
-    /// Held by a kill and by Helm, since a Pod that Helm has replaced cannot be started again.
-    pods: Mutex<()>,
 }
 
 impl Torture {
@@ -237,12 +227,4 @@ async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
     let reconciler = sandbox.reconciler();
     let usage = crate::eventually("the reconcilers run", || Usage::of(&reconciler)).await?;
     Ok(usage.peak_rss_mib)
-}
-
-/// One of the choices, each as likely as its weight says.
-fn weighted<'a, T>(choices: &'a [(usize, T)], random: &mut Rng) -> Option<&'a T> {
-    let lots = choices
-        .iter()
-        .flat_map(|(weight, choice)| vec![choice; *weight]);
-    random.choice(lots.collect::<Vec<_>>())
 }

@@ -42,7 +42,7 @@ pub(super) fn choose(random: &mut Rng, deltas: Option<Deltas>) -> Vec<Switch> {
     switches.retain(|_| random.bool());
     switches.extend(random.choice(SELECTIONS).unwrap_or_default());
     switches.extend(
-        super::weighted(&SNAPSHOTS, random)
+        super::context::weighted(&SNAPSHOTS, random)
             .copied()
             .unwrap_or_default(),
     );

@@ -65,7 +65,7 @@ async fn take_turn(
     let mut tenant = tenant.lock().await;
     let user = tenant.namespace().name().to_owned();
     let choices = choices(&tenant.manifests().await?, turn, random);
-    if let Some(action) = super::weighted(&choices, random) {
+    if let Some(action) = super::context::weighted(&choices, random) {
         match tenant.act(action).await? {
             Outcome::Done => context.history.operation(&user, format!("{action:?}")),
             Outcome::Refused(why) => {

@@ -3,10 +3,10 @@
 //! To kill the product at an exact step: inject `Rule::hold(method)`, await [`Gate::fired`], kill
 //! it, then [`Gate::cut`] the call, or [`Gate::release`] it so that it lands late.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
-use super::{Result, VCenter};
+use super::{Result, RuleState, VCenter};
 
 /// Any vim or CNS fault. A `&str` converts to the fault of that type.
 #[derive(Clone, Debug, Serialize)]
@@ -161,14 +161,6 @@ impl Rule {
     pub fn forever(self) -> Self {
         Self { count: -1, ..self }
     }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-pub struct RuleState {
-    pub id: u64,
-    pub matched: u32,
-    pub fired: u32,
-    pub parked: u32,
 }
 
 /// A rule that is in force, until it is released or cut.

@@ -16,7 +16,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::faults::{Fault, Gate, Rule, RuleState};
+pub use self::faults::{Fault, Gate, Rule};
 pub use self::service::Switch;
 pub use self::state::*;
 pub use self::vms::{NewVm, Placement};

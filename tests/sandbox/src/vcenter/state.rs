@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::RuleState;
-
 #[derive(Clone, Debug, Deserialize)]
 pub struct State {
     pub profile: String,
@@ -338,4 +336,12 @@ pub struct Breach {
     pub rule: String,
     pub message: String,
     pub seq: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+pub struct RuleState {
+    pub id: u64,
+    pub matched: u32,
+    pub fired: u32,
+    pub parked: u32,
 }

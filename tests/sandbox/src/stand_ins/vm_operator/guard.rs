@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::HOLD_PREFIX;
-use crate::stand_ins::StandIn;
+use crate::neighbours::Account;
 
 /// The user that an installation of Volwarden adds to VM Operator's `PRIVILEGED_USERS`.
 pub const RECONCILER: &str = "system:serviceaccount:volwarden-system:volwarden-reconciler";
@@ -18,7 +18,7 @@ const NAME: &str = "vm-operator-deletion-holds";
 ///
 /// Apply it again to change the list. The API server takes a moment to follow.
 pub fn hold_guard(privileged: &[&str]) -> [Value; 2] {
-    let own = StandIn::VmOperator.user();
+    let own = Account::VmOperator.user();
     let users = json!([&[own.as_str(), "kubernetes-admin"], privileged].concat());
     let unprivileged = format!(
         "!(request.userInfo.username in {users} || 'system:masters' in request.userInfo.groups)"

@@ -46,13 +46,6 @@ impl RevertStep {
     }
 }
 
-/// What a snapshot keeps of the VM object, for a revert to put back.
-pub fn stored_manifest(vm: &Value) -> String {
-    let map = |field: &str| vm.meta()[field].as_object().cloned().unwrap_or_default();
-    json!({"spec": vm["spec"], "labels": map("labels"), "annotations": map("annotations")})
-        .to_string()
-}
-
 impl VmOperator {
     /// Gives the VM as it then is, and why it was not reverted if it should have been.
     pub(super) async fn revert_if_asked(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{PAUSED, VmOperator, revert, status};
+use super::{PAUSED, VmOperator, status};
 use crate::Result;
 use crate::fixtures::Manifest;
 use crate::stand_ins::control::Pass;
@@ -28,6 +28,13 @@ pub fn vm_of(snapshot: &Value) -> Key {
 
 pub fn is_ready(snapshot: &Value) -> bool {
     snapshot["status"]["conditions"].holds(READY)
+}
+
+/// What a snapshot keeps of the VM object, for a revert to put back.
+fn stored_manifest(vm: &Value) -> String {
+    let map = |field: &str| vm.meta()[field].as_object().cloned().unwrap_or_default();
+    json!({"spec": vm["spec"], "labels": map("labels"), "annotations": map("annotations")})
+        .to_string()
 }
 
 impl VmOperator {
@@ -68,10 +75,7 @@ impl VmOperator {
     async fn take_snapshot(&self, snapshot: &Value, vm: &Value, machine: &Vm) -> Result {
         let started = not_created(snapshot, &Unmet::new(IN_PROGRESS, ""));
         let snapshot = self.snapshots.set_status(snapshot, started).await?;
-        let (manifest, memory) = (
-            revert::stored_manifest(vm),
-            snapshot["spec"]["memory"] == true,
-        );
+        let (manifest, memory) = (stored_manifest(vm), snapshot["spec"]["memory"] == true);
         match self
             .vcenter
             .snapshot_vm_with(&machine.moref, snapshot.name(), &manifest, memory)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::{Context, attempt};
+use super::{Context, attempt::attempt};
 use crate::{
     Invocation, RELEASE, RELEASE_NAMESPACE, Result, stand_ins::json::Json, tenant::Consent,
 };

@@ -1,5 +1,6 @@
 //! An administrator in `system:masters`, who is careless with every privilege but does what the manual says.
 
+mod attempt;
 mod copies;
 mod helm;
 mod objects;
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 pub(super) use self::remedies::apply_remedies;
 use self::{helm::Operation, secret::Typo};
 use super::Context;
-use crate::{Invocation, Result};
+use crate::Result;
 
 const LONGEST_PAUSE_MS: u64 = 2000;
 const BETWEEN_CHANGES_MS: std::ops::Range<u64> = 10_000..45_000;
@@ -75,19 +76,4 @@ async fn change_cluster(
             }
         }
     }
-}
-
-/// Runs a command that may well be refused, and says whether it succeeded.
-async fn attempt(context: &Context<'_>, what: &str, command: Invocation) -> Result<bool> {
-    let output = command.output().await?;
-    if output.code == 0 {
-        context.history.blunder(what);
-    } else {
-        let lines = output.stderr.lines();
-        let why: Vec<_> = lines.filter(|line| !line.starts_with("Warning:")).collect();
-        let why = why.join(" ");
-        let refusal = format!("{what}, which fails: {why:.400}");
-        context.history.note("administrator", refusal);
-    }
-    Ok(output.code == 0)
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use volwarden_shared::markers;
 
-use super::{Context, attempt, copies, remedies};
+use super::{Context, attempt::attempt, copies, remedies};
 use crate::{
     Result, ensure, eventually,
     fixtures::Manifest,
@@ -15,7 +15,7 @@ use crate::{
         Action, Consent, Outcome, Tenant,
         manifests::{ATTACHMENT, CLAIM, PV, RECORD, SNAPSHOT, VM, named},
     },
-    torture::{users::VMS, weighted},
+    torture::{context::weighted, users::VMS},
     vcenter::found,
 };
 

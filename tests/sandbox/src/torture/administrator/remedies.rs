@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use volwarden_shared::markers;
 
-use super::{Context, attempt};
+use super::{Context, attempt::attempt};
 use crate::{
     Result,
     stand_ins::json::Json,
