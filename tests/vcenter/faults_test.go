@@ -98,6 +98,17 @@ func TestAGateKeepsATaskRunningAndListed(t *testing.T) {
 	}
 }
 
+func TestAHeldTaskCanEndInAFault(t *testing.T) {
+	v := startVCenter(t, "9.2")
+	v.newVolume("v1")
+	gate := v.rule(fields{"method": "write", "do": "hold-task"})
+	task := must(v.update("v1", entity("POD", "p")))
+	v.do("fault/wait", gate)
+	v.do("fault/fail", fields{"id": gate["id"], "fault": fields{"type": "InvalidState"}})
+	v.equal(v.finish(task, nil).how, "volume InvalidState")
+	v.equal(v.updated(), false)
+}
+
 func TestAnAddInFlightFailsOnceTheChangeVersionHasAdvanced(t *testing.T) {
 	v := startVCenter(t, "9.2")
 	vm, path := v.newVM("web"), v.newPlainDisk("v1")

@@ -23,6 +23,7 @@ var faultRoutes = []Route{
 	ruleRoute("fault/drop", "remove a rule, and cut what it holds", func(rules *sim.Rules, rule *sim.Rule) {
 		rules.Remove(rule, true)
 	}),
+	route("fault/fail", "remove a rule, and end the tasks that it holds in a fault", failTasks),
 	route("fault/clear", "release every rule", clearRules),
 }
 
@@ -54,13 +55,34 @@ func addRule(s *sim.State, spec sim.RuleSpec) (any, error) {
 		}
 		spec.VM = vm.Ref
 	}
-	spec.Fault.Type = cmp.Or(spec.Fault.Type, "SystemError")
-	spec.Fault.Message = cmp.Or(spec.Fault.Message, "injected "+spec.Fault.Type)
-	if err := wire.CheckFault(&spec.Fault); err != nil {
+	if err := completeFault(&spec.Fault); err != nil {
 		return nil, err
 	}
 	rule, err := s.Rules.Add(spec)
 	if err != nil {
+		return nil, err
+	}
+	return *rule, nil
+}
+
+func completeFault(fault *model.Fault) error {
+	fault.Type = cmp.Or(fault.Type, "SystemError")
+	fault.Message = cmp.Or(fault.Message, "injected "+fault.Type)
+	return wire.CheckFault(fault)
+}
+
+func failTasks(s *sim.State, request struct {
+	namesRule
+	Fault model.Fault `json:"fault"`
+}) (any, error) {
+	rule, err := s.Rules.Get(request.ID)
+	if err != nil {
+		return nil, err
+	}
+	if err := completeFault(&request.Fault); err != nil {
+		return nil, err
+	}
+	if err := s.Rules.Fail(rule, request.Fault); err != nil {
 		return nil, err
 	}
 	return *rule, nil

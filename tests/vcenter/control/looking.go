@@ -23,17 +23,18 @@ var lookingRoutes = []Route{
 
 // State is everything that the simulator holds.
 type State struct {
-	Profile  string             `json:"profile"`
-	Switches model.Switches     `json:"switches"`
-	Sessions sim.Sessions       `json:"sessions"`
-	Outage   bool               `json:"outage"`
-	Volumes  []Volume           `json:"volumes"`
-	Pending  []model.PendingRow `json:"pending"`
-	VMs      []VM               `json:"vms"`
-	Disks    []Disk             `json:"disks"`
-	Calls    sim.Counts         `json:"calls"`
-	Faults   []sim.Rule         `json:"faults"`
-	Breaches []sim.Breach       `json:"breaches"`
+	Profile      string             `json:"profile"`
+	InstanceUUID string             `json:"instanceUuid"`
+	Switches     model.Switches     `json:"switches"`
+	Sessions     sim.Sessions       `json:"sessions"`
+	Outage       bool               `json:"outage"`
+	Volumes      []Volume           `json:"volumes"`
+	Pending      []model.PendingRow `json:"pending"`
+	VMs          []VM               `json:"vms"`
+	Disks        []Disk             `json:"disks"`
+	Calls        sim.Counts         `json:"calls"`
+	Faults       []sim.Rule         `json:"faults"`
+	Breaches     []sim.Breach       `json:"breaches"`
 }
 
 // Breaches is that part of the State alone.
@@ -44,7 +45,8 @@ type Breaches struct {
 func showState(s *sim.State, _ nothing) (any, error) {
 	world := s.World
 	return State{
-		Profile: s.Profile.Name, Switches: world.Switches, Sessions: s.Account.Sessions(time.Now()), Outage: s.Outage,
+		Profile: s.Profile.Name, InstanceUUID: s.InstanceUUID, Switches: world.Switches,
+		Sessions: s.Account.Sessions(time.Now()), Outage: s.Outage,
 		Volumes: each(world.Volumes, showVolume), Pending: copyOf(world.Pending), VMs: each(world.VMs, showVM),
 		Disks: each(world.Disks, func(disk *model.Disk) Disk { return showDisk(world, disk) }),
 		Calls: s.Journal.Counts(), Faults: each(s.Rules.Active, valueOf), Breaches: copyOf(s.Journal.Breaches),

@@ -20,6 +20,7 @@ var volumeRoutes = []Route{
 	volumeRoute("volume/snapshot", "take a CNS snapshot", snapshotVolume),
 	volumeRoute("volume/delete-snapshot", "delete a CNS snapshot", deleteVolumeSnapshot),
 	volumeRoute("volume/unregister", "make a volume a plain disk, as another client would", unregisterVolume),
+	route("volume/register", "make a plain disk a volume, as another client would", registerVolume),
 	route("pending/add", "leave another client's pending-unregister row", addPending),
 }
 
@@ -170,6 +171,28 @@ func unregisterVolume(world *model.World, volume *model.Volume, request struct {
 		world.AddPending(row)
 	}
 	return showDisk(world, volume.Disk), nil
+}
+
+func registerVolume(s *sim.State, request struct {
+	namesDisk
+	Name            string         `json:"name" control:"required"`
+	ID              string         `json:"id"`
+	StoragePolicyID string         `json:"storagePolicyId"`
+	ClusterID       string         `json:"clusterId"`
+	Entities        []model.Entity `json:"entities"`
+}) (any, error) {
+	disk, err := request.disk(s.World)
+	if err != nil {
+		return nil, err
+	}
+	record := volumeRequest{
+		Name: request.Name, StoragePolicyID: request.StoragePolicyID, ClusterID: request.ClusterID, Entities: request.Entities,
+	}.spec().Record
+	volume, err := s.World.RegisterFile(disk.Running(), request.ID, record)
+	if err != nil {
+		return nil, err
+	}
+	return showVolume(volume), nil
 }
 
 func addPending(s *sim.State, request struct {

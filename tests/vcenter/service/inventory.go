@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 
-	"github.com/google/uuid"
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
@@ -59,7 +58,7 @@ func (l *live) Get() mo.Reference { return l.read() }
 
 func newInventory(state *sim.State, tasks *tasks) *inventory {
 	i := &inventory{
-		content: serviceContent(state.Profile), registry: simulator.NewRegistry(),
+		content: serviceContent(state.Profile, state.InstanceUUID), registry: simulator.NewRegistry(),
 		sessions: map[string]*simulator.Session{},
 	}
 	simulator.NewServiceInstance(i.context(nil), i.content, *folder(rootFolder, "Datacenters", nil, datacenter))
@@ -82,7 +81,7 @@ func newInventory(state *sim.State, tasks *tasks) *inventory {
 	return i
 }
 
-func serviceContent(profile model.Profile) types.ServiceContent {
+func serviceContent(profile model.Profile, instanceUUID string) types.ServiceContent {
 	manager := func(kind, value string) *reference { return &reference{Type: kind, Value: value} }
 	return types.ServiceContent{
 		RootFolder:            rootFolder,
@@ -95,7 +94,7 @@ func serviceContent(profile model.Profile) types.ServiceContent {
 		About: types.AboutInfo{
 			Name: "VMware vCenter Server", FullName: "Simulated vCenter Server " + profile.Version, Vendor: "Volwarden",
 			Version: profile.Version, Build: profile.Build, OsType: "linux-x64", ProductLineId: "vpx",
-			ApiType: "VirtualCenter", ApiVersion: profile.APIVersion, InstanceUuid: uuid.NewString(),
+			ApiType: "VirtualCenter", ApiVersion: profile.APIVersion, InstanceUuid: instanceUUID,
 		},
 	}
 }

@@ -116,7 +116,7 @@ func (c *call) landLate() {
 
 // apply runs the operation, unless a rule fails it first, and returns the task's result or its error.
 func (c *call) apply() (any, *model.Fault) {
-	injects := c.action == sim.TaskError || c.action == sim.VolumeFault
+	injects := c.action == sim.TaskError || c.action == sim.VolumeFault || c.action == sim.HoldTask && c.rule.Failed
 	var result any
 	var err error
 	if !injects || c.rule.When == sim.After {

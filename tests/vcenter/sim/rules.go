@@ -11,7 +11,7 @@ import (
 // Action is what a rule does to a call.
 type Action string
 
-// The actions. docs/simulator.md explains each.
+// The actions. README.md explains each.
 const (
 	SOAPFault   Action = "soap-fault"
 	HTTP503     Action = "http-503"
@@ -60,6 +60,9 @@ type Rule struct {
 	Fired   int `json:"fired"`
 	Parked  int `json:"parked"`
 
+	// Failed says that the tasks which the rule held are to end in its fault.
+	Failed bool `json:"-"`
+
 	claimed int
 	dropped bool
 	removed chan struct{}
@@ -107,6 +110,16 @@ func (r *Rules) Remove(rule *Rule, drop bool) {
 	rule.dropped = drop
 	close(rule.removed)
 	rule.notify()
+}
+
+// Fail ends a rule, and the tasks that it holds end in the fault without having taken effect.
+func (r *Rules) Fail(rule *Rule, fault model.Fault) error {
+	if rule.Do != HoldTask || rule.When != Before {
+		return model.Invalid("id", "rule %d does not hold tasks before their effect", rule.ID)
+	}
+	rule.Fault, rule.Failed = fault, true
+	r.Remove(rule, false)
+	return nil
 }
 
 // Claim returns the first rule that acts on the call, or nil. Each matching rule counts it towards its skip.

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"volwarden.io/vcenter/model"
 )
 
@@ -13,10 +15,12 @@ import (
 type State struct {
 	sync.Mutex
 	Profile model.Profile
-	World   *model.World
-	Account *Account
-	Journal Journal
-	Rules   Rules
+	// InstanceUUID tells this vCenter from any other.
+	InstanceUUID string
+	World        *model.World
+	Account      *Account
+	Journal      Journal
+	Rules        Rules
 
 	// OtherTasks are those that other users have started, oldest first.
 	OtherTasks []*OtherTask
@@ -30,7 +34,9 @@ type State struct {
 
 // New returns an empty simulator.
 func New(profile model.Profile, password string) *State {
-	return &State{Profile: profile, World: model.NewWorld(profile.Defaults()), Account: NewAccount(password)}
+	return &State{
+		Profile: profile, InstanceUUID: uuid.NewString(), World: model.NewWorld(profile.Defaults()), Account: NewAccount(password),
+	}
 }
 
 // Locked runs f under the lock.

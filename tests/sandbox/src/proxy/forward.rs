@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Action, Moment, Proxy, Stall, WatchEnd, Write};
+use super::{Action, List, Moment, Proxy, Stall, WatchEnd, Write};
 use crate::{Error, Result, access::Access, host::Background};
 
 async fn serve(listener: TcpListener, proxy: Proxy) -> io::Result<()> {
@@ -41,6 +41,7 @@ impl Proxy {
             address: listener.local_addr()?,
             upstream: access.anonymous()?.try_into()?,
             writes: Mutex::default(),
+            lists: Mutex::default(),
             rules: Mutex::default(),
             stalls: watch::Sender::default(),
             replays: Mutex::default(),
@@ -87,6 +88,11 @@ impl Proxy {
             let stalls = [sender, Stall::WatchesOf(resource.to_owned())];
             let response = self.0.upstream.send(request).await?;
             return Ok(response.map(|events| self.relay_watch(stalls, Body::new(events))));
+        }
+        if let Some(list) = List::parse(uri) {
+            let stall = Stall::ListsOf(list.resource.clone());
+            self.0.lists.lock().push(list);
+            self.unstalled(&[stall]).await;
         }
         let replay = self.0.replays.lock().get(uri.path()).cloned();
         if let Some(replay) = replay

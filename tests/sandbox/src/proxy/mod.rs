@@ -1,6 +1,7 @@
 //! A proxy between the reconciler and the API server, so that tests can disturb it from outside.
 
 mod forward;
+mod list;
 mod replay;
 mod write;
 
@@ -11,6 +12,7 @@ use std::{
 };
 
 use http::StatusCode;
+pub use list::List;
 use parking_lot::Mutex;
 use tokio::{
     sync::{oneshot, watch},
@@ -28,6 +30,7 @@ struct State {
     address: SocketAddr,
     upstream: kube::Client,
     writes: Mutex<Vec<Write>>,
+    lists: Mutex<Vec<List>>,
     rules: Mutex<Rules>,
     stalls: watch::Sender<BTreeSet<Stall>>,
     /// By the path of the list.
@@ -48,6 +51,7 @@ pub enum Moment {
 enum Stall {
     Pod(String),
     WatchesOf(String),
+    ListsOf(String),
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +91,11 @@ impl Proxy {
         self.0.writes.lock().clone()
     }
 
+    /// Every request for a page of a cluster-wide list, in order.
+    pub fn lists(&self) -> Vec<List> {
+        self.0.lists.lock().clone()
+    }
+
     /// Parks the first write that matches.
     pub fn hold(
         &self,
@@ -122,6 +131,11 @@ impl Proxy {
     /// Reads and writes still flow, so the reconciler's cache goes stale.
     pub fn stall_watches_of(&self, resource: &str) -> Disturbance {
         self.stall(Stall::WatchesOf(resource.to_owned()))
+    }
+
+    /// Keeps cluster-wide lists of one resource waiting, until the result is dropped.
+    pub fn stall_lists_of(&self, resource: &str) -> Disturbance {
+        self.stall(Stall::ListsOf(resource.to_owned()))
     }
 
     /// Puts `count` made-up objects before the real ones in each cluster-wide list of a core resource, until the

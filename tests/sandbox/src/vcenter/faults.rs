@@ -192,6 +192,13 @@ impl Gate {
             .await
     }
 
+    /// Removes a [`Rule::hold_task`]. Its tasks end in this fault, and take no effect.
+    pub async fn fail(self, fault: impl Into<Fault>) -> Result<()> {
+        self.vcenter
+            .command("fault/fail", json!({"id": self.id, "fault": fault.into()}))
+            .await
+    }
+
     /// Removes the rule, cuts its parked calls' connections and fails its parked tasks.
     pub async fn cut(self) -> Result<()> {
         self.vcenter

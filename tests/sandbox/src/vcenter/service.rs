@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Result, Sessions, VCenter};
 
-/// A behaviour that VMware's documents leave open. `docs/simulator.md` explains each.
+/// A behaviour that VMware's documents leave open. `tests/vcenter/README.md` explains each.
 #[derive(Clone, Copy, Debug, Serialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "camelCase")]
 pub enum Switch {
@@ -87,11 +87,20 @@ impl VCenter {
 
     /// Shows a running task of another user, on a VM or on none, and gives its moref.
     pub async fn start_others_task(&self, method: &str, vm: Option<&str>) -> Result<String> {
+        self.start_task(json!({"method": method, "vm": vm})).await
+    }
+
+    /// The same for a client that logs in as Volwarden's own user, as the CSI driver may.
+    pub async fn start_own_users_task(&self, method: &str) -> Result<String> {
+        self.start_task(json!({"method": method, "user": r"VSPHERE.LOCAL\volwarden"}))
+            .await
+    }
+
+    async fn start_task(&self, request: serde_json::Value) -> Result<String> {
         #[derive(Deserialize)]
         struct Reply {
             task: String,
         }
-        let request = json!({"method": method, "vm": vm});
         Ok(self.call::<Reply>("task/start", request).await?.task)
     }
 

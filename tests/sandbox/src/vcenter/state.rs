@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Deserialize)]
 pub struct State {
     pub profile: String,
+    #[serde(rename = "instanceUuid")]
+    pub instance_uuid: String,
     pub switches: BTreeMap<String, bool>,
     pub sessions: Sessions,
     pub outage: bool,

@@ -173,6 +173,19 @@ impl VCenter {
         .await
     }
 
+    /// Another client makes a plain disk a volume. Of `wanted`, the name, id, policy, cluster id and entities count.
+    pub async fn register(&self, volume: &str, wanted: NewVolume) -> Result<Volume> {
+        let request = json!({
+            "volume": volume,
+            "name": wanted.name,
+            "id": wanted.id,
+            "storagePolicyId": wanted.storage_policy_id,
+            "clusterId": wanted.cluster_id,
+            "entities": wanted.entities,
+        });
+        self.call("volume/register", request).await
+    }
+
     /// Adds a pending-unregister row of someone else's.
     pub async fn add_pending_row(&self, volume_id: &str, path: &str) -> Result<()> {
         self.command("pending/add", json!({"volumeId": volume_id, "path": path}))
