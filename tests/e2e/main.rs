@@ -7,6 +7,7 @@ mod console;
 mod crash_sweep;
 mod groups;
 mod logins;
+mod long_tasks;
 mod monitoring;
 mod neighbours;
 mod operations;
@@ -15,6 +16,7 @@ mod privileges;
 mod sandbox;
 mod stand_ins;
 mod sync;
+mod takeover;
 mod vcenters;
 mod vm_operator;
 

@@ -1,7 +1,9 @@
 //! One workflow in a namespace of its own.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
+use serde_json::Value;
+use tokio::time::timeout;
 use volwarden_sandbox::{
     Moment, Result, Sandbox, ensure, ensure_eq, eventually,
     proxy::{Hold, Write, nth},
@@ -9,21 +11,11 @@ use volwarden_sandbox::{
     vcenter::{Call, Gate, Rule},
 };
 
-use super::workflows::{CLAIM, VM, Workflow};
-
-/// Where the reconciler is killed.
-#[derive(Clone, Debug)]
-pub enum Point {
-    /// At its nth write to the namespace, counted from 1.
-    Kubernetes(usize, Moment),
-    /// At a write to vCenter about the volume, or else the VM, after `skip` like it.
-    VCenter {
-        method: String,
-        of_volume: bool,
-        skip: u32,
-        moment: Moment,
-    },
-}
+use super::{
+    points::{self, Point, Target},
+    workflows::{CLAIM, VM, Workflow},
+};
+use crate::ownership::guest::{ATTACHMENT, condition};
 
 pub enum Trap {
     Kubernetes(Hold),
@@ -51,6 +43,7 @@ pub struct Run {
     pub workflow: Workflow,
     tenant: Tenant,
     volume: String,
+    pv: String,
     moref: String,
     /// The unregister that a cancelled attach waits for.
     unregister: Option<Gate>,
@@ -70,14 +63,17 @@ impl Run {
             let vm = tenant.namespace().get("VirtualMachine", VM).await?;
             Ok(serde_json::from_value(vm["status"]["uniqueID"].clone())?)
         });
+        let claim = tenant.namespace().get("PersistentVolumeClaim", CLAIM);
         let mut run = Self {
             workflow,
+            pv: serde_json::from_value(claim.await?["spec"]["volumeName"].take())?,
             volume: tenant.volume_of(CLAIM)?.to_owned(),
             moref: moref.await?,
             tenant,
             unregister: None,
             start: (0, 0),
         };
+        run.has_reported().await?;
         match workflow {
             Workflow::Cancel => run.begin_attach().await?,
             Workflow::Reregister => sandbox.vcenter().forget_volume(&run.volume).await?,
@@ -90,48 +86,42 @@ impl Run {
         let mut run = Self::prepare(sandbox, workflow).await?;
         run.go().await?;
         run.tenant.settle().await?;
+        run.has_reported().await?;
         run.audit().await?;
         Ok(run)
     }
 
     /// The moments before and after each of its writes: those to Kubernetes, and those to vCenter.
     pub async fn points(&self) -> Result<[Vec<Point>; 2]> {
-        let writes = self
-            .sandbox()
-            .proxy()
-            .writes()
-            .into_iter()
-            .skip(self.start.0);
-        let writes = writes.filter(self.is_ours()).count();
-        let calls = self.calls().await?;
-        let [mut kubernetes, mut vcenter] = [Vec::new(), Vec::new()];
-        for moment in [Moment::Before, Moment::After] {
-            kubernetes.extend((1..=writes).map(|number| Point::Kubernetes(number, moment)));
-            for (position, call) in calls.iter().enumerate() {
-                let of_volume = call.names(&self.volume);
-                let alike = |earlier: &&Call| {
-                    earlier.method == call.method && (!of_volume || earlier.names(&self.volume))
-                };
-                vcenter.push(Point::VCenter {
-                    method: call.method.clone(),
-                    of_volume,
-                    skip: calls[..position].iter().filter(alike).map(|_| 1).sum(),
-                    moment,
-                });
-            }
-        }
-        Ok([kubernetes, vcenter])
+        let mut earlier = self.sandbox().proxy().writes();
+        let mut writes = earlier.split_off(self.start.0);
+        earlier.retain(self.is_ours());
+        writes.retain(self.is_ours());
+        Ok([
+            points::in_kubernetes(&earlier, &writes),
+            points::in_vcenter(&self.calls().await?, &self.volume),
+        ])
     }
 
     /// Sets the workflow off, and gives the trap in which it is then parked, unless it ended first.
-    pub async fn go_until(&mut self, point: &Point, reference: &Self) -> Result<Option<Trap>> {
+    ///
+    /// A write that the comparison cannot see may follow the end, so a point that is always there gets `grace` more.
+    pub async fn go_until(
+        &mut self,
+        point: &Point,
+        reference: &Self,
+        grace: Duration,
+    ) -> Result<Option<Trap>> {
         let mut trap = self.set(point).await?;
         self.go().await?;
-        let what = format!("{self} reaches {point:?}, or its end");
+        let what = format!("{self} comes to be {point}, or at its end");
         tokio::select! {
             biased;
             Ok(()) = trap.sprung() => return Ok(Some(trap)),
             ended = eventually(&what, || self.ends_as(reference)) => ended?,
+        }
+        if point.always && matches!(timeout(grace, trap.sprung()).await, Ok(Ok(()))) {
+            return Ok(Some(trap));
         }
         if let Trap::VCenter(gate) = trap {
             gate.release().await?;
@@ -165,6 +155,30 @@ impl Run {
         let calls = self.calls().await?.into_iter();
         let effective = calls.filter(|call| call.outcome == "ok" && !harmless(call));
         Ok(effective.map(|call| call.method).collect())
+    }
+
+    /// Waits for the attachment's last writes, which come after its user has what they asked for.
+    async fn has_reported(&self) -> Result {
+        eventually(
+            "the attachment is up to date, or gone with its VM",
+            || async {
+                let ns = self.tenant.namespace();
+                let attachment = ns.find(ATTACHMENT, VM).await?.unwrap_or_default();
+                if ns.find("VirtualMachine", VM).await?.is_none() {
+                    ensure_eq!(attachment, Value::Null);
+                    return Ok(());
+                }
+                let (spec, status) = (&attachment["spec"], &attachment["status"]);
+                ensure!(
+                    attachment["metadata"]["finalizers"].is_array()
+                        && condition(status, "Ready")["status"] == "True"
+                        && status["volumes"][0]["name"] == spec["volumes"][0]["name"],
+                    "it is {attachment}"
+                );
+                Ok(())
+            },
+        )
+        .await
     }
 
     async fn begin_attach(&mut self) -> Result {
@@ -203,38 +217,40 @@ impl Run {
     }
 
     async fn set(&self, point: &Point) -> Result<Trap> {
-        Ok(match point {
-            Point::Kubernetes(number, moment) => Trap::Kubernetes(
-                self.sandbox()
-                    .proxy()
-                    .hold(*moment, nth(*number, self.is_ours())),
-            ),
-            Point::VCenter {
-                method,
-                of_volume,
-                skip,
-                moment,
-            } => {
-                let rule = Rule::hold(method).skip(*skip);
+        Ok(match &point.target {
+            Target::Kubernetes(name) => {
+                let (is_ours, name) = (self.is_ours(), name.clone());
+                let named = move |write: &Write| is_ours(write) && points::name(write) == name;
+                let proxy = self.sandbox().proxy();
+                Trap::Kubernetes(proxy.hold(point.moment, nth(point.skip as usize + 1, named)))
+            }
+            Target::VCenter { method, of_volume } => {
+                let rule = Rule::hold(method).skip(point.skip);
                 let rule = if *of_volume {
                     rule.volume(&self.volume)
                 } else {
                     rule.vm(&self.moref)
                 };
-                let rule = if *moment == Moment::After {
-                    rule.after()
-                } else {
-                    rule
+                let rule = match point.moment {
+                    Moment::Before => rule,
+                    Moment::After => rule.after(),
                 };
                 Trap::VCenter(self.sandbox().vcenter().inject(rule).await?)
             }
         })
     }
 
-    /// Events are left out: nothing reads them back.
-    fn is_ours(&self) -> impl FnMut(&Write) -> bool + Send + use<> {
+    /// The writes to the namespace, to the PV, and of the volume's running task. Events are left out: they come
+    /// whenever they like, and nothing reads them back.
+    fn is_ours(&self) -> impl Fn(&Write) -> bool + Send + use<> {
         let namespace = self.tenant.namespace().name().to_owned();
-        move |write| write.namespace == namespace && write.resource != "events"
+        let (pv, volume) = (self.pv.clone(), self.volume.clone());
+        move |write| match write.resource.as_str() {
+            "events" => false,
+            "persistentvolumes" => write.name == pv,
+            "configmaps" => write.body.to_string().contains(&volume),
+            _ => write.namespace == namespace,
+        }
     }
 
     async fn calls(&self) -> Result<Vec<Call>> {

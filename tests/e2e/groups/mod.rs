@@ -5,6 +5,7 @@ mod failures;
 pub mod imports;
 mod leftovers;
 mod lifecycle;
+pub mod locks;
 mod refusals;
 pub mod scene;
 pub mod versions;
@@ -29,6 +30,7 @@ pub fn suites() -> Vec<Suite> {
         failures::add_to,
         imports::add_to,
         leftovers::add_to,
+        locks::add_to,
         crashes::add_to,
     ];
     let shared = shared

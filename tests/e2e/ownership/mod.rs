@@ -5,6 +5,7 @@ mod crashes;
 mod flags;
 pub mod guest;
 mod lost_records;
+mod progress;
 pub mod stories;
 pub mod stuck;
 pub mod through_cns;
@@ -77,6 +78,10 @@ pub fn suites() -> Vec<Suite> {
         .test(stuck::a_vm_destroyed_in_vcenter_gives_disk_lost)
         .test(stuck::a_stray_delta_is_left_to_a_person)
         .test(stuck::a_delta_that_will_not_merge_is_never_returned)
+        .test(progress::a_blocked_detach_quotes_vcenter)
+        .test(progress::an_unreadable_neighbour_holds_up_no_return)
+        .test(progress::a_renamed_disk_is_found_among_many_neighbours)
+        .test(progress::an_unread_file_is_named_and_no_loss_is_claimed)
         .test(through_cns::disks_that_cannot_be_owned_say_why)
         .test(through_cns::encrypted_and_tracked_disks_stay_in_cns)
         .test(lost_records::copied_markers_go_once_cns_shows_the_disk)
@@ -99,6 +104,7 @@ pub fn suites() -> Vec<Suite> {
         .exclusive(crashes::nothing_leaves_cns_without_the_hold)
         .exclusive(crashes::a_second_controller_stops_new_attaches)
         .exclusive(stories::a_retained_disk_goes_back_to_its_vm_and_then_all_rests)
+        .exclusive(crate::takeover::what_62c0d10_stored_is_taken_over_in_every_state)
         .exclusive(stuck::another_id_is_stored_and_keeps_every_finalizer);
     let unknowns = Suite::new("ownership_unknowns", brisk())
         .exclusive(stories::nothing_is_lost_if_native_snapshots_show_as_parents);
@@ -124,6 +130,9 @@ pub fn suites() -> Vec<Suite> {
         Suite::new("ownership_on_9_1", brisk().vcenter("9.1"))
             .test(attach::a_claim_goes_to_a_vm_and_comes_back)
             .test(stories::deleting_a_vm_that_has_snapshots)
+            .exclusive(progress::passing_faults_do_not_block_a_detach)
+            .exclusive(progress::another_users_task_stalls_no_detach)
+            .exclusive(progress::an_endless_stream_of_our_users_tasks_stalls_no_detach)
             .exclusive(vcenters::no_users_volume_leaves_a_vcenter_that_changes_ids)
             .exclusive(vcenters::attaches_go_through_cns_when_the_probe_is_late),
         // Groups need no newer vCenter.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use volwarden_sandbox::{
-    Result, Sandbox, Suite, ensure_eq, eventually,
+    Result, Sandbox, Suite, ensure, ensure_eq, eventually,
     fixtures::{self, Manifest},
     vcenter::{CLUSTER_ID, Cluster, Entity, NewVm, NewVolume, Placement, Rule, Switch, VolumeKind},
 };
@@ -18,6 +18,7 @@ pub fn tests(suite: Suite) -> Suite {
         .test(a_volume_in_use_is_never_removed)
         .test(an_entry_with_no_disk_is_reported_once)
         .exclusive(removal_confirms_live_that_no_pv_names_the_volume)
+        .exclusive(removals_share_a_listing_that_comes_in_pages)
 }
 
 async fn request_removal(sandbox: &Sandbox, id: &str) -> Result {
@@ -303,4 +304,63 @@ async fn removal_confirms_live_that_no_pv_names_the_volume(sandbox: Sandbox) -> 
     })
     .await?;
     gets_entities(vcenter, &id, &[Entity::pv(CLUSTER_ID, "unseen")]).await
+}
+
+async fn removals_share_a_listing_that_comes_in_pages(sandbox: Sandbox) -> Result {
+    const PVS: &str = "persistentvolumes";
+    /// One for each of the sync job's workers.
+    const REMOVALS: usize = 8;
+
+    let (vcenter, proxy) = (sandbox.vcenter(), sandbox.proxy());
+    let mut ids = Vec::new();
+    for _ in 0..REMOVALS {
+        ids.push(stray(vcenter).await?);
+    }
+    pass(&sandbox).await?;
+    // Only the listing's last page shows that a PV names the first of them.
+    let stale = proxy.stall_watches_of(PVS);
+    let ns = sandbox.in_namespace("default");
+    available(&ns, fixtures::pv("on-the-last-page", &ids[0])).await?;
+    let others = proxy.replay(PVS, 1200, |number| {
+        fixtures::pv(&format!("other-{number}"), &format!("other-{number}")).to_string()
+    });
+
+    let (seen, mark) = (proxy.lists().len(), vcenter.mark().await?);
+    let slow = proxy.stall_lists_of(PVS);
+    for id in &ids {
+        request_removal(&sandbox, id).await?;
+    }
+    let first = eventually("the cluster is being listed", || async {
+        let mut lists = proxy.lists().split_off(seen);
+        ensure!(lists.iter().any(|list| list.resource == PVS), "it is not");
+        lists.retain(|list| list.limit.is_none());
+        Ok(lists)
+    });
+    ensure_eq!(first.await?, []);
+    eventually("every removal is waiting", || async {
+        let calls = vcenter.calls(mark).await?;
+        let begun = |id: &&String| calls.iter().any(|call| call.names(id));
+        ensure_eq!(ids.iter().filter(begun).count(), REMOVALS);
+        Ok(())
+    })
+    .await?;
+    drop(slow);
+    for id in &ids[1..] {
+        orphan_until(&sandbox, id, |it| it.state == OrphanState::Unregistered).await?;
+    }
+
+    let lists = proxy.lists().split_off(seen);
+    let listings = lists
+        .iter()
+        .filter(|list| list.resource == PVS && !list.continues);
+    ensure!(
+        listings.count() <= REMOVALS / 2 && lists.iter().all(|list| list.limit.is_some()),
+        "{lists:#?}"
+    );
+    drop((others, stale));
+    ns.gone("OrphanVolume", &ids[0]).await?;
+    let mut writes = vcenter.writes_to(&ids[0]).await?;
+    writes.retain(|call| call.method != "CnsUpdateVolumeMetadata");
+    ensure_eq!(writes, []);
+    Ok(())
 }

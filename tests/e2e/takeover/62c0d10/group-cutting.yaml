@@ -1,0 +1,11 @@
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotContent
+metadata:
+  name: groupsnapcontent-${groupUID}
+  labels:
+    volwarden.io/attempt: '1'
+    volwarden.io/attempt-state: cutting
+  annotations:
+    groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created: 'yes'
+  finalizers:
+  - groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection
