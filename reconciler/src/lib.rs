@@ -1,20 +1,17 @@
 //! Keeps Kubernetes and vSphere Cloud Native Storage in agreement.
 //!
-//! Each job reads the world into plain data, asks a pure function for the next step, and runs that
-//! step without deciding anything. There is no recovery path: after a crash the same function sees
-//! the same world.
+//! Each of the [`jobs`] observes the world into plain data, and a pure function plans effects from
+//! it. The [`runner`] performs them and decides nothing. There is no recovery path: after a crash the
+//! same function sees the same world. What all jobs must know of a volume is in [`volume`].
 //!
 //! This library exists for the binary and its tests. It is not an API.
 
+pub mod cluster;
 pub mod context;
-pub mod disk_users;
-pub mod events;
-pub mod groups;
+mod gauges;
+pub mod jobs;
 pub mod leader;
 pub mod leave;
-pub mod locks;
-pub mod ownership;
-pub mod protection;
-pub mod queue;
-pub mod sync;
+pub mod runner;
 pub mod vcenters;
+pub mod volume;

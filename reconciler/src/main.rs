@@ -1,26 +1,19 @@
 //! The reconciler's process: settings, start-up and shutdown.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{fmt::Display, io, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use jiff::Timestamp;
 use tracing::{error, info};
-use volwarden_reconciler::{
-    context::Context,
-    disk_users::DiskUsers,
-    groups,
-    leader::{self, Election},
-    leave, ownership, sync,
-    vcenters::{self, Vcenters},
-};
-use volwarden_shared::{
-    Mode, logging,
-    monitoring::{self, Metrics},
-    shutdown,
-};
+
+use volwarden_reconciler::jobs::{groups, ownership, sync};
+use volwarden_reconciler::leader::{self, Election};
+use volwarden_reconciler::runner::{Events, Runner};
+use volwarden_reconciler::vcenters::{self, Vcenters};
+use volwarden_reconciler::volume::{DiskUsers, Nodes};
+use volwarden_reconciler::{cluster::Cluster, context::Context, leave};
+use volwarden_shared::monitoring::{self, Metrics};
+use volwarden_shared::{ApiServer, Cache, Mode, Scope, View, logging, shutdown, supervision};
 
 /// Keeps Kubernetes and vSphere Cloud Native Storage in agreement.
 #[derive(Parser)]
@@ -79,17 +72,18 @@ enum Error {
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if let Some(Command::CheckConfig { file }) = &arguments.command {
-        return check_config(file);
+        let checked = vcenters::check_config(file);
+        return checked.map_or_else(fail, |settings| {
+            println!("{settings}");
+            ExitCode::SUCCESS
+        });
     }
     arguments.logging.install();
-    volwarden_shared::supervision::exit_on_panic();
+    supervision::exit_on_panic();
     match Box::pin(run(arguments)).await {
         Ok(()) => ExitCode::SUCCESS,
         // Helm shows this to a person, as it is.
-        Err(error @ Error::Leave(_)) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
+        Err(error @ Error::Leave(_)) => fail(error),
         Err(error) => {
             error!(%error, "stopping");
             ExitCode::FAILURE
@@ -97,74 +91,39 @@ async fn main() -> ExitCode {
     }
 }
 
-fn check_config(file: &Path) -> ExitCode {
-    match vcenters::check_config(file) {
-        Ok(settings) => {
-            println!("{settings}");
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+fn fail(error: impl Display) -> ExitCode {
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
 }
 
 async fn run(arguments: Arguments) -> Result<(), Error> {
+    let namespace = &arguments.namespace;
     let stop = shutdown::requested().map_err(Error::Signals)?;
-    let client = kube::Client::try_default()
-        .await
-        .map_err(|error| Error::Cluster(Box::new(error)))?;
+    let client = kube::Client::try_default().await;
+    let client = client.map_err(|error| Error::Cluster(Box::new(error)))?;
     if let Some(Command::Leave(settings)) = &arguments.command {
-        return Ok(leave::run(
-            client,
-            &arguments.namespace,
-            settings,
-            &arguments.vcenters,
-            stop,
-        )
-        .await?);
+        let left = leave::run(client, namespace, settings, &arguments.vcenters, stop);
+        return Ok(left.await?);
     }
     let metrics = Metrics::default();
-    let election = Election::new(
-        client.clone(),
-        &arguments.namespace,
-        &arguments.leader,
-        &metrics,
-    );
+    let election = Election::new(client.clone(), namespace, &arguments.leader, &metrics);
     // vCenter being down is no reason to be unready: the conditions say so, and a restart would not help.
     let monitoring = arguments.monitoring.serve(metrics.clone(), || Ok(()));
     let vcenters = Vcenters::start(
         client.clone(),
-        &arguments.namespace,
+        namespace,
         &arguments.vcenters,
         arguments.mode,
         &metrics,
         election.gate(),
-        Some(vcenters::ClusterId::new(&client, &arguments.namespace)),
+        Some(vcenters::ClusterId::new(&client, namespace)),
     );
-    let witness = sync::witness(client.clone(), &arguments.sync);
-    let work = async {
-        let context = Context::start(
-            client,
-            arguments.mode,
-            arguments.namespace.clone(),
-            metrics,
-            vcenters.clone(),
-            arguments.disk_users.clone(),
-        )
-        .await;
-        info!(mode = ?context.mode, "started");
-        tokio::join!(
-            ownership::run(context.clone(), arguments.ownership.clone()),
-            sync::run(context.clone(), arguments.sync.clone()),
-            groups::run(context.clone(), arguments.groups.clone()),
-        );
-    };
+    let deletions = sync::record_deletions(client.clone(), &arguments.sync);
+    let work = Box::pin(run_jobs(client, &arguments, metrics, vcenters.clone()));
     let outcome = tokio::select! {
         served = monitoring => served.map_err(Error::from),
         led = election.lead(work) => led.map_err(Error::from),
-        never = witness => match never {},
+        never = deletions => match never {},
         () = stop => {
             info!("asked to stop");
             Ok(())
@@ -173,4 +132,48 @@ async fn run(arguments: Arguments) -> Result<(), Error> {
     vcenters.logout_all().await;
     election.resign().await;
     outcome
+}
+
+/// Never ends.
+async fn run_jobs(
+    client: kube::Client,
+    arguments: &Arguments,
+    metrics: Metrics,
+    vcenters: Vcenters,
+) {
+    let (namespace, ownership) = (&arguments.namespace, &arguments.ownership);
+    let (sync, groups) = (&arguments.sync, &arguments.groups);
+    let server = ApiServer::new(client.clone());
+    let context = Context {
+        mode: arguments.mode,
+        namespace: namespace.clone(),
+        clock: Timestamp::now,
+        leading_since: Timestamp::now(),
+        metrics,
+        vcenters: vcenters.clone(),
+        disk_users: arguments.disk_users.clone(),
+        claims: server.watch(),
+        volumes: server.watch(),
+        volume_infos: server.watch(),
+        nodes: Nodes::follow(cache_if(ownership.enabled || groups.enabled, &server)),
+        group_contents: cache_if(groups.enabled, &server),
+    };
+    context.filled().await;
+    let runner = Runner::start(server, Events::start(client), namespace, vcenters).await;
+    info!(mode = ?context.mode, "started");
+    // A job does nothing until it is awaited.
+    let ownership_job = ownership::run(context.clone(), runner.clone(), ownership.clone());
+    let sync_job = sync::run(context.clone(), runner.clone(), sync.clone());
+    tokio::select! {
+        never = ownership_job, if ownership.enabled => match never {},
+        never = sync_job, if sync.enabled => match never {},
+        never = groups::run(context, runner, groups.clone()), if groups.enabled => match never {},
+        else => std::future::pending().await,
+    }
+}
+
+/// The chart gives the right to watch a kind only with a job that needs it.
+fn cache_if<V: View>(needed: bool, server: &ApiServer) -> Cache<V> {
+    let watched = needed.then(|| server.cache(Scope::default()));
+    watched.unwrap_or_else(|| Cache::from_iter([]))
 }

@@ -10,12 +10,12 @@ use volwarden_shared::{
     Key, ObjectError, Objects, View,
     api::{CsiVolumeInfo, FullSync, OrphanVolume},
     markers::{attachment::RIVAL_EVENT, probe},
-    views::{Attachment, Claim, ConfigMap, Vm, group::GroupContentCrd},
+    views::{Attachment, Capabilities, Claim, ConfigMap, Vm, group::GroupContentCrd},
 };
 
 use super::{
     dry_runs::{self, DryRun},
-    views::{Capabilities, SingleAttachment},
+    views::SingleAttachment,
 };
 use crate::{
     Failure, Globals,

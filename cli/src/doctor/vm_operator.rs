@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use volwarden_shared::Key;
+use volwarden_shared::{
+    Key,
+    views::{Capabilities, SHARED_DISKS},
+};
 
 use super::{
     facts::Facts,
@@ -10,7 +13,7 @@ use super::{
         Check, Finding,
         Severity::{Early, Failed, Warning},
     },
-    views::{Capabilities, SHARED_DISKS, SingleAttachment},
+    views::SingleAttachment,
 };
 
 pub(super) const VM_OPERATOR: Check = Check("vm-operator");

@@ -6,11 +6,13 @@
 
 mod lease;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Client, api::PostParams};
+use kube::api::PostParams;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -18,8 +20,8 @@ use tracing::{info, warn};
 use volwarden_shared::monitoring::Metrics;
 use volwarden_vsphere::Gate;
 
+use self::lease::LastSeen;
 pub use self::lease::NAME as LEASE;
-use self::lease::Sighting;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "leader")]
@@ -56,30 +58,22 @@ pub struct Election {
     identity: String,
     lease_seconds: u16,
     term_ends: Arc<Mutex<Option<Instant>>>,
-    sighting: Mutex<Sighting>,
+    last_seen: Mutex<LastSeen>,
     leading: Gauge,
 }
 
 impl Election {
     pub fn new(client: Client, namespace: &str, settings: &Settings, metrics: &Metrics) -> Self {
-        let fresh_name = || {
-            format!(
-                "process-{}-{}",
-                std::process::id(),
-                Timestamp::now().as_nanosecond()
-            )
-        };
+        let (process, now) = (std::process::id(), Timestamp::now().as_nanosecond());
+        let fresh_name = || format!("process-{process}-{now}");
+        let help = "Whether this replica is the one that works";
         Self {
             leases: Api::namespaced(client, namespace),
             identity: settings.identity.clone().unwrap_or_else(fresh_name),
             lease_seconds: settings.lease_seconds,
             term_ends: Arc::default(),
-            sighting: Mutex::new(Sighting::nothing(Instant::now())),
-            leading: metrics.register(
-                "leader",
-                "Whether this replica is the one that works",
-                Gauge::default(),
-            ),
+            last_seen: Mutex::new(LastSeen::nothing(Instant::now())),
+            leading: metrics.register("leader", help, Gauge::default()),
         }
     }
 
@@ -167,20 +161,12 @@ impl Election {
         let began = Instant::now();
         let attempt = async {
             let current = self.leases.get_opt(lease::NAME).await.map_err(Box::new)?;
-            let rival =
-                self.sighting
-                    .lock()
-                    .rival(current.as_ref(), &self.identity, Instant::now());
-            if let Some(rival) = rival {
+            let (identity, now) = (&self.identity, Instant::now());
+            if let Some(rival) = self.last_seen.lock().rival(current.as_ref(), identity, now) {
                 return Err(Miss::Held(rival));
             }
-            self.store(&lease::claimed(
-                current,
-                &self.identity,
-                self.lease_seconds,
-                Timestamp::now(),
-            ))
-            .await
+            let claimed = lease::claimed(current, identity, self.lease_seconds, Timestamp::now());
+            self.store(&claimed).await
         };
         self.in_time(attempt).await?;
         Ok(began + self.duration() * 2 / 3)
@@ -198,9 +184,8 @@ impl Election {
 
     /// kube retries some answers for minutes. This leaves room for a second try within one term.
     async fn in_time(&self, attempt: impl Future<Output = Result<(), Miss>>) -> Result<(), Miss> {
-        timeout(self.duration() / 4, attempt)
-            .await
-            .unwrap_or(Err(Miss::Silence))
+        let answer = timeout(self.duration() / 4, attempt).await;
+        answer.unwrap_or(Err(Miss::Silence))
     }
 
     fn set_term(&self, ends: Option<Instant>) {

@@ -1,20 +1,21 @@
 //! Reading, stopping and restarting the reconciler's own Deployment.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use clap::{Args, Command, FromArgMatches, ValueEnum};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
-    core::Selector,
-};
+use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::core::Selector;
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 use volwarden_shared::FIELD_MANAGER;
 
-use super::{Error, Job};
+use super::error::Error;
+use super::plan::Job;
 use crate::vcenters;
 
 /// The chart lists here the jobs that the Deployment runs in `enforce` mode.
@@ -73,10 +74,8 @@ impl Reconciler {
 
     pub async fn restart(&self) -> Result<(), Error> {
         info!("restarting the reconciler");
-        let found = self
-            .deployment
-            .as_ref()
-            .and_then(|deployment| deployment.spec.as_ref()?.replicas);
+        let found = self.deployment.as_ref();
+        let found = found.and_then(|deployment| deployment.spec.as_ref()?.replicas);
         // Zero is what a hook that was killed leaves behind.
         self.scale(found.unwrap_or_default().max(1)).await
     }
@@ -85,23 +84,15 @@ impl Reconciler {
         let deployment = self.deployments.get(&self.name).await?;
         let status = deployment.status.unwrap_or_default();
         if status.observed_generation < deployment.metadata.generation {
-            return Ok(Some(
-                "the Deployment controller has not seen the change".to_owned(),
-            ));
+            let cause = "the Deployment controller has not seen the change";
+            return Ok(Some(cause.to_owned()));
         }
-        let labels = deployment
-            .spec
-            .and_then(|spec| spec.selector.match_labels)
-            .unwrap_or_default();
-        let pods = self
-            .pods
-            .list(&ListParams::default().labels_from(&Selector::from_iter(labels)))
-            .await?;
+        let labels = deployment.spec.and_then(|spec| spec.selector.match_labels);
+        let its =
+            ListParams::default().labels_from(&Selector::from_iter(labels.unwrap_or_default()));
+        let pods = self.pods.list(&its).await?;
         let running = pods.iter().find(|pod| {
-            let phase = pod
-                .status
-                .as_ref()
-                .and_then(|status| status.phase.as_deref());
+            let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
             !matches!(phase, Some("Succeeded" | "Failed"))
         });
         Ok(running.map(|pod| format!("{} is still there", pod.name_any())))
@@ -113,8 +104,8 @@ impl Reconciler {
         loop {
             let mut managers = scaled.managed_fields().to_vec();
             managers.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
-            let metadata =
-                json!({"resourceVersion": scaled.resource_version(), "managedFields": managers});
+            let version = scaled.resource_version();
+            let metadata = json!({"resourceVersion": version, "managedFields": managers});
             match self.patch(json!({"metadata": metadata})).await {
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
                     scaled = self.deployments.get(&self.name).await?;
@@ -129,22 +120,18 @@ impl Reconciler {
             field_manager: Some(FIELD_MANAGER.to_owned()),
             ..PatchParams::default()
         };
-        self.deployments
-            .patch(&self.name, &params, &Patch::Merge(patch))
-            .await
+        let patch = Patch::Merge(patch);
+        self.deployments.patch(&self.name, &params, &patch).await
     }
 }
 
 /// Picks them out of all the reconciler's arguments, which the chart writes as `--flag=value`.
 fn vcenter_settings(arguments: &[String]) -> Option<vcenters::Settings> {
     let parser = vcenters::Settings::augment_args(Command::default().no_binary_name(true));
-    let prefixes: Vec<_> = parser
-        .get_arguments()
-        .filter_map(|flag| Some(format!("--{}=", flag.get_long()?)))
-        .collect();
-    let known = arguments
-        .iter()
-        .filter(|argument| prefixes.iter().any(|prefix| argument.starts_with(prefix)));
+    let flags = parser.get_arguments().filter_map(Arg::get_long);
+    let prefixes: Vec<_> = flags.map(|flag| format!("--{flag}=")).collect();
+    let is_known = |argument: &&String| prefixes.iter().any(|it| argument.starts_with(it));
+    let known = arguments.iter().filter(is_known);
     vcenters::Settings::from_arg_matches(&parser.try_get_matches_from(known).ok()?).ok()
 }
 

@@ -4,14 +4,12 @@
 
 use serde_json::json;
 use tracing::{info, warn};
-use volwarden_shared::{
-    Key, ObjectError, Objects,
-    api::FullSync,
-    markers::cluster_id::{CONFIRM, KEY, NAME},
-    views::ConfigMap,
-};
+use volwarden_shared::api::FullSync;
+use volwarden_shared::markers::cluster_id::{CONFIRM, KEY, NAME};
+use volwarden_shared::views::ConfigMap;
+use volwarden_shared::{Key, ObjectError, Objects};
 
-use super::ConfigError;
+use super::config::ConfigError;
 
 /// The record of the id in use.
 pub struct ClusterId {
@@ -42,17 +40,16 @@ impl ClusterId {
             // Another replica was first.
             stored = self.store(configured).await;
         }
-        match stored {
-            Err(error) if self.known.is_none() => Err(ConfigError::NoClusterId {
-                record: self.key.clone(),
-                cause: error.to_string(),
-            }),
-            Err(error) => {
-                warn!(%error, "cannot check the cluster id; keeping to the one in use");
-                Ok(self.known.clone())
+        if let Err(error) = stored {
+            if self.known.is_none() {
+                return Err(ConfigError::NoClusterId(
+                    self.key.clone(),
+                    error.to_string(),
+                ));
             }
-            Ok(()) => Ok(self.known.clone()),
+            warn!(%error, "cannot check the cluster id; keeping to the one in use");
         }
+        Ok(self.known.clone())
     }
 
     async fn store(&mut self, configured: Option<&str>) -> Result<(), ObjectError> {
@@ -66,18 +63,16 @@ impl ClusterId {
         }
         let confirmed = record
             .as_ref()
-            .and_then(|record| record.metadata.annotation(CONFIRM));
-        let Some(id) = choose(self.known.as_deref(), configured, confirmed).map(str::to_owned)
-        else {
+            .and_then(|it| it.metadata.annotation(CONFIRM));
+        let chosen = choose(self.known.as_deref(), configured, confirmed);
+        let Some(id) = chosen.map(str::to_owned) else {
             return Ok(());
         };
         match &record {
             // A confirmation is used up, so that it cannot let a later change through.
             Some(record) if recorded != Some(&id) || confirmed == Some(&id) => {
-                let metadata = json!({
-                    "resourceVersion": record.metadata.resource_version,
-                    "annotations": {CONFIRM: null},
-                });
+                let version = &record.metadata.resource_version;
+                let metadata = json!({"resourceVersion": version, "annotations": {CONFIRM: null}});
                 let patch = json!({"metadata": metadata, "data": {KEY: id}});
                 self.records.patch(&self.key, &patch).await?;
             }
@@ -132,16 +127,15 @@ mod tests {
     #[test]
     fn only_the_first_id_and_a_confirmed_one_are_taken() {
         let (old, new, typo) = (Some("old"), Some("new"), Some("nwe"));
-        let cases = [
-            ((None, new, None), new),
-            ((old, new, None), old),
-            ((old, new, typo), old),
-            ((old, old, new), old),
-            ((old, None, None), old),
-            ((old, new, new), new),
-            ((None, None, new), None),
-        ];
-        for ((in_use, configured, confirmed), expected) in cases {
+        for (in_use, configured, confirmed, expected) in [
+            (None, new, None, new),
+            (old, new, None, old),
+            (old, new, typo, old),
+            (old, old, new, old),
+            (old, None, None, old),
+            (old, new, new, new),
+            (None, None, new, None),
+        ] {
             assert_eq!(super::choose(in_use, configured, confirmed), expected);
         }
     }

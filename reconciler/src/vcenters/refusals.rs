@@ -3,19 +3,22 @@
 //! Many can read a Lease, so credentials are named there by an HMAC whose key, the Secret's random UID, is known only
 //! to those who can read the Secret itself.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use ring::hmac;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::{error::Elapsed, timeout};
+use tokio::time::error::Elapsed;
+use tokio::time::timeout;
 use tracing::warn;
 use volwarden_shared::markers::lease::REFUSED_LOGINS;
 use volwarden_vsphere::{Credentials, NotSent, Refusals};
@@ -56,29 +59,21 @@ impl LeaseRefusals {
         secret_uid.clone_into(&mut self.secret_uid.lock());
     }
 
-    fn digest(&self, credentials: &Credentials) -> String {
-        digest(&self.secret_uid.lock(), credentials)
-    }
-
     async fn read(&self) -> Result<Lease, Error> {
-        Ok(timeout(PATIENCE, self.leases.get(LEASE))
-            .await?
-            .map_err(Box::new)?)
+        let read = timeout(PATIENCE, self.leases.get(LEASE)).await?;
+        Ok(read.map_err(Box::new)?)
     }
 
     /// Compare and swap, since the election writes the Lease too.
     async fn store(&self, host: &str, refusal: Option<Refusal>) -> Result<(), Error> {
+        let params = PostParams::default();
         let swap = async {
             loop {
                 let mut lease = self.read().await?;
                 if !set(&mut lease, host, refusal.clone()) {
                     return Ok(());
                 }
-                match self
-                    .leases
-                    .replace(LEASE, &PostParams::default(), &lease)
-                    .await
-                {
+                match self.leases.replace(LEASE, &params, &lease).await {
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
                     stored => return Ok(stored.map(drop).map_err(Box::new)?),
                 }
@@ -94,59 +89,49 @@ impl Refusals for LeaseRefusals {
         host: &'a str,
         credentials: &'a Credentials,
     ) -> BoxFuture<'a, Result<Option<Duration>, NotSent>> {
-        async move {
+        Box::pin(async move {
             let lease = self.read().await.map_err(|error| {
                 NotSent::Unprepared(format!(
                     "cannot read the Lease {LEASE}, which says whether vCenter {host} has just refused this password: {error}"
                 ))
             })?;
-            Ok(age(&lease, host, &self.digest(credentials), Timestamp::now()))
-        }
-        .boxed()
+            let digest = digest(&self.secret_uid.lock(), credentials);
+            Ok(age(&lease, host, &digest, Timestamp::now()))
+        })
     }
 
     fn note<'a>(&'a self, host: &'a str, refused: Option<&'a Credentials>) -> BoxFuture<'a, ()> {
         let refusal = refused.map(|credentials| Refusal {
-            credentials: self.digest(credentials),
+            credentials: digest(&self.secret_uid.lock(), credentials),
             at: Timestamp::now(),
         });
-        async move {
+        Box::pin(async move {
             if let Err(error) = self.store(host, refusal).await {
                 warn!(vcenter = host, %error, "cannot note on the Lease how the login ended");
             }
-        }
-        .boxed()
+        })
     }
 }
 
 fn digest(secret_uid: &str, Credentials { user, password }: &Credentials) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret_uid.as_bytes());
-    let tag = hmac::sign(
-        &key,
-        json!([user, password.expose_secret()])
-            .to_string()
-            .as_bytes(),
-    );
+    let credentials = json!([user, password.expose_secret()]).to_string();
+    let tag = hmac::sign(&key, credentials.as_bytes());
     format!("{:02x}", tag.as_ref().iter().format(""))
 }
 
 /// By host. Text that someone has mangled counts as none.
 fn refusals(lease: &Lease) -> BTreeMap<String, Refusal> {
     let text = lease.annotations().get(REFUSED_LOGINS);
-    text.and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
+    let parsed = text.and_then(|text| serde_json::from_str(text).ok());
+    parsed.unwrap_or_default()
 }
 
 /// The time is another machine's. One that lies ahead counts as now, so a wrong clock costs at most one whole wait.
 fn age(lease: &Lease, host: &str, digest: &str, now: Timestamp) -> Option<Duration> {
-    let refusal = refusals(lease)
-        .remove(host)
-        .filter(|refusal| refusal.credentials == digest)?;
-    Some(
-        now.duration_since(refusal.at)
-            .try_into()
-            .unwrap_or_default(),
-    )
+    let refusal = refusals(lease).remove(host)?;
+    let age = now.duration_since(refusal.at).try_into();
+    (refusal.credentials == digest).then(|| age.unwrap_or_default())
 }
 
 /// Says whether the Lease has changed.
@@ -200,10 +185,8 @@ mod tests {
             ("vc1", "corrected", 130, None),
             ("vc2", "wrong", 130, None),
         ] {
-            assert_eq!(
-                age(&lease, host, digest, at(now)),
-                seconds.map(Duration::from_secs)
-            );
+            let expected = seconds.map(Duration::from_secs);
+            assert_eq!(age(&lease, host, digest, at(now)), expected);
         }
         assert!(set(&mut lease, "vc1", None));
         assert!(lease.annotations().is_empty());

@@ -1,36 +1,29 @@
 //! Follows the Secret, and keeps one client per vCenter through its changes.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::future::join_all;
+use itertools::Itertools;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
-use volwarden_shared::{
-    Cache, Key, Kind, Meta, Objects, Scope, View, or_default, view, views::ConfigMap,
-};
+use volwarden_shared::views::ConfigMap;
+use volwarden_shared::{Cache, Key, Kind, Meta, Objects, Scope, View, or_default, view};
 use volwarden_vsphere::{Client, Credentials, Endpoint, Options};
 
-use super::{
-    ConfigError, Vcenter, Vcenters,
-    cluster_id::ClusterId,
-    config::{CLUSTER_ID_CONFIG_MAP, Config, SecretData, Server},
-    environment,
-    metrics::CallMetrics,
-    trust,
-};
+use super::cluster_id::ClusterId;
+use super::config::{CLUSTER_ID_CONFIG_MAP, Config, ConfigError, SecretData, Server, environment};
+use super::metrics::CallMetrics;
+use super::refusals::LeaseRefusals;
+use super::routing::{Vcenter, Vcenters};
+use super::trust;
 
 /// A `ca-file` on disk changes with no event.
 const REREAD_INTERVAL: Duration = Duration::from_mins(1);
@@ -56,15 +49,12 @@ view!(
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Secret")
-            .field("name", &self.metadata.name)
-            .finish_non_exhaustive()
+        write!(f, "Secret {}", self.metadata.name)
     }
 }
 
 /// A vCenter, and what its client was made from.
-#[derive(Clone)]
-struct Entry {
+pub(super) struct Entry {
     vcenter: Vcenter,
     endpoint: Endpoint,
     credentials: Credentials,
@@ -73,62 +63,44 @@ struct Entry {
 }
 
 pub(super) struct Reloader {
-    vcenters: Vcenters,
-    options: Options,
-    metrics: CallMetrics,
-    ca_bundle: Option<String>,
-    entries: Vec<Entry>,
-    warnings: Vec<String>,
+    pub vcenters: Vcenters,
+    pub options: Options,
+    pub refusals: Arc<LeaseRefusals>,
+    pub metrics: CallMetrics,
+    pub ca_bundle: Option<String>,
+    pub entries: Vec<Entry>,
+    pub warnings: Vec<String>,
 }
 
 impl Reloader {
-    pub fn new(
-        vcenters: Vcenters,
-        options: Options,
-        metrics: CallMetrics,
-        ca_bundle: Option<String>,
-    ) -> Self {
-        Self {
-            vcenters,
-            options,
-            metrics,
-            ca_bundle,
-            entries: Vec::new(),
-            warnings: Vec::new(),
-        }
-    }
-
-    pub async fn run(mut self, mut cluster_id: Option<ClusterId>) {
-        let (kube, secret_key) = (self.vcenters.0.kube.clone(), self.vcenters.0.secret.clone());
+    pub async fn run(
+        mut self,
+        kube: kube::Client,
+        secret_key: Key,
+        mut cluster_id: Option<ClusterId>,
+    ) -> Infallible {
         let cluster_id_key = Key::new(&secret_key.namespace, CLUSTER_ID_CONFIG_MAP);
         let changed = Arc::new(Notify::new());
         if let Some(record) = &cluster_id {
             // Only to hear of a confirmation: the record itself is read live.
             watch::<ConfigMap>(&kube, &record.key, &changed);
         }
-        let (secrets, config_maps, version) = tokio::join!(
-            follow::<Secret>(&kube, &secret_key, &changed),
-            follow::<ConfigMap>(&kube, &cluster_id_key, &changed),
-            kubernetes_version(&kube),
-        );
+        let secrets = watch::<Secret>(&kube, &secret_key, &changed);
+        let config_maps = watch::<ConfigMap>(&kube, &cluster_id_key, &changed);
+        let version = kubernetes_version(&kube).await;
+        tokio::join!(secrets.filled(), config_maps.filled());
         loop {
-            let generated_id = config_maps
-                .get(&cluster_id_key)
-                .and_then(|map| map.data.get("clusterID").cloned());
-            let secret = secrets
-                .get(&secret_key)
-                .ok_or_else(|| ConfigError::NoSecret(secret_key.clone()));
-            let mut prepared =
-                secret.and_then(|secret| self.prepare(&secret, generated_id.as_deref(), &version));
+            let generated = config_maps.get(&cluster_id_key);
+            let generated_id = generated.as_ref().and_then(|it| it.data.get("clusterID"));
+            let mut prepared = match secrets.get(&secret_key) {
+                Some(secret) => self.prepare(&secret, generated_id.map(String::as_str), &version),
+                None => Err(ConfigError::NoSecret(secret_key.clone())),
+            };
             let kept = match &mut cluster_id {
                 Some(record) => keep_to(record, prepared.as_deref_mut().unwrap_or_default()).await,
                 None => Ok(None),
             };
-            let pause = if kept.is_ok() {
-                REREAD_INTERVAL
-            } else {
-                AFTER_FAILURE
-            };
+            let pause = kept.as_ref().map_or(AFTER_FAILURE, |_| REREAD_INTERVAL);
             match (prepared, kept) {
                 (Err(problem), _) | (_, Err(problem)) => self.reject(problem),
                 (Ok(entries), Ok(waiting)) => self.adopt(entries, waiting).await,
@@ -144,57 +116,40 @@ impl Reloader {
         generated_id: Option<&str>,
         version: &str,
     ) -> Result<Vec<Entry>, ConfigError> {
-        self.vcenters.0.refusals.key_with(&secret.metadata.uid);
-        let data: SecretData = secret
-            .data
-            .iter()
-            .map(|(key, value)| (key.clone(), value.0.clone()))
-            .collect();
-        let Config {
-            identity,
-            servers,
-            snapshot_limits,
-            warnings,
-        } = Config::read(&data, &environment())?;
-        for warning in warnings
-            .iter()
-            .filter(|warning| !self.warnings.contains(warning))
-        {
+        self.refusals.key_with(&secret.metadata.uid);
+        let data = secret.data.clone().into_iter();
+        let data: SecretData = data.map(|(key, value)| (key, value.0)).collect();
+        let config = Config::read(&data, &environment())?;
+        let known = std::mem::replace(&mut self.warnings, config.warnings);
+        for warning in self.warnings.iter().filter(|it| !known.contains(it)) {
             warn!("{warning}");
         }
-        self.warnings = warnings;
-        let cluster = identity.complete(generated_id, version)?;
-        let entry = |Server {
-                         address,
-                         credentials,
-                         verification,
-                         datacenters,
-                     }| {
-            let trust = trust::resolve(verification, &data, self.ca_bundle.as_deref())?;
+        let cluster = config.identity.complete(generated_id, version)?;
+        let entry = |server: Server| {
             let endpoint = Endpoint {
-                address,
-                trust,
-                datacenters,
+                address: server.address,
+                trust: trust::resolve(server.verification, &data, self.ca_bundle.as_deref())?,
+                datacenters: server.datacenters,
             };
-            let (client, retired) =
-                match self.entries.iter().find(|entry| entry.endpoint == endpoint) {
-                    Some(entry) => (entry.vcenter.client.clone(), entry.retired.clone()),
-                    None => self.new_client(&endpoint, &credentials)?,
-                };
+            let (client, retired) = match self.entries.iter().find(|it| it.endpoint == endpoint) {
+                Some(entry) => (entry.vcenter.client.clone(), entry.retired.clone()),
+                None => self.new_client(&endpoint, &server.credentials)?,
+            };
             let vcenter = Vcenter {
                 host: endpoint.address.host.clone(),
+                reads: Arc::new(client.clone()),
                 client,
                 cluster: cluster.clone(),
-                snapshot_limits,
+                snapshot_limits: config.snapshot_limits,
             };
             Ok(Entry {
                 vcenter,
                 endpoint,
-                credentials,
+                credentials: server.credentials,
                 retired,
             })
         };
-        servers.into_iter().map(entry).collect()
+        config.servers.into_iter().map(entry).collect()
     }
 
     fn new_client(
@@ -212,11 +167,9 @@ impl Reloader {
             observer: Some(self.metrics.observer(host)),
             ..self.options.clone()
         };
-        let client = Client::new(endpoint, credentials.clone(), options);
-        Ok((
-            client.map_err(|error| ConfigError::Invalid(format!("vCenter {host}: {error}")))?,
-            retired,
-        ))
+        let invalid = |error| ConfigError::Invalid(format!("vCenter {host}: {error}"));
+        let client = Client::new(endpoint, credentials.clone(), options).map_err(invalid)?;
+        Ok((client, retired))
     }
 
     /// `waiting` tells of a part of the settings that is not taken yet.
@@ -227,44 +180,23 @@ impl Reloader {
             error!(error = %problem, "cannot use all of the vCenter settings");
         }
         let old = std::mem::replace(&mut self.entries, entries);
-        if !is_news
-            && old
-                .iter()
-                .map(Entry::settings)
-                .eq(self.entries.iter().map(Entry::settings))
-        {
+        let (new, settings) = (&self.entries, Entry::settings);
+        if !is_news && old.iter().map(settings).eq(new.iter().map(settings)) {
             return;
         }
-        let hosts: Vec<_> = self
-            .entries
-            .iter()
-            .map(|entry| entry.vcenter.host.as_str())
-            .collect();
-        info!(vcenters = hosts.join(", "), "read the vCenter settings");
+        let vcenters: Arc<[Vcenter]> = new.iter().map(|it| it.vcenter.clone()).collect();
+        let hosts = vcenters.iter().map(|vcenter| &vcenter.host).join(", ");
+        info!(vcenters = hosts, "read the vCenter settings");
 
         // A client takes new credentials only between logins, so each is announced as it is ready.
-        let vcenters: Arc<[Vcenter]> = self
-            .entries
-            .iter()
-            .map(|entry| entry.vcenter.clone())
-            .collect();
-        let updates = self.entries.iter().map(|entry| {
-            entry
-                .vcenter
-                .client
-                .set_credentials(entry.credentials.clone())
+        let updates = new.iter().map(|entry| async {
+            let client = &entry.vcenter.client;
+            client.set_credentials(entry.credentials.clone()).await;
+            shared.current.send_modify(|it| *it = Ok(vcenters.clone()));
         });
-        let updates = updates.collect::<FuturesUnordered<_>>();
-        let announce = updates.for_each(|()| {
-            shared
-                .current
-                .send_modify(|current| *current = Ok(vcenters.clone()));
-            std::future::ready(())
-        });
-        let dropped = old
-            .iter()
-            .filter(|old| self.entries.iter().all(|new| new.endpoint != old.endpoint));
-        tokio::join!(join_all(dropped.map(Entry::retire)), announce);
+        let is_dropped = |old: &&Entry| new.iter().all(|new| new.endpoint != old.endpoint);
+        let retirements = old.iter().filter(is_dropped).map(Entry::retire);
+        tokio::join!(join_all(retirements), join_all(updates));
     }
 
     /// Settings that worked stay in use: a slip in an edit, or a Secret that is being replaced, must not stop the work.
@@ -284,12 +216,8 @@ impl Reloader {
 
 impl Entry {
     fn settings(&self) -> impl PartialEq {
-        (
-            &self.endpoint,
-            &self.credentials,
-            &self.vcenter.cluster,
-            self.vcenter.snapshot_limits,
-        )
+        let (cluster, limits) = (&self.vcenter.cluster, self.vcenter.snapshot_limits);
+        (&self.endpoint, &self.credentials, cluster, limits)
     }
 
     async fn retire(&self) {
@@ -321,12 +249,6 @@ fn watch<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cach
     cache
 }
 
-async fn follow<V: View>(kube: &kube::Client, key: &Key, changed: &Arc<Notify>) -> Cache<V> {
-    let cache = watch(kube, key, changed);
-    cache.filled().await;
-    cache
-}
-
 async fn kubernetes_version(kube: &kube::Client) -> String {
     const PATIENCE: Duration = Duration::from_secs(30);
     loop {
@@ -334,6 +256,6 @@ async fn kubernetes_version(kube: &kube::Client) -> String {
             return version.git_version;
         }
         warn!("cannot read the API server's version; trying again");
-        sleep(Duration::from_secs(2)).await;
+        sleep(AFTER_FAILURE).await;
     }
 }

@@ -1,173 +1,164 @@
-//! The Kubernetes objects, cut down to what can change.
+//! An API server for two objects of each kind, which it keeps as JSON.
+//!
+//! It has no version numbers. Instead a round notes which objects have changed since it read them.
 
-use volwarden_shared::{
-    api::{CsiVolumeInfoStatus, OwnershipState},
-    views::{AttachmentStatus, DiskHolder},
-};
+use std::{any::Any, hash::Hash, sync::OnceLock};
 
-use crate::{
-    names::{INSTANCE_UUIDS, VMS},
-    pool::Interned,
-};
+use serde_json::{Value, json};
+use volwarden_shared::{Kind, Verb, View, Write};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub struct Cluster {
-    pub vms: [Option<Vm>; 2],
-    pub attachments: [Option<Attachment>; 2],
-    pub claims: [Claim; 2],
-    pub records: [Option<Record>; 2],
-    /// What each PersistentVolume says of its disk's holder.
-    pub notes: [Option<Interned<DiskHolder>>; 2],
-    /// What each snapshot keeps of its VM's object.
-    pub manifests: [Option<Manifest>; 2],
-}
+use crate::prelude::*;
 
-/// The value of the VM's ownership annotation.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Ownership {
-    Owns,
-    Drains,
-    Unset,
-}
+/// The versions that a write can name: as its round read it live, as its chain wrote it, or as a lagging cache has it.
+pub const READ: &str = "read";
+pub const WRITTEN: &str = "written";
+pub const STALE: &str = "stale";
 
-/// The parts of a VM that a revert puts back.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Manifest {
-    pub volumes: [bool; 2],
-    pub ownership: Ownership,
-    pub held: bool,
-}
+/// The caches of the first [`LAGGING`] can stall.
+const KINDS: [&str; 12] = [
+    "CsiVolumeInfo",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "OrphanVolume",
+    "VolumeGroupSnapshotContent",
+    "VolumeGroupSnapshot",
+    "VolumeAttachment",
+    "VirtualMachine",
+    "CnsNodeVMBatchAttachment",
+    "VolumeGroupSnapshotClass",
+    "CustomResourceDefinition",
+    "ConfigMap",
+];
+const LAGGING: usize = 5;
+const PLACES: usize = 2 * KINDS.len();
 
-/// How far VM Operator has got with a revert.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Revert {
-    Requested(usize),
-    DisksChanged(usize),
-    SpecReplaced,
-    StatusEmptied,
-}
+/// A set of objects and vCenter VMs, with a bit for each.
+pub type Places = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Vm {
-    pub manifest: Manifest,
-    pub revert: Option<Revert>,
-    pub finalizer: bool,
-    pub terminating: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Attachment {
-    /// The vCenter VM that it names. Only a forged attachment names another VM's.
-    pub machine: usize,
-    pub volumes: [bool; 2],
-    pub status: Option<Interned<AttachmentStatus>>,
-    pub finalizer: bool,
-    pub terminating: bool,
-}
+#[derive(Debug)]
+pub struct Object(Value, OnceLock<Box<dyn Any + Send + Sync>>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub struct Claim {
-    pub label: Option<&'static str>,
-    pub finalizer: bool,
-    pub cns_finalizer: bool,
-    pub used_by: [bool; 2],
-}
+pub struct Cluster([Option<Interned<Object>>; PLACES]);
 
-/// A CsiVolumeInfo.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Record {
-    pub finalizer: bool,
-    pub status: Option<Status>,
-}
+/// What the caches show while they lag.
+pub type Stalled = [Option<Interned<Object>>; 2 * LAGGING];
 
-impl Record {
-    pub const CREATED: Self = Self {
-        finalizer: true,
-        status: None,
-    };
-}
-
-/// A record's status, with its clock time and change version reduced to what can be learnt from them.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Status {
-    pub fields: Interned<CsiVolumeInfoStatus>,
-    /// The pending call was announced less than the settle time ago.
-    pub call_is_recent: bool,
-    /// The recorded change version is still the VM's.
-    pub version_stands: bool,
-}
-
-/// Something with a version, by which a write to it is guarded.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Object {
-    Vm(usize),
-    Attachment(usize),
-    Claim(usize),
-    Record(usize),
+/// A change to what stored text means, which is no write.
+#[derive(Clone, Copy, Hash)]
+pub enum Aging {
+    Time,
     Machine(usize),
 }
 
-/// The objects that someone else has written since they were read. It stands in for version numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub struct Outdated(usize);
+pub fn place(kind: Kind, index: usize) -> Option<usize> {
+    Some(2 * KINDS.iter().position(|name| *name == kind.name)? + index)
+}
 
-impl Outdated {
-    pub fn add(&mut self, object: Object) {
-        self.0 |= Self::bit(object);
-    }
+pub fn place_of(write: &Write) -> usize {
+    place(write.kind, number(&write.key.name)).expect("the model has every kind that is written")
+}
 
-    pub fn has(self, object: Object) -> bool {
-        self.0 & Self::bit(object) != 0
-    }
-
-    fn bit(object: Object) -> usize {
-        match object {
-            Object::Vm(index) => 1 << index,
-            Object::Attachment(index) => 4 << index,
-            Object::Claim(index) => 16 << index,
-            Object::Record(index) => 64 << index,
-            Object::Machine(index) => 256 << index,
-        }
-    }
+pub fn machine(vm: usize) -> Places {
+    1 << (PLACES + vm)
 }
 
 impl Cluster {
-    pub fn status(&self, volume: usize) -> Option<&CsiVolumeInfoStatus> {
-        Some(&self.records[volume].as_ref()?.status.as_ref()?.fields)
+    pub fn get<V: View>(&self, index: usize) -> Option<&'static V> {
+        let Object(json, view) = self.0[place(V::KIND, index)?]?.0;
+        let parse = || V::deserialize(json).expect("the view can read the object");
+        let view = view.get_or_init(|| Box::new(parse()));
+        Some(view.downcast_ref().expect("a kind has one view"))
     }
 
-    /// Whether the record says that CNS does not have the disk, or soon may not.
-    pub fn is_recorded_out(&self, volume: usize) -> bool {
-        self.status(volume)
-            .is_some_and(|status| status.ownership_state != OwnershipState::CsiManaged)
+    /// A merge patch by anyone but the reconciler. It creates an object that is missing, and `null` removes one at once.
+    pub fn apply<V: View>(&mut self, pool: &Pool, index: usize, patch: &Value) {
+        let place = place(V::KIND, index).expect("the model has the kind");
+        self.edit(pool, place, patch, |json| json_patch::merge(json, patch));
     }
 
-    /// The VM that the record names, by both name and instance UUID.
-    pub fn holder(&self, volume: usize) -> Option<usize> {
-        let status = self.status(volume)?;
-        let (name, uuid) = match &status.retained_by {
-            Some(by) if status.vm_name.is_empty() => (&by.vm_name, &by.vm_instance_uuid),
-            _ => (&status.vm_name, &status.vm_instance_uuid),
-        };
-        (0..2).find(|vm| name == VMS[*vm] && uuid == INSTANCE_UUIDS[*vm])
+    /// False if the object is missing, or for a create, is not. The caller checks the version.
+    pub fn write(&mut self, pool: &Pool, write: &Write) -> bool {
+        let place = place_of(write);
+        if self.0[place].is_some() == matches!(write.verb, Verb::Create(_)) {
+            return matches!(write.verb, Verb::Delete { .. });
+        }
+        self.edit(
+            pool,
+            place,
+            std::ptr::from_ref(write),
+            |json| match &write.verb {
+                Verb::Create(patch) | Verb::Patch(patch) => {
+                    let status = json["status"].take();
+                    json_patch::merge(json, patch);
+                    json["status"] = status;
+                    json["metadata"]["namespace"] = json!(write.key.namespace);
+                }
+                Verb::PatchStatus(patch) => {
+                    json_patch::merge(&mut json["status"], &patch["status"]);
+                }
+                Verb::ReplaceStatus(status) => json["status"] = status.clone(),
+                Verb::Delete { .. } => json["metadata"]["deletionTimestamp"] = json!(EARLIER),
+            },
+        );
+        true
     }
 
-    /// The VM that the PersistentVolume names.
-    pub fn noted_holder(&self, volume: usize) -> Option<usize> {
-        let note = self.notes[volume]?;
-        (0..2).find(|vm| note.vm_name == VMS[*vm] && note.vm_instance_uuid == INSTANCE_UUIDS[*vm])
+    pub fn age(&mut self, pool: &Pool, places: Places, aging: Aging) {
+        for place in (0..PLACES).filter(|place| places & 1 << place != 0) {
+            if self.0[place].is_some() {
+                self.edit(pool, place, ("age", aging), |json| aging.apply("", json));
+            }
+        }
     }
 
-    pub fn is_blank(&self, volume: usize) -> bool {
-        self.records[volume].is_some()
-            && (self.status(volume)).is_none_or(|status| status.disk_uuid.is_empty())
+    pub fn differences(&self, other: &Self) -> Places {
+        let places = (0..PLACES).filter(|place| self.0[*place] != other.0[*place]);
+        places.fold(0, |all, place| all | 1 << place)
     }
 
-    pub fn is_held(&self, vm: usize) -> bool {
-        matches!(&self.vms[vm], Some(vm) if vm.manifest.held)
+    pub fn stall(&self) -> Stalled {
+        std::array::from_fn(|place| self.0[place])
     }
 
-    pub fn is_terminating(&self, vm: usize) -> bool {
-        matches!(&self.vms[vm], Some(vm) if vm.terminating)
+    pub fn as_cached(mut self, stalled: Option<Stalled>) -> Self {
+        if let Some(stalled) = stalled {
+            self.0[..stalled.len()].copy_from_slice(&stalled);
+        }
+        self
+    }
+
+    fn edit(&mut self, pool: &Pool, place: usize, how: impl Hash, edit: impl FnOnce(&mut Value)) {
+        let old = self.0[place];
+        let new = pool.recall((old, how), || {
+            let blank =
+                json!({"resourceVersion": READ, "labels": {}, "annotations": {}, "finalizers": []});
+            let mut json = old.map_or(json!({"metadata": blank, "status": null}), |old| {
+                old.0.0.clone()
+            });
+            edit(&mut json);
+            let meta = &json["metadata"];
+            if meta["deletionTimestamp"].is_string() && meta["finalizers"][0].is_null() {
+                json.take();
+            }
+            json.sort_all_objects();
+            pool.intern(Object(json, OnceLock::new()))
+        });
+        self.0[place] = Some(new).filter(|new| !new.0.0.is_null());
+    }
+}
+
+impl Aging {
+    /// Times that only people read stay as they are, or they would split states for nothing.
+    fn apply(self, field: &str, value: &mut Value) {
+        match (value, self) {
+            (Value::Object(map), _) => map.iter_mut().for_each(|(name, it)| self.apply(name, it)),
+            (time, Self::Time) if ["at", "creationTimestamp"].contains(&field) => {
+                assert!(*time == json!(NOW) || *time == json!(EARLIER));
+                *time = json!(EARLIER);
+            }
+            (version, Self::Machine(vm)) if *version == VERSIONS[vm] => *version = json!("past"),
+            _ => {}
+        }
     }
 }

@@ -1,382 +1,140 @@
-//! Explores every history, up to a bound, of the real ownership planner in a small model of the world.
+//! Explores every history, up to a bound, of the real jobs in a small model of the world.
 //!
 //! ```text
-//! actors ──▶ cluster, vcenter ──▶ observe ──▶ (the planner) ──▶ apply ───▶ execute
-//!                   ▲   └──▶ invariants                                       │
-//!                   └─────────────────────────────────────────────────────────┘
+//! actors ──▶ cluster, vcenter ──▶ reads ──▶ rounds (the real observe, plan and perform) ──▶ request ──▶ execute
+//!                   ▲   └──▶ invariants                                                                    │
+//!                   └──────────────────────────────────────────────────────────────────────────────────────┘
 //! ```
 //!
 //! `VOLWARDEN_MODEL_ACTIONS` and `VOLWARDEN_MODEL_DISTURBANCES` replace each search's own bound.
+//! With `VOLWARDEN_MODEL_RULE`, only a breach of that rule counts.
 #![cfg(test)]
 
 mod actors;
-mod apply;
 mod cluster;
 mod disk;
 mod execute;
 mod explore;
 mod invariants;
+mod jobs;
 mod moves;
 mod names;
-mod observe;
 mod pool;
+mod reads;
+mod request;
+mod rounds;
+mod safeguards;
 mod scenario;
-mod script;
 mod state;
 mod story;
 mod switches;
 mod vcenter;
-mod views;
 
-use itertools::Itertools;
+mod prelude {
+    pub use crate::{
+        actors::*, cluster::*, disk::*, execute::*, explore::*, invariants::*, jobs::*, moves::*,
+        names::*, pool::*, reads::*, request::*, rounds::*, scenario::*, state::*, story::*,
+        switches::*, vcenter::*,
+    };
+}
 
-use self::{
-    actors::UserAction::{Attach, Detach, Revert, Snapshot},
-    explore::explore,
-    invariants::Rule,
-    scenario::{
-        Sabotage, Scenario,
-        Tenant::{Forger, Ordinary, Owner},
+use self::prelude::{
+    JobName::{Groups, Ownership, Sync},
+    Tenant::{Forger, Ordinary, Owner},
+    UserAction::{
+        Attach, CreateGroup, DeleteGroup, DeleteVolume, Detach, ForceRecordAway, Forget, Release,
+        RequestRemoval, RestoreRecord, RestoreVolume, RevertTo, Snapshot, TogglePod,
     },
+    *,
 };
 
 const ONE_DISK: Scenario = Scenario {
+    jobs: &[Ownership],
     tenants: &[Owner],
     volumes: 1,
     snapshots: 2,
     probe_passed: true,
-    careless: false,
+    busy_vcenter: false,
+    class: ("deadline", "1h"),
+    allowed: &[],
     opening: &[],
     unwatched: false,
-    actions: 3,
-    disturbances: 1,
-    sabotage: None,
+    actions: 0,
+    disturbances: 0,
+    fates: EVERY_FATE.split_at(3).0,
 };
+const GROUPS: Scenario = Scenario {
+    jobs: &[Groups],
+    tenants: &[],
+    volumes: 2,
+    fates: EVERY_FATE,
+    ..ONE_DISK
+};
+const EVERY_FATE: &[Fate] = <Fate as strum::VariantArray>::VARIANTS.split_at(1).1;
+const HELD: &[UserAction] = &[Attach(0, 0), Snapshot(0, 0)];
+const FROZEN: &[UserAction] = &[Snapshot(1, 0), Attach(1, 0), Snapshot(1, 1), RevertTo(1, 0)];
+const CARELESS: &[UserAction] = &[ForceRecordAway(0), RestoreRecord(0)];
+const STRADDLED: &[UserAction] = &[Snapshot(0, 0), Attach(0, 0), Snapshot(0, 1)];
+const GROUP: &[UserAction] = &[CreateGroup(0), DeleteGroup(0), TogglePod];
 
-fn bound(variable: &str, default: u8) -> u8 {
-    std::env::var(variable).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{variable} must be a small number, not {text:?}"))
-    })
+fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(variable: &str) -> Option<T> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().expect(variable))
 }
 
-#[track_caller]
-fn assert_safe(scenario: Scenario) {
-    let actions = bound("VOLWARDEN_MODEL_ACTIONS", scenario.actions);
-    let disturbances = bound("VOLWARDEN_MODEL_DISTURBANCES", scenario.disturbances);
-    let findings = explore(
-        Scenario {
-            actions,
-            disturbances,
-            ..scenario
-        },
-        None,
-    );
-    println!(
-        "{} states, with {actions} actions and {disturbances} disturbances",
-        findings.states
-    );
-    assert!(
-        findings.stories.is_empty(),
-        "\n{}",
-        findings.stories.values().join("\n\n")
-    );
+fn search(mut scenario: Scenario, actions: u8, disturbances: u8) {
+    scenario.actions = setting("VOLWARDEN_MODEL_ACTIONS").unwrap_or(actions);
+    scenario.disturbances = setting("VOLWARDEN_MODEL_DISTURBANCES").unwrap_or(disturbances);
+    match explore(scenario, setting("VOLWARDEN_MODEL_RULE")) {
+        Ok(states) => println!("{states} states"),
+        Err(story) => panic!("{story}"),
+    }
 }
 
-#[track_caller]
-fn assert_caught(sabotage: Sabotage, rule: Rule, complaint: &str, scenario: Scenario) {
-    let sabotage = Some(sabotage);
-    let findings = explore(
-        Scenario {
-            sabotage,
-            ..scenario
-        },
-        Some(rule),
-    );
-    let story = findings.stories.get(&rule);
-    let story = story.unwrap_or_else(|| panic!("{rule:?} held; broken: {:#?}", findings.stories));
-    println!("{story}");
-    assert!(story.contains(complaint), "expected {complaint:?}");
-}
-
-mod safe {
-    use super::*;
-
-    const A: usize = 0;
-    const B: usize = 1;
-    const SHORT: Scenario = Scenario {
-        actions: 2,
-        ..ONE_DISK
+/// Each has its bound in actions and disturbances, and then its scenario.
+macro_rules! searches {
+    ($($name:ident($actions:literal, $disturbances:literal) { $($fields:tt)* })*) => {
+        $(#[test]
+        fn $name() {
+            search(Scenario { $($fields)* }, $actions, $disturbances);
+        })*
     };
-    const UNWATCHED: Scenario = Scenario {
-        unwatched: true,
-        disturbances: 0,
-        ..ONE_DISK
-    };
-
-    #[test]
-    fn one_disk_through_long_histories() {
-        assert_safe(Scenario {
-            actions: 5,
-            disturbances: 0,
-            ..ONE_DISK
-        });
-    }
-
-    #[test]
-    fn one_disk_from_the_start() {
-        assert_safe(SHORT);
-    }
-
-    #[test]
-    fn an_attach_under_several_faults() {
-        assert_safe(Scenario {
-            actions: 1,
-            disturbances: 2,
-            ..ONE_DISK
-        });
-    }
-
-    #[test]
-    fn snapshots_from_before_and_after_an_attach() {
-        let opening = &[(A, Snapshot(0)), (A, Attach(0)), (A, Snapshot(1))];
-        assert_safe(Scenario {
-            opening,
-            actions: 1,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn a_disk_that_a_snapshot_retains() {
-        let opening = &[(A, Attach(0)), (A, Snapshot(0)), (A, Detach(0))];
-        assert_safe(Scenario {
-            opening,
-            actions: 1,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn two_vms_and_two_volumes() {
-        assert_safe(Scenario {
-            tenants: &[Owner, Owner],
-            volumes: 2,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn two_disks_that_share_a_snapshot() {
-        let opening = &[(A, Attach(0)), (A, Attach(1)), (A, Snapshot(0))];
-        assert_safe(Scenario {
-            volumes: 2,
-            opening,
-            actions: 1,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn an_owner_beside_a_vm_that_uses_cns() {
-        assert_safe(Scenario {
-            tenants: &[Owner, Ordinary],
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn a_volume_in_cns_that_another_vms_snapshot_has_frozen() {
-        let opening = &[
-            (B, Snapshot(0)),
-            (B, Attach(0)),
-            (B, Snapshot(1)),
-            (B, Revert(0)),
-        ];
-        assert_safe(Scenario {
-            tenants: &[Owner, Ordinary],
-            opening,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn a_vcenter_that_does_not_keep_ids() {
-        assert_safe(Scenario {
-            probe_passed: false,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn a_record_that_is_lost_during_an_attach() {
-        assert_safe(Scenario {
-            careless: true,
-            ..SHORT
-        });
-    }
-
-    #[test]
-    fn the_lost_record_of_an_attached_disk() {
-        let opening = &[(A, Attach(0))];
-        assert_safe(Scenario {
-            careless: true,
-            opening,
-            ..UNWATCHED
-        });
-    }
-
-    #[test]
-    fn the_lost_record_of_a_retained_disk() {
-        let opening = &[
-            (A, Snapshot(0)),
-            (A, Attach(0)),
-            (A, Snapshot(1)),
-            (A, Revert(0)),
-        ];
-        assert_safe(Scenario {
-            careless: true,
-            opening,
-            actions: 2,
-            ..UNWATCHED
-        });
-    }
-
-    #[test]
-    fn a_delta_that_goes_stale_unobserved() {
-        let opening = &[(A, Snapshot(0)), (A, Attach(0)), (A, Snapshot(1))];
-        assert_safe(Scenario {
-            opening,
-            ..UNWATCHED
-        });
-    }
-
-    #[test]
-    fn a_forged_attachment() {
-        assert_safe(Scenario {
-            tenants: &[Owner, Forger],
-            disturbances: 0,
-            ..SHORT
-        });
-    }
 }
 
-mod caught {
-    use super::*;
-
-    const CALM: Scenario = Scenario {
-        disturbances: 0,
-        ..ONE_DISK
-    };
-
-    #[test]
-    fn an_unregister_before_its_intent_breaks_s2() {
-        assert_caught(
-            Sabotage::UnregisterBeforeIntent,
-            Rule::S2,
-            "before its intent was stored",
-            CALM,
-        );
+searches! {
+    one_disk_through_long_histories(5, 0) { ..ONE_DISK }
+    one_disk_from_the_start(2, 1) { fates: EVERY_FATE, ..ONE_DISK }
+    an_attach_under_several_faults(1, 2) { fates: EVERY_FATE, ..ONE_DISK }
+    snapshots_from_before_and_after_an_attach(1, 1) { opening: STRADDLED, fates: EVERY_FATE, ..ONE_DISK }
+    a_disk_that_a_snapshot_retains(1, 1) { opening: &[Attach(0, 0), Snapshot(0, 0), Detach(0, 0)], ..ONE_DISK }
+    two_vms_and_two_volumes(2, 1) { tenants: &[Owner, Owner], volumes: 2, ..ONE_DISK }
+    two_disks_that_share_a_snapshot(1, 1) { volumes: 2, opening: &[Attach(0, 0), Attach(0, 1), Snapshot(0, 0)], ..ONE_DISK }
+    two_vms_that_want_one_volume(2, 1) { tenants: &[Owner, Owner], snapshots: 0, ..ONE_DISK }
+    an_owner_beside_a_vm_that_uses_cns(2, 1) { tenants: &[Owner, Ordinary], ..ONE_DISK }
+    a_volume_in_cns_that_another_vms_snapshot_has_frozen(2, 1) { tenants: &[Owner, Ordinary], opening: FROZEN, ..ONE_DISK }
+    a_vm_that_vcenter_cannot_show(1, 1) { tenants: &[Owner, Ordinary], opening: FROZEN, fates: &[], ..ONE_DISK }
+    a_vcenter_that_does_not_keep_ids(2, 1) { probe_passed: false, fates: EVERY_FATE, ..ONE_DISK }
+    a_record_that_is_lost_during_an_attach(2, 1) { allowed: CARELESS, ..ONE_DISK }
+    the_lost_record_of_an_attached_disk(3, 0) { allowed: CARELESS, opening: &[Attach(0, 0)], unwatched: true, ..ONE_DISK }
+    the_lost_record_of_a_retained_disk(2, 0) {
+        allowed: CARELESS, opening: &[Snapshot(0, 0), Attach(0, 0), Snapshot(0, 1), RevertTo(0, 0)], unwatched: true, ..ONE_DISK
     }
+    a_delta_that_goes_stale_unobserved(3, 0) { opening: STRADDLED, unwatched: true, ..ONE_DISK }
+    a_forged_attachment(2, 0) { tenants: &[Owner, Forger], ..ONE_DISK }
+    a_vcenter_that_is_never_idle(2, 1) { busy_vcenter: true, snapshots: 0, ..ONE_DISK }
+    passing_faults_beside_a_snapshot(1, 3) { opening: HELD, fates: &[Fate::Busy], ..ONE_DISK }
+    refusals_beside_a_snapshot(1, 3) { opening: HELD, fates: &[Fate::Refused], ..ONE_DISK }
+    refusals_of_a_detach_through_cns(1, 3) { opening: HELD, fates: &[Fate::Refused], probe_passed: false, ..ONE_DISK }
 
-    #[test]
-    fn a_transfer_without_the_hold_breaks_s6() {
-        assert_caught(
-            Sabotage::TakeHoldForGranted,
-            Rule::S6,
-            "before the VM's deletion was held",
-            CALM,
-        );
+    a_group_and_a_pod(3, 1) { allowed: GROUP, ..GROUPS }
+    a_group_under_several_faults(2, 2) { allowed: &[CreateGroup(0), DeleteGroup(0)], ..GROUPS }
+    a_group_that_is_cut_per_volume(3, 1) { allowed: GROUP, class: ("consistency", "per-volume"), ..GROUPS }
+    two_groups_on_a_busy_vcenter(2, 1) { allowed: &[CreateGroup(0), CreateGroup(1)], busy_vcenter: true, ..GROUPS }
+    // With two disturbances, a second registration after a lost reply can meet the driver's deletion of the disk.
+    a_volume_that_cns_or_the_cluster_loses(4, 1) {
+        jobs: &[Sync], tenants: &[], fates: EVERY_FATE,
+        allowed: &[Forget(0), DeleteVolume(0), RestoreVolume(0), Release(0), RequestRemoval(0)], ..ONE_DISK
     }
-
-    #[test]
-    fn a_transfer_without_the_probe_breaks_s6() {
-        let scenario = Scenario {
-            probe_passed: false,
-            ..CALM
-        };
-        assert_caught(
-            Sabotage::TakeProbeForGranted,
-            Rule::S6,
-            "does not keep ids",
-            scenario,
-        );
-    }
-
-    #[test]
-    fn a_return_without_reading_the_snapshots_breaks_s4() {
-        let scenario = Scenario { actions: 4, ..CALM };
-        assert_caught(
-            Sabotage::SkipSnapshotTree,
-            Rule::S4,
-            "a snapshot has was registered",
-            scenario,
-        );
-    }
-
-    #[test]
-    fn a_return_without_comparing_ids_breaks_s8() {
-        assert_caught(
-            Sabotage::SkipIdComparison,
-            Rule::S8,
-            "never stops writing",
-            CALM,
-        );
-    }
-
-    #[test]
-    fn absence_from_a_listing_breaks_s5() {
-        let scenario = Scenario {
-            actions: 1,
-            ..ONE_DISK
-        };
-        assert_caught(
-            Sabotage::TrustListing,
-            Rule::S5,
-            "taken for absent",
-            scenario,
-        );
-    }
-
-    #[test]
-    fn a_record_written_without_its_version_breaks_s3() {
-        let scenario = Scenario {
-            tenants: &[Owner, Owner],
-            snapshots: 0,
-            actions: 2,
-            ..ONE_DISK
-        };
-        assert_caught(
-            Sabotage::StoreWithoutVersion,
-            Rule::S3,
-            "names another VM",
-            scenario,
-        );
-    }
-
-    #[test]
-    fn a_release_on_the_records_alone_breaks_s12() {
-        let scenario = Scenario {
-            careless: true,
-            opening: &[(0, Attach(0)), (0, Snapshot(0)), (0, Detach(0))],
-            actions: 1,
-            ..CALM
-        };
-        assert_caught(
-            Sabotage::TrustRecordsAlone,
-            Rule::S12,
-            "for want of a record",
-            scenario,
-        );
-    }
-
-    #[test]
-    fn an_attachment_taken_at_its_word_breaks_s7() {
-        let scenario = Scenario {
-            tenants: &[Owner, Forger],
-            actions: 0,
-            ..CALM
-        };
-        assert_caught(Sabotage::TrustAttachment, Rule::S7, "not its own", scenario);
-    }
+    ownership_beside_groups(2, 1) { jobs: &[Ownership, Groups], snapshots: 0, allowed: GROUP.split_at(2).0, fates: EVERY_FATE, ..ONE_DISK }
+    ownership_beside_sync(2, 1) { jobs: &[Ownership, Sync], snapshots: 0, allowed: &[Forget(0), ForceRecordAway(0)], fates: EVERY_FATE, ..ONE_DISK }
 }

@@ -1,187 +1,158 @@
 //! Everything that can happen next.
 
-use crate::{
-    actors::{self, OperatorStep, UserAction},
-    apply,
-    cluster::Outdated,
-    execute::{self, Fate},
-    explore::Explorer,
-    invariants,
-    observe::{Outage, Sight},
-    pool::Interned,
-    script::{Op, Script},
-    state::{Caches, EarlyRead, State, Work},
-    vcenter::Call,
-};
+use std::sync::Arc;
 
+use volwarden_reconciler::jobs::{groups::Groups, ownership::Ownership, sync::Volumes};
+use volwarden_vsphere::Vm;
+
+use crate::prelude::*;
+
+/// A job is named by its place in the scenario.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Move {
-    Opening {
-        vm: usize,
-        action: UserAction,
-    },
+    Opening(UserAction),
     OpeningEnds,
-    User {
-        vm: usize,
-        action: UserAction,
-        hasty: bool,
-    },
-    Operator {
-        vm: usize,
-        step: OperatorStep,
-    },
-    Begin(Interned<Script>, Outage),
-    Advance {
-        task: usize,
-        fate: Fate,
-    },
-    StrayLands,
-    StrayBecomesTask,
-    StrayVanishes,
+    /// With whether the system has yet to come to rest.
+    User(UserAction, bool),
+    Controller(ControllerStep),
+    Begin(usize, Interned<Progress>, Outage),
+    /// One of the job's requests in flight.
+    Advance(usize, usize, Fate),
+    LateLands,
+    LateBecomesTask,
+    LateFails,
     TimePasses,
     Crash,
     CachesStall,
     CachesCatchUp,
-    ReadEarly {
-        vm: usize,
-    },
+    ReadEarly(usize),
+    /// The round that read early has found nothing to do.
+    ReadLapses,
 }
 
 impl Explorer {
     /// What the system does by itself. Always taking the first is a fair schedule with no faults.
     pub fn own_moves(&self, state: &State) -> Vec<Move> {
-        let mut moves = Vec::new();
-        moves.extend(state.stray.map(|_| Move::StrayLands));
-        moves.extend(state.reconciler.stale_caches.map(|_| Move::CachesCatchUp));
-        for vm in [0, 1] {
-            moves.extend(actors::operator_step(state, vm).map(|step| Move::Operator { vm, step }));
+        let mut moves = Vec::from_iter(state.late.map(|_| Move::LateLands));
+        moves.extend(state.reconciler.stalled.map(|_| Move::CachesCatchUp));
+        let steps = (0..2).flat_map(|index| controller_steps(state, index));
+        moves.extend(steps.map(Move::Controller));
+        let (rounds, mut waits) = (state.reconciler.rounds, false);
+        for (job, round) in rounds.iter().enumerate() {
+            let requests = round.map_or(0, |round| round.progress.in_flight.len());
+            moves.extend((0..requests).map(|index| Move::Advance(job, index, Fate::Answered)));
         }
-        if let Some(round) = &state.reconciler.round {
-            let tasks = round.script.runnable(&round.done);
-            moves.extend(tasks.map(|task| Move::Advance {
-                task,
-                fate: Fate::Answered,
-            }));
-            return moves;
+        for job in (0..self.scenario.jobs.len()).filter(|job| rounds[*job].is_none()) {
+            let survey = self.survey(state, job, Outage::None);
+            let begun = survey.rounds.iter().copied();
+            moves.extend(begun.map(|it| Move::Begin(job, it, Outage::None)));
+            waits |= survey.waits;
         }
-        let mut waits = false;
-        for script in self.scripts(state, Outage::None) {
-            let has_begun = state
-                .reconciler
-                .early_read
-                .is_some_and(|read| script.work == Work::Vm(read.vm));
-            if has_begun || !script.tasks.is_empty() {
-                moves.push(Move::Begin(script, Outage::None));
-            }
-            waits |= script.waits;
-        }
+        moves.extend(state.reconciler.early_read.map(|_| Move::ReadLapses));
         // The settle time is the product's bound on how long a call with no version can be on its way.
-        let on_its_way = state
-            .stray
-            .is_some_and(|stray| !stray.running && stray.op.guard().is_none());
-        if waits && !on_its_way {
+        let on_its_way = (state.late)
+            .is_some_and(|late| late.stage == Stage::OnItsWay && late.request.guard == 0);
+        if waits && !on_its_way && rounds == [None; 2] {
             let mut later = *state;
-            execute::pass_time(self, &mut later);
+            self.pass_time(&mut later);
             moves.extend((later != *state).then_some(Move::TimePasses));
         }
         moves
     }
 
     pub fn all_moves(&self, state: &State) -> Vec<Move> {
-        let mut moves = self.own_moves(state);
-        let at_work = |step: &Move| {
-            matches!(
-                step,
-                Move::Operator { .. } | Move::Begin(..) | Move::Advance { .. }
-            )
-        };
-        if let Some(place) = state.budget.opening {
-            let next = self
-                .scenario
-                .opening
-                .get(place)
-                .map(|&(vm, action)| Move::Opening { vm, action });
-            return vec![
-                moves
-                    .into_iter()
-                    .find(at_work)
-                    .or(next)
-                    .unwrap_or(Move::OpeningEnds),
-            ];
+        let (mut moves, budget) = (self.own_moves(state), state.budget);
+        let work = moves.iter().copied().find(|step| step.is_work());
+        if let Some(place) = budget.opening {
+            let next = self.scenario.opening.get(place).copied().map(Move::Opening);
+            return vec![work.or(next).unwrap_or(Move::OpeningEnds)];
         }
-        let hasty = moves.iter().any(at_work) && !state.budget.unwatched;
-        if state.budget.disturbances > 0 {
+        let hasty = work.is_some() && !budget.unwatched;
+        if budget.disturbances > 0 {
             self.add_faults(state, &mut moves);
         }
-        if let Some(stray) = state.stray.filter(|stray| !stray.running) {
-            moves.push(Move::StrayVanishes);
-            if matches!(stray.op, Op::Call(call) if !matches!(call, Call::MakeFcd { .. } | Call::Acknowledge { .. }))
-            {
-                moves.push(Move::StrayBecomesTask);
-            }
+        if let Some(late) = state.late {
+            moves.extend((late.stage != Stage::Task).then_some(Move::LateFails));
+            let starts = late.stage == Stage::OnItsWay && late.call.is_some_and(Call::is_task);
+            moves.extend(starts.then_some(Move::LateBecomesTask));
         }
-        if state.budget.actions > 0 && (!hasty || state.budget.disturbances > 0) {
-            for vm in [0, 1] {
-                let actions = actors::user_actions(&self.scenario, state, vm);
-                moves.extend(
-                    actions
-                        .into_iter()
-                        .map(|action| Move::User { vm, action, hasty }),
-                );
-            }
+        if budget.actions > 0 && (!hasty || budget.disturbances > 0) {
+            let actions = user_actions(&self.scenario, state).into_iter();
+            moves.extend(actions.map(|action| Move::User(action, hasty)));
         }
         moves
     }
 
     fn add_faults(&self, state: &State, moves: &mut Vec<Move>) {
-        let reconciler = &state.reconciler;
-        moves.push(Move::Crash);
-        let Some(round) = &reconciler.round else {
-            for outage in [Outage::CostlyReads, Outage::AllReads] {
-                for script in self.scripts(state, outage) {
-                    if !script.tasks.is_empty()
-                        && !moves.contains(&Move::Begin(script, Outage::None))
-                    {
-                        moves.push(Move::Begin(script, outage));
+        let (reconciler, only) = (&state.reconciler, self.scenario.fates.len() == 1);
+        for (job, name) in self.scenario.jobs.iter().enumerate() {
+            let requests = reconciler.rounds[job].map_or(&[][..], |it| &it.progress.0.in_flight);
+            for (index, (_, request)) in requests.iter().enumerate() {
+                let call = next_call(&mut state.clone(), request);
+                let fates = self.scenario.fates.iter().filter(|fate| match fate {
+                    Fate::Refused | Fate::Busy => call.is_some(),
+                    Fate::Unanswered | Fate::Orphaned => state.late.is_none(),
+                    _ => state.late.is_none() && call.is_some_and(Call::is_task),
+                });
+                moves.extend(fates.map(|fate| Move::Advance(job, index, *fate)));
+            }
+            if only || reconciler.rounds[job].is_some() {
+                continue;
+            }
+            let vms = (0..2).filter(|vm| state.vcenter.machines[*vm].is_some());
+            let outages = [Outage::CostlyReads, Outage::Cns, Outage::AllReads];
+            for outage in outages.into_iter().chain(vms.clone().map(Outage::Machine)) {
+                for round in &self.survey(state, job, outage).rounds {
+                    let is_it = |it: &Move| matches!(it, Move::Begin(_, same, _) if same == round);
+                    if !moves.iter().any(is_it) {
+                        moves.push(Move::Begin(job, *round, outage));
                     }
                 }
             }
-            moves.extend(
-                reconciler
-                    .stale_caches
-                    .is_none()
-                    .then_some(Move::CachesStall),
-            );
-            let readable = (0..2).filter(|vm| {
-                reconciler.early_read.is_none() && state.vcenter.machines[*vm].is_some()
-            });
-            return moves.extend(readable.map(|vm| Move::ReadEarly { vm }));
-        };
-        for task in round.script.runnable(&round.done) {
-            let op = round.script.tasks[task].ops[round.done[task]];
-            let is_call = matches!(op, Op::Call(_));
-            moves.extend(is_call.then_some(Move::Advance {
-                task,
-                fate: Fate::Refused,
-            }));
-            let is_read = matches!(op, Op::ConfirmHeld { .. } | Op::ConfirmDoomed { .. });
-            if state.stray.is_none() && !is_read {
-                moves.extend(
-                    [Fate::Unanswered, Fate::Orphaned].map(|fate| Move::Advance { task, fate }),
-                );
+            if *name == JobName::Ownership && reconciler.early_read.is_none() {
+                moves.extend(vms.map(Move::ReadEarly));
             }
+        }
+        if !only {
+            let may_stall = reconciler.stalled.is_none() && reconciler.rounds == [None; 2];
+            moves.extend(may_stall.then_some(Move::CachesStall));
+            moves.push(Move::Crash);
         }
     }
 
-    fn scripts(&self, state: &State, outage: Outage) -> impl Iterator<Item = Interned<Script>> {
-        let caches = state
-            .reconciler
-            .stale_caches
-            .unwrap_or_else(|| Caches::of(&state.cluster));
-        let sights = Work::ALL
-            .into_iter()
-            .filter_map(move |work| Sight::of(state, &caches, work, outage));
-        sights.map(|sight| self.scripts.recall(&sight, || apply::script(self, &sight)))
+    fn shown(&self, state: &State, vm: usize) -> Interned<Option<Vm>> {
+        let show = || self.pool.intern(show_vm(state, vm));
+        self.pool.recall((vm, state.vcenter, state.task()), show)
+    }
+
+    /// Leaves out what no observer can read, so that many states share one survey.
+    fn survey(&self, state: &State, job: usize, outage: Outage) -> Interned<Survey> {
+        let taken =
+            state.reconciler.rounds[1 - job].map_or([false; 2], |it| it.progress.planned.locked);
+        let mut seen = *state;
+        (seen.history, seen.budget) = Default::default();
+        seen.reconciler.rounds = [None; 2];
+        (seen.reconciler.stalled).take_if(|stalled| *stalled == state.cluster.stall());
+        seen.late.take_if(|late| late.stage == Stage::OnItsWay);
+        (seen.reconciler.early_read).take_if(|read| read.shown == self.shown(state, read.vm));
+        seen.vcenter.switches = Switches::default();
+        if state.vcenter.switches.get(Switch::TwoPhase) == Some(false) {
+            seen.vcenter.switches.decide(Switch::TwoPhase, false);
+        }
+        self.pool.keep((&seen, job, outage, taken), || {
+            let (busy_vcenter, is_early) = (self.scenario.busy_vcenter, false.into());
+            let reading = Arc::new(Reading {
+                state: seen,
+                outage,
+                busy_vcenter,
+                is_early,
+            });
+            match self.scenario.jobs[job] {
+                JobName::Ownership => survey::<Ownership>(&self.pool, &reading, taken),
+                JobName::Groups => survey::<Groups>(&self.pool, &reading, taken),
+                JobName::Sync => survey::<Volumes>(&self.pool, &reading, taken),
+            }
+        })
     }
 
     /// The states that a move can lead to: one for each setting of the switches that it is the first to need.
@@ -199,66 +170,64 @@ impl Explorer {
     }
 
     fn make(&self, state: &mut State, step: Move) {
-        if step.is_disturbance() {
-            state.budget.disturbances -= 1;
-        }
+        let (budget, pool) = (&mut state.budget, &self.pool);
+        budget.disturbances -= u8::from(step.is_disturbance());
         match step {
-            Move::Opening { vm, action } => {
-                state.budget.opening = state.budget.opening.map(|place| place + 1);
-                actors::act(state, vm, action);
+            Move::Opening(action) => {
+                budget.opening = budget.opening.map(|place| place + 1);
+                act(&self.scenario, pool, state, action);
             }
             Move::OpeningEnds => {
-                (state.budget.opening, state.budget.unwatched) = (None, self.scenario.unwatched);
+                (budget.opening, budget.unwatched) = (None, self.scenario.unwatched);
             }
-            Move::User { vm, action, hasty } => {
-                state.budget.actions -= 1;
-                state.budget.unwatched |= hasty;
-                actors::act(state, vm, action);
+            Move::User(action, hasty) => {
+                budget.actions -= 1;
+                budget.unwatched |= hasty;
+                act(&self.scenario, pool, state, action);
             }
-            Move::Operator { vm, step } => actors::operate(state, vm, step),
-            Move::Begin(script, _) => execute::begin(state, script),
-            Move::Advance { task, fate } => execute::advance(self, state, task, fate),
-            Move::StrayLands => execute::land_stray(self, state),
-            Move::StrayBecomesTask => state
-                .stray
-                .iter_mut()
-                .for_each(|stray| stray.running = true),
-            Move::StrayVanishes => state.stray = None,
-            Move::TimePasses => execute::pass_time(self, state),
-            Move::Crash => execute::crash(state),
-            Move::CachesStall => state.reconciler.stale_caches = Some(Caches::of(&state.cluster)),
-            Move::CachesCatchUp => state.reconciler.stale_caches = None,
-            Move::ReadEarly { vm } => {
-                let (vcenter, busy) = (state.vcenter, state.is_busy(vm));
+            Move::Controller(step) => control(pool, state, step),
+            Move::Begin(job, progress, _) => begin(state, job, progress),
+            Move::Advance(job, index, fate) => self.advance(state, job, index, fate),
+            Move::LateLands | Move::LateFails => self.end_late(state, step == Move::LateLands),
+            Move::LateBecomesTask => state.late.iter_mut().for_each(|it| it.stage = Stage::Task),
+            Move::TimePasses => self.pass_time(state),
+            Move::Crash => crash(state),
+            Move::CachesStall => state.reconciler.stalled = Some(state.cluster.stall()),
+            Move::CachesCatchUp => state.reconciler.stalled = None,
+            Move::ReadLapses => (state.reconciler.early_read, budget.unwatched) = (None, false),
+            Move::ReadEarly(vm) => {
+                budget.unwatched = true;
+                let (shown, outdated) = (self.shown(state, vm), 0);
                 state.reconciler.early_read = Some(EarlyRead {
                     vm,
-                    vcenter,
-                    busy,
-                    outdated: Outdated::default(),
+                    shown,
+                    outdated,
                 });
-                state.budget.unwatched = true;
             }
         }
-        state.collect_garbage();
-        state
-            .stray
-            .take_if(|stray| execute::is_overtaken(self, &stray.op, stray.outdated));
+        state.vcenter.run_guests();
+        // A write that names a version that has gone can only be turned down.
+        (state.late)
+            .take_if(|it| it.stage != Stage::Followed && it.outdated & it.request.guard != 0);
         state.budget.unwatched &= state.budget.actions > 0;
-        for volume in 0..self.scenario.volumes {
-            state.breach = state
-                .breach
-                .or(invariants::check_state(state, volume).err());
-        }
+        state.judge(check_state(&self.scenario, state));
     }
 }
 
 impl Move {
+    fn is_work(self) -> bool {
+        matches!(
+            self,
+            Self::Controller(_) | Self::Begin(..) | Self::Advance(..)
+        )
+    }
+
     fn is_disturbance(self) -> bool {
         match self {
-            Self::User { hasty, .. } => hasty,
-            Self::Begin(_, outage) => outage != Outage::None,
-            Self::Advance { fate, .. } => fate != Fate::Answered,
-            Self::Crash | Self::CachesStall | Self::ReadEarly { .. } => true,
+            Self::User(_, hasty) => hasty,
+            Self::Begin(.., outage) => outage != Outage::None,
+            Self::Advance(.., fate) => fate != Fate::Answered,
+            Self::Crash | Self::CachesStall | Self::ReadEarly(_) => true,
             _ => false,
         }
     }

@@ -1,38 +1,49 @@
-//! The model numbers its things. These are their names in the API.
+//! The model numbers its things. These are their names in the API, each of which ends in its number.
 
-use volwarden_vsphere::{DatastorePath, VolumeId};
+use jiff::Timestamp;
+use volwarden_vsphere::DatastorePath;
+
+/// The clock stands still. Time passes by moving stored times back to [`EARLIER`], by twenty minutes.
+pub const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
+pub const EARLIER: Timestamp = Timestamp::constant(998_800, 0);
 
 pub const NAMESPACE: &str = "shop";
-pub const VMS: [&str; 2] = ["a", "b"];
-pub const INSTANCE_UUIDS: [&str; 2] = ["uuid-a", "uuid-b"];
-pub const SNAPSHOTS: [&str; 2] = ["s1", "s2"];
+pub const HOST: &str = "localhost";
+pub const VMS: [&str; 2] = ["vm0", "vm1"];
+pub const INSTANCE_UUIDS: [&str; 2] = ["uuid0", "uuid1"];
+/// A VM's change version until it changes. Stored copies then become another text.
+pub const VERSIONS: [&str; 2] = ["current0", "current1"];
 /// A volume's id, which is also the name of its claim, its PersistentVolume and its base file.
-pub const VOLUMES: [&str; 2] = ["x", "y"];
+pub const VOLUMES: [&str; 2] = ["v0", "v1"];
 pub const DISK_UUIDS: [&str; 2] = [
+    "6000C290-0000-0000-0000-000000000000",
     "6000C290-0000-0000-0000-000000000001",
-    "6000C290-0000-0000-0000-000000000002",
 ];
 pub const CONTROLLER: i32 = 1000;
 /// The unit that a VM asks for, for each volume.
 pub const UNITS: [i32; 2] = [1, 2];
 
-pub fn volume_of(id: &VolumeId) -> usize {
-    let found = VOLUMES.iter().position(|name| *name == id.as_str());
-    found.expect("the planner names only volumes that it was shown")
+pub fn number(name: &str) -> usize {
+    name.ends_with('1').into()
 }
 
 pub fn path(volume: usize, file: usize) -> DatastorePath {
-    let stem = VOLUMES[volume];
-    DatastorePath {
-        datastore: "ds".to_owned(),
-        path: match file {
-            0 => format!("fcd/{stem}.vmdk"),
-            _ => format!("fcd/{stem}-{file:06}.vmdk"),
-        },
-    }
+    let path = match file {
+        0 => format!("fcd/v{volume}.vmdk"),
+        _ => format!("fcd/v{volume}-{file:06}.vmdk"),
+    };
+    let datastore = "ds".to_owned();
+    DatastorePath { datastore, path }
 }
 
-pub fn file_of(volume: usize, wanted: &DatastorePath) -> usize {
-    let found = (0..crate::disk::MOST_FILES).find(|file| path(volume, *file) == *wanted);
-    found.expect("the planner names only files of the volume's own disk")
+/// The volume and the file.
+pub fn file_at(wanted: &DatastorePath) -> (usize, usize) {
+    let mut all = itertools::iproduct!(0..2, 0..crate::disk::MOST_FILES);
+    let found = all.find(|(volume, file)| path(*volume, *file) == *wanted);
+    found.expect("a job names only files that it was shown")
+}
+
+/// The attempts at both groups share one numbering: a cut is even for group 0, and odd for group 1.
+pub fn description(volume: usize, cut: usize) -> String {
+    format!("groupsnapshot-content{}-{}-v{volume}", cut % 2, cut / 2 + 1)
 }

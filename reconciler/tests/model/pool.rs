@@ -1,6 +1,7 @@
-//! Keeps states small and quick to hash, which decides how far an unoptimised build can search.
+//! Keeps states small and quick to hash, and answers each costly question once.
 
 use std::{
+    any::{Any, TypeId},
     collections::HashMap,
     fmt,
     hash::{Hash, Hasher},
@@ -11,35 +12,36 @@ use std::{
 use parking_lot::Mutex;
 
 /// A value that is stored once, and so is compared by its address.
-pub struct Interned<T: 'static>(&'static T);
+pub struct Interned<T: 'static>(pub &'static T);
 
-pub struct Pool<T: 'static>(Mutex<HashMap<u64, Interned<T>>>);
+#[derive(Default)]
+pub struct Pool(Mutex<HashMap<u64, &'static (dyn Any + Sync)>>);
 
-impl<T: fmt::Debug> Pool<T> {
-    /// Goes by the value's debug text, because the product's types have no need to be `Hash`.
-    pub fn intern(&self, value: T) -> Interned<T> {
-        let key = fingerprint(&format!("{value:?}"));
-        let mut values = self.0.lock();
-        *values
-            .entry(key)
-            .or_insert_with(|| Interned(Box::leak(Box::new(value))))
-    }
-
+impl Pool {
     /// What `make` gave when this question was first asked.
-    pub fn recall(&self, question: &impl Hash, make: impl FnOnce() -> T) -> Interned<T> {
-        let key = fingerprint(question);
+    pub fn recall<T: Sync>(
+        &self,
+        question: impl Hash,
+        make: impl FnOnce() -> Interned<T>,
+    ) -> Interned<T> {
+        let key = fingerprint(&(TypeId::of::<T>(), question));
         let known = self.0.lock().get(&key).copied();
-        known.unwrap_or_else(|| {
-            let answer = self.intern(make());
+        let answer: &dyn Any = known.unwrap_or_else(|| {
+            let answer = make().0;
             self.0.lock().insert(key, answer);
             answer
-        })
+        });
+        Interned(answer.downcast_ref().expect("the key has the type"))
     }
-}
 
-impl<T> Default for Pool<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
+    /// The one value with this identity.
+    pub fn keep<T: Sync>(&self, identity: impl Hash, make: impl FnOnce() -> T) -> Interned<T> {
+        self.recall(identity, || Interned(Box::leak(Box::new(make()))))
+    }
+
+    /// Goes by the value's debug text, because the product's types have no need to be `Hash`.
+    pub fn intern<T: Sync + fmt::Debug>(&self, value: T) -> Interned<T> {
+        self.keep(format!("{value:?}"), || value)
     }
 }
 
@@ -83,7 +85,7 @@ pub fn fingerprint(value: &impl Hash) -> u64 {
     mixer.finish()
 }
 
-/// One multiplication a field. Library hashers rely on inlining, which this build does not do.
+/// One multiplication a field.
 struct Mixer(u64);
 
 impl Hasher for Mixer {
@@ -101,7 +103,11 @@ impl Hasher for Mixer {
     }
 
     fn write(&mut self, bytes: &[u8]) {
-        for byte in bytes {
+        let (words, rest) = bytes.as_chunks();
+        for word in words {
+            self.write_u64(u64::from_le_bytes(*word));
+        }
+        for byte in rest {
             self.write_u8(*byte);
         }
     }

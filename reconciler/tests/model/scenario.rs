@@ -1,13 +1,12 @@
 //! Where a search starts, and how far it goes.
 
-use crate::{
-    actors::UserAction,
-    cluster::{Attachment, Cluster, Manifest, Ownership, Vm},
-    disk::Disk,
-    state::{Budget, Reconciler, State},
-    switches::Switches,
-    vcenter::{Machine, VCenter},
+use serde_json::{Value, json};
+use volwarden_shared::{
+    markers::{self, DRIVER, vm::OWNED_VOLUMES},
+    views::{Attachment, Claim, ConfigMap, PersistentVolume, Vm, group},
 };
+
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tenant {
@@ -19,98 +18,107 @@ pub enum Tenant {
     Forger,
 }
 
-/// A safeguard that is taken out of the model's observer or executor, to show that a check notices.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sabotage {
-    UnregisterBeforeIntent,
-    TakeHoldForGranted,
-    TakeProbeForGranted,
-    SkipSnapshotTree,
-    SkipIdComparison,
-    /// A paged listing stands in for the query by id, and skips a volume that is being transferred.
-    TrustListing,
-    StoreWithoutVersion,
-    TrustAttachment,
-    /// Only records say which disks are out of CNS.
-    TrustRecordsAlone,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
+    /// One or two. Each has one round at a time, and theirs interleave.
+    pub jobs: &'static [JobName],
     pub tenants: &'static [Tenant],
     pub volumes: usize,
     pub snapshots: usize,
     /// Whether the probe has seen this vCenter give an id back.
     pub probe_passed: bool,
-    /// Whether an administrator forces records away, and applies copies of them.
-    pub careless: bool,
-    /// What users have already done, each to which VM, waiting for the system to come to rest every time.
-    pub opening: &'static [(usize, UserAction)],
+    /// Whether CNS is always running someone else's task, which has only just begun.
+    pub busy_vcenter: bool,
+    /// The parameter of the groups' class.
+    pub class: (&'static str, &'static str),
+    /// What users may do, besides everything that can be done to a VM.
+    pub allowed: &'static [UserAction],
+    /// What users have already done, waiting for the system to come to rest every time.
+    pub opening: &'static [UserAction],
     /// Whether users then act before the reconciler next looks, at no cost in disturbances.
     pub unwatched: bool,
     /// The most user actions after that.
     pub actions: u8,
     /// The most faults in a history. A user who acts before the system has come to rest counts as one.
     pub disturbances: u8,
-    pub sabotage: Option<Sabotage>,
+    /// What may go wrong with a request. If it is one thing, there is no other kind of fault.
+    pub fates: &'static [Fate],
+}
+
+pub fn metadata(name: &str, finalizers: &[&str]) -> Value {
+    json!({"name": name, "namespace": NAMESPACE, "uid": name, "finalizers": finalizers})
+}
+
+pub fn provision(pool: &Pool, cluster: &mut Cluster, volume: usize) {
+    let name = VOLUMES[volume];
+    let claim = json!({"metadata": metadata(name, &[]), "spec": {"volumeName": name}});
+    cluster.apply::<Claim>(pool, volume, &claim);
+    let spec =
+        json!({"claimRef": metadata(name, &[]), "csi": {"driver": DRIVER, "volumeHandle": name}});
+    let bound = json!({"metadata": {"name": name, "namespace": "", "uid": name}, "spec": spec, "status": {"phase": "Bound"}});
+    cluster.apply::<PersistentVolume>(pool, volume, &bound);
 }
 
 impl Scenario {
-    pub fn is_sabotaged(&self, how: Sabotage) -> bool {
-        self.sabotage == Some(how)
-    }
-
     /// Running VMs with no disks, and volumes in CNS. The webhook has added its finalizers.
-    pub fn start(&self) -> State {
-        let mut cluster = Cluster::default();
-        let mut machines = [None; 2];
+    pub fn start(&self, pool: &Pool) -> State {
+        let (mut cluster, mut machines) = (self.settings(pool), [None; 2]);
+        (0..self.volumes).for_each(|volume| provision(pool, &mut cluster, volume));
         for (vm, tenant) in self.tenants.iter().enumerate() {
             let forged = *tenant == Tenant::Forger;
-            cluster.attachments[vm] = Some(Attachment {
-                machine: if forged { 0 } else { vm },
-                volumes: [0, 1].map(|volume| forged && volume < self.volumes),
-                status: None,
-                finalizer: true,
-                terminating: false,
+            let volumes = attachment_volumes([forged, forged && self.volumes > 1]);
+            let mut attachment = json!({
+                "metadata": metadata(VMS[vm], &[markers::attachment::FINALIZER]),
+                "spec": {"instanceUUID": INSTANCE_UUIDS[if forged { 0 } else { vm }], "volumes": volumes},
             });
-            if forged {
-                continue;
+            attachment["metadata"]["ownerReferences"] = json!([{"controller": true}]);
+            cluster.apply::<Attachment>(pool, vm, &attachment);
+            let mut metadata = metadata(VMS[vm], &["vm-operator"]);
+            if *tenant == Tenant::Owner {
+                metadata["finalizers"] = json!(["vm-operator", markers::vm::FINALIZER]);
+                metadata["annotations"] = json!({OWNED_VOLUMES: "true"});
             }
-            let owner = *tenant == Tenant::Owner;
-            machines[vm] = Some(Machine::default());
-            cluster.vms[vm] = Some(Vm {
-                manifest: Manifest {
-                    volumes: [false; 2],
-                    ownership: if owner {
-                        Ownership::Owns
-                    } else {
-                        Ownership::Unset
-                    },
-                    held: false,
-                },
-                revert: None,
-                finalizer: owner,
-                terminating: false,
-            });
+            if !forged {
+                let object = json!({"metadata": metadata, "spec": {"volumes": []}, "status": {"instanceUUID": INSTANCE_UUIDS[vm]}});
+                cluster.apply::<Vm>(pool, vm, &object);
+                machines[vm] = Some(Machine::default());
+            }
         }
         State {
             cluster,
             vcenter: VCenter {
                 machines,
                 disks: [Disk::provisioned(); 2],
+                cuts: Cuts::default(),
+                on_node: false,
                 switches: Switches::default(),
             },
+            entities: [None; 2],
             reconciler: Reconciler::default(),
-            stray: None,
-            restored_in_cns: [[false; 2]; 2],
-            meddled_with: [false; 2],
+            late: None,
+            history: History::default(),
             budget: Budget {
                 opening: Some(0),
                 actions: self.actions,
                 disturbances: self.disturbances,
                 unwatched: false,
             },
-            breach: None,
         }
+    }
+
+    /// The objects that never change.
+    fn settings(&self, pool: &Pool) -> Cluster {
+        let mut cluster = Cluster::default();
+        let result = ["id lost", markers::probe::ID_KEPT][usize::from(self.probe_passed)];
+        // The key names the build, of which the model's vCenter says nothing.
+        let probe =
+            json!({"metadata": metadata(markers::probe::NAME, &[]), "data": {"..": result}});
+        cluster.apply::<ConfigMap>(pool, 0, &probe);
+        let class = json!({"metadata": {"name": "class"}, "driver": DRIVER, "parameters": {self.class.0: self.class.1}});
+        cluster.apply::<group::GroupClass>(pool, 0, &class);
+        let schema = json!({"openAPIV3Schema": {"properties": {"status": {"properties": {"volumeSnapshotInfoList": {}}}}}});
+        let crd = json!({"metadata": {"name": group::GroupContentCrd::key().name}, "spec": {"versions": [{"name": "v1", "schema": schema}]}});
+        cluster.apply::<group::GroupContentCrd>(pool, 0, &crd);
+        cluster
     }
 }

@@ -1,90 +1,120 @@
 //! One moment of the whole system.
 
-use volwarden_reconciler::ownership::refusals::Refusals;
+use volwarden_vsphere::{self as vsphere, Entity};
 
-use crate::{
-    cluster::{Cluster, Object, Outdated},
-    invariants::Breach,
-    pool::Interned,
-    script::{Op, Script},
-    vcenter::VCenter,
-};
-
-/// The report, a step for each volume, and the marks on the VM and its attachment.
-pub const MOST_TASKS: usize = 5;
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct State {
     pub cluster: Cluster,
     pub vcenter: VCenter,
+    /// What CNS says of each volume. It is kept only while sync is on.
+    pub entities: [Option<Interned<Vec<Entity>>>; 2],
     pub reconciler: Reconciler,
-    pub stray: Option<Stray>,
+    pub late: Option<Late>,
+    pub history: History,
+    pub budget: Budget,
+}
+
+/// What the reconciler cannot see: the other actors' own state, and what the rules need of the past.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub struct History {
+    /// By VM.
+    pub reverts: [Option<Revert>; 2],
+    /// By snapshot: what it keeps of its VM's object.
+    pub manifests: [Option<Manifest>; 2],
     /// By VM and volume: a revert has brought back a disk that is in CNS.
     pub restored_in_cns: [[bool; 2]; 2],
     /// By volume: an administrator has removed or replaced its record.
     pub meddled_with: [bool; 2],
-    pub budget: Budget,
+    /// By volume: why it has left CNS, if not for a VM.
+    pub absences: [Option<Absence>; 2],
+    /// By volume: the cuts that a snapshot has been asked for.
+    pub cuts: [u16; 2],
     pub breach: Option<Breach>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Absence {
+    Forgotten,
+    /// The CSI driver is deleting its disk, or has done so.
+    Deleted,
 }
 
 /// All that a crash loses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub struct Reconciler {
-    pub round: Option<Round>,
+    /// By the job's place in the scenario.
+    pub rounds: [Option<Round>; 2],
     /// It took over less than the settle time ago.
     pub just_started: bool,
-    /// By [`Work::index`].
-    pub refusals: [Option<Interned<Refusals>>; Work::ALL.len()],
-    /// What the watch caches show while they lag.
-    pub stale_caches: Option<Caches>,
+    /// By work.
+    pub memories: [[Option<Interned<Memory>>; 2]; 5],
+    /// By volume: a task that was followed to its end, until its owner comes for the outcome.
+    pub ended: [Option<(Interned<Request>, Reply)>; 2],
+    /// When it saw the pod leave its node.
+    pub detached_at: Option<jiff::Timestamp>,
+    pub stalled: Option<Stalled>,
     pub early_read: Option<EarlyRead>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum JobName {
+    Ownership,
+    Groups,
+    Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash, strum::Display)]
 pub enum Work {
+    #[strum(to_string = "Ownership, at vm{0},")]
     Vm(usize),
     /// A volume that no VM holds.
+    #[strum(to_string = "Ownership, at v{0},")]
     Loose(usize),
     /// A VM that claims are marked with, though no object stands for it.
+    #[strum(to_string = "Ownership, at the markers of vm{0},")]
     Departed(usize),
+    #[strum(to_string = "Groups, at content{0},")]
+    Content(usize),
+    #[strum(to_string = "Sync, at v{0},")]
+    Volume(usize),
 }
 
 /// A plan that is being carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Round {
-    pub script: Interned<Script>,
-    /// How many ops of each task are behind it.
-    pub done: [usize; MOST_TASKS],
-    pub outdated: Outdated,
-}
-
-/// What the observer takes from caches, each by volume.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Caches {
-    pub holders: [Option<usize>; 2],
-    pub noted_holders: [Option<usize>; 2],
-    /// Whether it may be out of CNS, and nothing names a VM to look after it.
-    pub unfinished: [bool; 2],
-    pub used_by: [[bool; 2]; 2],
+    pub progress: Interned<Progress>,
+    /// What has changed since the round read it, and what since the round last wrote it.
+    pub outdated: [Places; 2],
 }
 
 /// A round reads its vCenter VM first, and may then wait some time for the rest and for its locks.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct EarlyRead {
     pub vm: usize,
-    pub vcenter: VCenter,
-    pub busy: bool,
-    pub outdated: Outdated,
+    pub shown: Interned<Option<vsphere::Vm>>,
+    pub outdated: Places,
 }
 
-/// A write that its sender has given up on, and that may still take effect.
+/// A request that its sender no longer waits for, and that may still take effect.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Stray {
-    pub op: Op,
-    pub work: Work,
-    /// vCenter shows it as a task.
-    pub running: bool,
-    pub outdated: Outdated,
+pub struct Late {
+    pub request: Interned<Request>,
+    /// The part of the request that was sent, if that is a call.
+    pub call: Option<Call>,
+    pub stage: Stage,
+    /// Time has passed since it became a task.
+    pub is_old: bool,
+    pub outdated: Places,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Stage {
+    OnItsWay,
+    Task,
+    /// A task whose id is stored, so that every leader follows it.
+    Followed,
 }
 
 /// What is left of the bound.
@@ -98,95 +128,59 @@ pub struct Budget {
     pub unwatched: bool,
 }
 
-impl Work {
-    pub const ALL: [Self; 6] = [
-        Self::Vm(0),
-        Self::Vm(1),
-        Self::Loose(0),
-        Self::Loose(1),
-        Self::Departed(0),
-        Self::Departed(1),
-    ];
-
-    pub fn index(self) -> usize {
-        match self {
-            Self::Vm(vm) => vm,
-            Self::Loose(volume) => 2 + volume,
-            Self::Departed(vm) => 4 + vm,
-        }
-    }
-}
-
-impl Caches {
-    pub fn of(cluster: &Cluster) -> Self {
-        let unfinished = |volume: usize| {
-            let recorded = cluster.records[volume].filter(|_| !cluster.is_blank(volume));
-            let on_record =
-                recorded.is_some_and(|record| record.finalizer) || cluster.is_recorded_out(volume);
-            let marked = cluster.claims[volume].finalizer
-                || cluster.notes[volume].is_some()
-                || cluster.is_blank(volume);
-            cluster.holder(volume).is_none()
-                && (on_record || marked && cluster.noted_holder(volume).is_none())
+impl Reconciler {
+    pub fn memory(&mut self, work: Work) -> &mut Option<Interned<Memory>> {
+        let (kind, index) = match work {
+            Work::Vm(index) => (0, index),
+            Work::Loose(index) => (1, index),
+            Work::Departed(index) => (2, index),
+            Work::Content(index) => (3, index),
+            Work::Volume(index) => (4, index),
         };
-        Self {
-            holders: [cluster.holder(0), cluster.holder(1)],
-            noted_holders: [cluster.noted_holder(0), cluster.noted_holder(1)],
-            unfinished: [unfinished(0), unfinished(1)],
-            used_by: [cluster.claims[0].used_by, cluster.claims[1].used_by],
-        }
+        &mut self.memories[kind][index]
     }
 }
 
 impl State {
-    /// Gives the object a new version, so that writes which name the old one fail.
-    pub fn touch(&mut self, object: Object) {
-        if let Some(round) = &mut self.reconciler.round
-            && round.script.depends_on(&round.done, object)
-        {
-            round.outdated.add(object);
+    /// Gives new versions, so that writes which name the old ones fail. Only what will be asked is noted.
+    pub fn touch(&mut self, changed: Places) {
+        for round in self.reconciler.rounds.iter_mut().flatten() {
+            round.outdated = (round.outdated).map(|it| it | changed & round.progress.depends_on);
         }
-        if let Some(stray) = &mut self.stray
-            && stray.op.depends_on(object)
-        {
-            stray.outdated.add(object);
+        if let Some(late) = &mut self.late {
+            late.outdated |= changed & late.request.depends_on;
         }
-        let Object::Machine(vm) = object else { return };
-        if let Some(read) = self
-            .reconciler
-            .early_read
-            .as_mut()
-            .filter(|read| read.vm == vm)
-        {
-            read.outdated.add(object);
-        }
-        for volume in 0..2 {
-            if self.cluster.holder(volume) == Some(vm)
-                && let Some(record) = &mut self.cluster.records[volume]
-                && let Some(status) = &mut record.status
-            {
-                status.version_stands = false;
-            }
+        if let Some(read) = &mut self.reconciler.early_read {
+            read.outdated |= changed & machine(read.vm);
         }
     }
 
-    /// Whether vCenter shows a task on the VM.
-    pub fn is_busy(&self, vm: usize) -> bool {
-        matches!(self.stray, Some(Stray { op: Op::Call(call), running: true, .. }) if call.vm() == Some(vm))
+    /// Keeps the first breach.
+    pub fn judge(&mut self, check: Result<(), Breach>) {
+        self.history.breach = self.history.breach.or(check.err());
     }
 
-    pub fn is_cns_busy(&self) -> bool {
-        matches!(self.stray, Some(Stray { op: Op::Call(call), running: true, .. }) if call.is_cns_task())
+    pub fn store(&mut self, cluster: &Cluster) {
+        self.touch(self.cluster.differences(cluster));
+        self.cluster = *cluster;
     }
 
-    /// Removes the terminating objects that no finalizer keeps.
-    pub fn collect_garbage(&mut self) {
-        for vm in 0..2 {
-            // VM Operator's own finalizer goes when it has destroyed the vCenter VM.
-            let destroyed = self.vcenter.machines[vm].is_none();
-            self.cluster.vms[vm].take_if(|vm| vm.terminating && destroyed && !vm.finalizer);
-            self.cluster.attachments[vm]
-                .take_if(|attachment| attachment.terminating && !attachment.finalizer);
+    pub fn touch_machine(&mut self, pool: &Pool, vm: usize) {
+        self.touch(machine(vm));
+        self.age(pool, Aging::Machine(vm));
+    }
+
+    pub fn age(&mut self, pool: &Pool, aging: Aging) {
+        self.cluster.age(pool, Places::MAX, aging);
+        if self.reconciler.stalled.is_some() {
+            let mut cached = self.cluster.as_cached(self.reconciler.stalled);
+            cached.age(pool, Places::MAX, aging);
+            self.reconciler.stalled = Some(cached.stall());
         }
+    }
+
+    /// The call that vCenter shows as a task.
+    pub fn task(&self) -> Option<Call> {
+        self.late.filter(|late| late.stage != Stage::OnItsWay)?.call
     }
 }

@@ -3,7 +3,7 @@
 //! A switch is undecided until its behaviour first matters. The search then goes both ways, so one
 //! exploration covers every combination.
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, strum::VariantArray)]
 pub enum Switch {
     TwoPhase,
     /// Off, after a good probe, stands for a vCenter that has changed its ways.
@@ -27,18 +27,6 @@ pub struct Switches {
 }
 
 impl Switch {
-    pub const ALL: [Self; 9] = [
-        Self::TwoPhase,
-        Self::KeepsId,
-        Self::UnregistersInUse,
-        Self::HotRemoves,
-        Self::RemovesHeldDisk,
-        Self::MergesRemovedDelta,
-        Self::RevertKeepsLaterDisk,
-        Self::RevertLeavesDelta,
-        Self::AddChecksContentId,
-    ];
-
     fn bit(self) -> u16 {
         1 << self as u16
     }

@@ -1,10 +1,6 @@
 //! vCenter and CNS. They carry out a dangerous call if they can: judging it is for `invariants`.
 
-use crate::{
-    disk::{Catalog, Disk, Files, Id},
-    names::UNITS,
-    switches::{Switch, Switches},
-};
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Device {
@@ -22,77 +18,91 @@ pub struct Machine {
     pub snapshots: [Option<Devices>; 2],
 }
 
+/// The volumes' own snapshots, as sets of cuts (see `names::description`).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub struct Cuts {
+    pub taken: [u16; 2],
+    /// A guest has written since one volume was snapshotted, and the other has yet to be.
+    overwritten: u16,
+    /// A guest wrote between the two.
+    pub torn: u16,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct VCenter {
     pub machines: [Option<Machine>; 2],
     pub disks: [Disk; 2],
+    pub cuts: Cuts,
+    /// A pod's node has both disks.
+    pub on_node: bool,
     pub switches: Switches,
 }
 
-/// A write that the reconciler can send.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+/// A write that the reconciler can send. Each names a volume first, or else a VM.
+#[derive(Clone, Copy, Debug, PartialEq, Hash, strum::Display)]
 pub enum Call {
-    Unregister {
-        volume: usize,
-    },
-    Acknowledge {
-        volume: usize,
-    },
+    #[strum(to_string = "unregister v{0}")]
+    Unregister(usize),
+    #[strum(to_string = "drop the pending row of v{0}")]
+    Acknowledge(usize),
     /// The first half of a return, where CNS cannot pass an id on.
-    MakeFcd {
-        volume: usize,
-        file: usize,
-    },
-    Register {
-        volume: usize,
-        file: usize,
-    },
-    Attach {
-        volume: usize,
-        vm: usize,
-    },
-    Detach {
-        volume: usize,
-        vm: usize,
-    },
+    #[strum(to_string = "make an FCD of file {1} of v{0}")]
+    MakeFcd(usize, usize),
+    #[strum(to_string = "register file {1} of v{0}")]
+    Register(usize, usize),
+    #[strum(to_string = "register the FCD v{0}")]
+    RegisterFcd(usize),
+    #[strum(to_string = "update the metadata of v{0}")]
+    Describe(usize),
+    #[strum(to_string = "remove v{0} from CNS")]
+    Remove(usize),
+    #[strum(to_string = "snapshot v{0} for cut {1}")]
+    Snapshot(usize, usize),
+    #[strum(to_string = "delete the snapshot of v{0} for cut {1}")]
+    DeleteSnapshot(usize, usize),
+    #[strum(to_string = "attach v{0} to vm{1} through CNS")]
+    Attach(usize, usize),
+    #[strum(to_string = "detach v{0} from vm{1} through CNS")]
+    Detach(usize, usize),
     /// Guarded by the change version. With no disks, it only advances that.
-    Reconfigure {
-        vm: usize,
-        add: Devices,
-        remove: [bool; 2],
-    },
-    RemoveSnapshots {
-        vm: usize,
-    },
-    Consolidate {
-        vm: usize,
-    },
-    PowerOff {
-        vm: usize,
-    },
+    #[strum(to_string = "reconfigure vm{0}, adding {1:?} and removing {2:?}")]
+    Reconfigure(usize, Devices, [bool; 2]),
+    #[strum(to_string = "remove the snapshots of vm{0}")]
+    RemoveSnapshots(usize),
+    #[strum(to_string = "consolidate vm{0}")]
+    Consolidate(usize),
+    #[strum(to_string = "power vm{0} off")]
+    PowerOff(usize),
 }
 
 pub struct Refused;
 
 impl Call {
     pub fn vm(self) -> Option<usize> {
+        use Call::{Attach, Consolidate, Detach, PowerOff, Reconfigure, RemoveSnapshots};
         match self {
-            Self::Attach { vm, .. }
-            | Self::Detach { vm, .. }
-            | Self::Reconfigure { vm, .. }
-            | Self::RemoveSnapshots { vm }
-            | Self::Consolidate { vm }
-            | Self::PowerOff { vm } => Some(vm),
+            Attach(_, vm)
+            | Detach(_, vm)
+            | Reconfigure(vm, ..)
+            | RemoveSnapshots(vm)
+            | Consolidate(vm)
+            | PowerOff(vm) => Some(vm),
             _ => None,
         }
     }
 
+    pub fn is_task(self) -> bool {
+        !matches!(self, Self::MakeFcd(..) | Self::Acknowledge(_))
+    }
+
+    pub fn changes_a_disk(self) -> bool {
+        !matches!(self, Self::Describe(_) | Self::Acknowledge(_))
+    }
+
+    /// Whether a scan of CNS's tasks shows it.
     pub fn is_cns_task(self) -> bool {
-        use Call::{Attach, Detach, Register, Unregister};
-        matches!(
-            self,
-            Unregister { .. } | Register { .. } | Attach { .. } | Detach { .. }
-        )
+        let on_volume = self.vm().is_none() && self.is_task() && self.changes_a_disk();
+        on_volume || matches!(self, Self::Attach(..) | Self::Detach(..))
     }
 }
 
@@ -148,22 +158,42 @@ impl VCenter {
     /// The caller discards the result of a refused call, but for the switches.
     pub fn serve(&mut self, call: Call) -> Result<(), Refused> {
         match call {
-            Call::Unregister { volume } => self.unregister(volume)?,
-            Call::Acknowledge { volume } => self.disks[volume].pending_row = None,
-            Call::MakeFcd { volume, file } => drop(self.make_fcd(volume, file)?),
-            Call::Register { volume, file } => {
+            Call::Unregister(volume) => self.unregister(volume)?,
+            Call::Acknowledge(volume) => self.disks[volume].pending_row = None,
+            Call::MakeFcd(volume, file) => drop(self.make_fcd(volume, file)?),
+            Call::Register(volume, file) => {
                 self.disks[volume].catalog = Catalog::Cns(self.make_fcd(volume, file)?);
             }
-            Call::Attach { volume, vm } => {
-                require(self.can_attach_through_cns(volume))?;
+            Call::RegisterFcd(volume) => {
+                let catalog = &mut self.disks[volume].catalog;
+                require(matches!(
+                    catalog,
+                    Catalog::Fcd(Id::Own) | Catalog::Cns(Id::Own)
+                ))?;
+                *catalog = Catalog::Cns(Id::Own);
+            }
+            Call::Describe(volume) => require(self.disks[volume].is_in_cns())?,
+            Call::Remove(volume) => {
+                require(self.disks[volume].is_in_cns())?;
+                self.disks[volume].catalog = Catalog::Fcd(Id::Own);
+            }
+            Call::Snapshot(volume, cut) => {
+                require(self.disks[volume].is_in_cns())?;
+                self.cuts.taken[volume] |= 1 << cut;
+                self.cuts.torn |= self.cuts.overwritten & 1 << cut;
+            }
+            Call::DeleteSnapshot(volume, cut) => self.cuts.taken[volume] &= !(1 << cut),
+            Call::Attach(volume, vm) => {
+                // CNS picks the file itself, so it is trusted not to hand out one that is in use.
+                require(self.disks[volume].is_in_cns() && !self.is_used(volume))?;
                 let (file, unit) = (self.disks[volume].newest, UNITS[volume]);
                 self.add(vm, volume, Device { file, unit })?;
             }
-            Call::Detach { volume, vm } => {
+            Call::Detach(volume, vm) => {
                 require(self.disks[volume].is_in_cns())?;
                 self.remove(vm, volume)?;
             }
-            Call::Reconfigure { vm, add, remove } => {
+            Call::Reconfigure(vm, add, remove) => {
                 self.machine(vm)?;
                 for volume in (0..2).filter(|volume| remove[*volume]) {
                     self.remove(vm, volume)?;
@@ -172,24 +202,27 @@ impl VCenter {
                     device.map_or(Ok(()), |device| self.add(vm, volume, device))?;
                 }
             }
-            Call::RemoveSnapshots { vm } => {
+            Call::RemoveSnapshots(vm) => {
                 self.machine(vm)?;
                 (0..2).for_each(|snapshot| self.remove_snapshot(vm, snapshot));
             }
-            Call::Consolidate { vm } => {
+            Call::Consolidate(vm) => {
                 let machine = *self.machine(vm)?;
                 let held = (0..2).filter(|volume| !machine.tops(*volume).is_empty());
                 held.for_each(|volume| self.consolidate(volume, false));
             }
-            Call::PowerOff { vm } => self.machine(vm)?.off = true,
+            Call::PowerOff(vm) => self.machine(vm)?.off = true,
         }
         Ok(())
     }
 
-    /// CNS picks the file itself, so it is trusted not to hand out one that is in use.
-    pub fn can_attach_through_cns(&self, volume: usize) -> bool {
-        let disk = &self.disks[volume];
-        disk.is_in_cns() && !self.is_used(volume)
+    /// Guests write between any two moves.
+    pub fn run_guests(&mut self) {
+        let halves = self.cuts.taken[0] ^ self.cuts.taken[1];
+        self.cuts.overwritten &= halves;
+        if self.on_node || self.is_attached(0) || self.is_attached(1) {
+            self.cuts.overwritten = halves;
+        }
     }
 
     pub fn take_snapshot(&mut self, vm: usize, snapshot: usize) {

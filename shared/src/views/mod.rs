@@ -3,6 +3,7 @@
 pub mod group;
 
 mod attachment;
+mod capabilities;
 mod claim;
 mod config_map;
 mod persistent_volume;
@@ -13,6 +14,7 @@ pub use attachment::{
     Attachment, AttachmentSpec, AttachmentStatus, AttachmentVolume, ClaimEntry, ClaimStatus,
     VolumeStatus,
 };
+pub use capabilities::{Capabilities, SHARED_DISKS};
 pub use claim::{Claim, ClaimSpec, Requests, Resources};
 pub use config_map::ConfigMap;
 pub use persistent_volume::{

@@ -2,11 +2,13 @@
 
 use volwarden_vsphere::{ClusterFlavor, ContainerCluster};
 
-use super::{ConfigError, Environment, Origin, Section};
+use super::error::{ConfigError, Origin};
+use super::values::{Environment, Section};
 
 /// Where the driver stores the id that it makes up when none is configured.
 pub const CLUSTER_ID_CONFIG_MAP: &str = "vsphere-csi-cluster-id";
 const FLAVOR_VARIABLE: &str = "CLUSTER_FLAVOR";
+const FLAVORS: &str = "it must be VANILLA or WORKLOAD; a guest cluster does not talk to CNS";
 
 /// What the driver calls a distribution whose API server has this in its version.
 const DISTRIBUTIONS: [(&str, &str); 9] = [
@@ -32,19 +34,15 @@ pub struct Identity {
 impl Identity {
     pub(super) fn read(global: &Section, environment: &Environment) -> Result<Self, ConfigError> {
         let supervisor_id = global.text_up_to("supervisor-id", 64)?;
-        let flavor = match environment
-            .get(FLAVOR_VARIABLE)
-            .filter(|name| !name.is_empty())
-        {
+        let variable = environment.get(FLAVOR_VARIABLE);
+        let origin = Origin::Variable(FLAVOR_VARIABLE.to_owned());
+        let flavor = match variable.filter(|name| !name.is_empty()) {
             None if supervisor_id.is_some() => ClusterFlavor::Workload,
             None => ClusterFlavor::Vanilla,
-            Some(name) => ClusterFlavor::from_name(name)
-                .filter(|flavor| *flavor != ClusterFlavor::Guest)
-                .ok_or_else(|| {
-                    Origin::Variable(FLAVOR_VARIABLE.to_owned()).error(
-                        "it must be VANILLA or WORKLOAD; a guest cluster does not talk to CNS",
-                    )
-                })?,
+            Some(name) => match ClusterFlavor::from_name(name) {
+                None | Some(ClusterFlavor::Guest) => return Err(origin.error(FLAVORS)),
+                Some(flavor) => flavor,
+            },
         };
         let id = match supervisor_id.filter(|_| flavor == ClusterFlavor::Workload) {
             Some(id) => Some(format!("vSphereSupervisorID-{id}")),
@@ -63,10 +61,8 @@ impl Identity {
         generated_id: Option<&str>,
         kubernetes_version: &str,
     ) -> Result<ContainerCluster, ConfigError> {
-        let id = match (
-            self.id,
-            generated_id.map(str::trim).filter(|id| !id.is_empty()),
-        ) {
+        let generated_id = generated_id.map(str::trim).filter(|id| !id.is_empty());
+        let id = match (self.id, generated_id) {
             (Some(id), Some(generated)) if id != generated => {
                 return Err(ConfigError::Invalid(format!(
                     "cluster-id differs from the id in ConfigMap {CLUSTER_ID_CONFIG_MAP}; \
@@ -83,17 +79,13 @@ impl Identity {
             }
         };
         let version = kubernetes_version.to_ascii_lowercase();
-        let guess = DISTRIBUTIONS
-            .iter()
-            .find(|(mark, _)| version.contains(mark))
-            .map_or("VanillaK8S", |(_, name)| name);
-        let distribution = self
-            .distribution
-            .or_else(|| (self.flavor == ClusterFlavor::Vanilla).then(|| guess.to_owned()));
+        let guess = DISTRIBUTIONS.iter().find(|it| version.contains(it.0));
+        let guess = guess.map_or("VanillaK8S", |(_, name)| name).to_owned();
+        let guess = (self.flavor == ClusterFlavor::Vanilla).then_some(guess);
         Ok(ContainerCluster {
             id,
             flavor: self.flavor,
-            distribution,
+            distribution: self.distribution.or(guess),
         })
     }
 }

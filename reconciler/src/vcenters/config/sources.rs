@@ -1,7 +1,12 @@
 //! Gathers settings from the file, the environment and the Secret's other keys, in the driver's order of precedence.
 
+use std::collections::BTreeMap;
+
+use super::error::{ConfigError, Origin};
 use super::syntax::{self, Entry};
-use super::{ConfigError, Environment, Origin, SecretData, Section, Setting};
+use super::values::{Environment, Section};
+
+pub type SecretData = BTreeMap<String, Vec<u8>>;
 
 const MAX_VCENTERS: usize = 5;
 /// A file with more than this is not a configuration that needs each one pointed out.
@@ -40,6 +45,8 @@ const DRIVER_KEYS: &[&str] = &[
 pub(super) const MAX_SNAPSHOTS: &str = "global-max-snapshots-per-block-volume";
 pub(super) const MAX_SNAPSHOTS_VSAN: &str = "granular-max-snapshots-per-block-volume-vsan";
 pub(super) const MAX_SNAPSHOTS_VVOL: &str = "granular-max-snapshots-per-block-volume-vvol";
+
+const SNAPSHOT_KEYS: &[&str] = &[MAX_SNAPSHOTS, MAX_SNAPSHOTS_VSAN, MAX_SNAPSHOTS_VVOL];
 
 const VARIABLES: [(&str, &str); 9] = [
     ("VSPHERE_VCENTER", "vcenterip"),
@@ -91,25 +98,21 @@ impl Sources {
                 sources.server(&host, &origin);
                 sources.check_count()?;
             }
-            file.entries
-                .into_iter()
-                .for_each(|entry| sources.add(entry));
+            for entry in file.entries {
+                sources.add(entry);
+            }
         }
-        sources.global =
-            variables(environment, "", &VARIABLES).or(&sources.global.or(&plain_keys(secret)?));
+        let written = sources.global.or(&plain_keys(secret)?);
+        sources.global = variables(environment, "", &VARIABLES).or(&written);
         for (name, host) in environment {
-            if let Some(id) = name
-                .strip_prefix("VSPHERE_VCENTER_")
-                .filter(|_| !host.is_empty())
-            {
+            let id = name.strip_prefix("VSPHERE_VCENTER_");
+            if let Some(id) = id.filter(|_| !host.is_empty()) {
                 let settings = variables(environment, &format!("VCENTER_{id}_"), &SERVER_VARIABLES);
                 *sources.server(host, &Origin::Variable(name.clone())) = settings;
             }
         }
-        if let (Some(host), Some(origin)) = (
-            sources.global.text("vcenterip")?,
-            sources.global.origin("vcenterip").cloned(),
-        ) {
+        let origin = sources.global.origin("vcenterip").cloned();
+        if let Some((host, origin)) = sources.global.text("vcenterip")?.zip(origin) {
             sources.server(&host, &origin);
         }
         sources.check_count()?;
@@ -117,27 +120,21 @@ impl Sources {
     }
 
     fn check_count(&self) -> Result<(), ConfigError> {
-        match self.servers.get(MAX_VCENTERS) {
-            Some(extra) => Err(extra.origin.error(format!(
-                "at most {MAX_VCENTERS} vCenters are supported; remove this one"
-            ))),
-            None => Ok(()),
-        }
+        let problem = format!("at most {MAX_VCENTERS} vCenters are supported; remove this one");
+        let extra = self.servers.get(MAX_VCENTERS);
+        extra.map_or(Ok(()), |extra| Err(extra.origin.error(problem)))
     }
 
     fn server(&mut self, host: &str, origin: &Origin) -> &mut Section {
-        let index = self
-            .servers
-            .iter()
-            .position(|server| server.host.eq_ignore_ascii_case(host))
-            .unwrap_or_else(|| {
-                self.servers.push(ServerSection {
-                    host: host.to_owned(),
-                    origin: origin.clone(),
-                    settings: Section::default(),
-                });
-                self.servers.len() - 1
+        let is_it = |server: &ServerSection| server.host.eq_ignore_ascii_case(host);
+        let index = self.servers.iter().position(is_it).unwrap_or_else(|| {
+            self.servers.push(ServerSection {
+                host: host.to_owned(),
+                origin: origin.clone(),
+                settings: Section::default(),
             });
+            self.servers.len() - 1
+        });
         &mut self.servers[index].settings
     }
 
@@ -146,41 +143,29 @@ impl Sources {
         let is_read = match (&*entry.section, &entry.subsection) {
             ("global", None) => CONNECTION_KEYS.contains(&key) || CLUSTER_KEYS.contains(&key),
             ("virtualcenter", Some(_)) => CONNECTION_KEYS.contains(&key),
-            ("snapshot", None) => {
-                [MAX_SNAPSHOTS, MAX_SNAPSHOTS_VSAN, MAX_SNAPSHOTS_VVOL].contains(&key)
-            }
+            ("snapshot", None) => SNAPSHOT_KEYS.contains(&key),
             _ => return,
         };
         if let Some(doubt) = doubt(&entry, is_read).filter(|_| self.warnings.len() < MAX_WARNINGS) {
-            self.warnings
-                .push(format!("{}: {doubt}", entry.setting.origin));
+            self.warnings.push(format!("{}: {doubt}", entry.origin));
         }
-        match &entry.subsection {
-            _ if !is_read => {}
-            Some(host) => self
-                .server(host, &entry.setting.origin)
-                .set(key, entry.setting),
-            None => self.global.set(key, entry.setting),
-        }
+        let section = match &entry.subsection {
+            _ if !is_read => return,
+            Some(host) => self.server(host, &entry.origin),
+            None => &mut self.global,
+        };
+        section.set(key, entry.value, entry.origin);
     }
 }
 
 /// What the driver reads without complaint, but its author may not have meant.
-fn doubt(
-    Entry {
-        key,
-        setting,
-        cut_by_comment,
-        ..
-    }: &Entry,
-    is_read: bool,
-) -> Option<String> {
-    let value = setting.value.as_deref().unwrap_or_default();
+fn doubt(entry: &Entry, is_read: bool) -> Option<String> {
+    let (key, value) = (&entry.key, entry.value.as_deref().unwrap_or_default());
     if !is_read {
         // The key goes unnamed, since it could be a password that slipped onto a line of its own.
         let is_known = DRIVER_KEYS.contains(&key.as_str()) || key.ends_with("-intervalinmin");
         (!is_known).then(|| "this key is not read in this section; check its spelling".to_owned())
-    } else if *cut_by_comment {
+    } else if entry.cut_by_comment {
         Some(format!(
             "a # or ; ends {key} here; if it is part of the value, put the value in double quotes"
         ))
@@ -201,13 +186,7 @@ fn variables(environment: &Environment, prefix: &str, names: &[(&str, &str)]) ->
     let mut section = Section::default();
     for (name, key) in names {
         if let Some((name, value)) = environment.get_key_value(&format!("{prefix}{name}")) {
-            section.set(
-                key,
-                Setting {
-                    value: Some(value.clone()),
-                    origin: Origin::Variable(name.clone()),
-                },
-            );
+            section.set(key, Some(value.clone()), Origin::Variable(name.clone()));
         }
     }
     section
@@ -215,26 +194,18 @@ fn variables(environment: &Environment, prefix: &str, names: &[(&str, &str)]) ->
 
 /// The Secret's keys that each hold one value, with no quoting.
 fn plain_keys(secret: &SecretData) -> Result<Section, ConfigError> {
-    let same_names = CONNECTION_KEYS
-        .iter()
-        .chain(CLUSTER_KEYS)
-        .map(|key| (*key, *key));
+    let keys = CONNECTION_KEYS.iter().chain(CLUSTER_KEYS);
+    let same_names = keys.map(|key| (*key, *key));
     let mut section = Section::default();
     for (name, key) in same_names.chain([("host", "vcenterip"), ("username", "user")]) {
         let Some(bytes) = secret.get(name) else {
             continue;
         };
         let origin = Origin::SecretKey(name);
-        let text =
-            std::str::from_utf8(bytes).map_err(|_| origin.error("this is not UTF-8 text"))?;
+        let text = str::from_utf8(bytes).map_err(|_| origin.error("this is not UTF-8 text"))?;
         // `echo` and editors end a file with a newline, which no setting can hold.
-        section.set(
-            key,
-            Setting {
-                value: Some(text.trim_end_matches(['\r', '\n']).to_owned()),
-                origin,
-            },
-        );
+        let value = text.trim_end_matches(['\r', '\n']);
+        section.set(key, Some(value.to_owned()), origin);
     }
     Ok(section)
 }

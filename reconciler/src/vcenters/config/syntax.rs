@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use gix_config::parse::{EventRef, Events};
 
-use super::{ConfigError, Origin, Setting};
+use super::error::{ConfigError, Origin};
 
 pub const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_HOST_BYTES: usize = 253;
@@ -18,7 +18,9 @@ pub(super) struct Entry {
     pub section: Rc<str>,
     pub subsection: Option<Rc<str>>,
     pub key: String,
-    pub setting: Setting,
+    /// `None` for a key with no `=`.
+    pub value: Option<String>,
+    pub origin: Origin,
     /// A `#` or `;` touches the value, so it may have been meant as part of it.
     pub cut_by_comment: bool,
 }
@@ -32,16 +34,13 @@ pub(super) struct File {
 
 pub(super) fn parse(file: &[u8]) -> Result<File, ConfigError> {
     if file.len() > MAX_FILE_BYTES {
-        return Err(ConfigError::Invalid(
-            "the vCenter configuration is larger than 256 KiB; check that it is the right file"
-                .to_owned(),
-        ));
+        let problem =
+            "the vCenter configuration is larger than 256 KiB; check that it is the right file";
+        return Err(ConfigError::Invalid(problem.to_owned()));
     }
-    let file = std::str::from_utf8(file).map_err(|error| {
-        let line = file[..error.valid_up_to()]
-            .split(|byte| *byte == b'\n')
-            .count();
-        Origin::Line(line).error("this is not UTF-8 text; save the file as UTF-8")
+    let file = str::from_utf8(file).map_err(|error| {
+        let lines = file[..error.valid_up_to()].split(|byte| *byte == b'\n');
+        Origin::Line(lines.count()).error("this is not UTF-8 text; save the file as UTF-8")
     })?;
     let events = Events::from_str(file).map_err(|error| unreadable(file, error.line_number()))?;
     let mut reader = Reader {
@@ -69,18 +68,16 @@ impl Reader {
         match event {
             EventRef::Newline(breaks) => self.line += breaks.to_string().matches('\n').count(),
             EventRef::SectionHeader {
-                separator: Some(dot),
-                ..
-            } if *dot == "." => return Err(bad_header(self.line)),
-            EventRef::SectionHeader {
                 name,
+                separator,
                 subsection_name,
                 ..
             } => {
-                self.start_section(
-                    name.to_string().to_lowercase(),
-                    subsection_name.map(ToString::to_string),
-                )?;
+                if separator.is_some_and(|separator| separator == ".") {
+                    return Err(bad_header(self.line));
+                }
+                let subsection = subsection_name.map(ToString::to_string);
+                self.start_section(&name.to_string().to_lowercase(), subsection.as_deref())?;
             }
             EventRef::SectionValueName(key) => self.key = key.to_string().to_lowercase(),
             EventRef::KeyValueSeparator => self.raw = Some(String::new()),
@@ -99,16 +96,10 @@ impl Reader {
         Ok(())
     }
 
-    fn start_section(
-        &mut self,
-        name: String,
-        subsection: Option<String>,
-    ) -> Result<(), ConfigError> {
+    fn start_section(&mut self, name: &str, subsection: Option<&str>) -> Result<(), ConfigError> {
         if name == "virtualcenter" {
-            let host = subsection
-                .clone()
-                .filter(|host| (1..=MAX_HOST_BYTES).contains(&host.len()))
-                .ok_or_else(|| bad_header(self.line))?;
+            let host = subsection.filter(|host| (1..=MAX_HOST_BYTES).contains(&host.len()));
+            let host = host.ok_or_else(|| bad_header(self.line))?.to_owned();
             self.file.hosts.push((host, Origin::Line(self.line)));
         }
         self.section = Some((name.into(), subsection.map(Rc::from)));
@@ -130,18 +121,18 @@ impl Reader {
         };
         let raw = self.raw.take();
         if raw.as_deref().is_some_and(has_foreign_escape) {
-            return Err(origin.error(format!(
-                "the driver does not accept this backslash; {QUOTING}"
-            )));
+            let problem = format!("the driver does not accept this backslash; {QUOTING}");
+            return Err(origin.error(problem));
         }
         self.after_bare_value = raw.as_deref().is_some_and(|raw| !raw.ends_with('"'));
         let value = raw.map(|raw| gix_config::value::normalize(raw.as_str()).to_string());
-        let key = std::mem::take(&mut self.key);
+
         self.file.entries.push(Entry {
             section,
             subsection,
-            key,
-            setting: Setting { value, origin },
+            key: std::mem::take(&mut self.key),
+            value,
+            origin,
             cut_by_comment: false,
         });
         Ok(())
@@ -167,16 +158,10 @@ fn has_foreign_escape(raw: &str) -> bool {
 }
 
 fn unreadable(file: &str, line: usize) -> ConfigError {
-    let text = file
-        .lines()
-        .nth(line.saturating_sub(1))
-        .unwrap_or_default()
-        .trim();
-    let is_name = |key: &str| {
-        key.trim_end()
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '-')
-    };
+    let text = file.lines().nth(line.saturating_sub(1));
+    let text = text.unwrap_or_default().trim();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let is_name = |key: &str| key.trim_end().chars().all(is_allowed);
     let problem = match text.split_once('=') {
         _ if text.trim_end().contains('\r') => "lines end in a lone carriage return; save the file with Unix or Windows line ends".to_owned(),
         _ if text.starts_with('[') => return bad_header(line),

@@ -1,5 +1,5 @@
 use secrecy::ExposeSecret;
-use volwarden_vsphere::ClusterFlavor;
+use volwarden_vsphere::{ClusterFlavor, ContainerCluster};
 
 use super::*;
 
@@ -7,12 +7,8 @@ const SHA1: &str = "AB:CD:EF:01:23:45:67:89:AB:CD:EF:01:23:45:67:89:AB:CD:EF:01"
 const MINIMAL: &str = "[Global]\ncluster-id = \"demo\"\n[VirtualCenter \"vc.example\"]\nuser = \"csi@vsphere.local\"\npassword = \"hunter2\"\n";
 
 fn read_all(keys: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Config, ConfigError> {
-    let secret = keys
-        .iter()
-        .map(|(key, value)| ((*key).to_owned(), value.as_bytes().to_vec()));
-    let environment = variables
-        .iter()
-        .map(|(name, value)| ((*name).to_owned(), (*value).to_owned()));
+    let secret = keys.iter().map(|&(key, it)| (key.into(), it.into()));
+    let environment = variables.iter().map(|&(name, it)| (name.into(), it.into()));
     Config::read(&secret.collect(), &environment.collect())
 }
 
@@ -25,8 +21,15 @@ fn with(lines: &str) -> Result<Config, ConfigError> {
     read(&format!("{MINIMAL}{lines}\n"))
 }
 
-fn password(config: &Config, server: usize) -> &str {
-    config.servers[server].credentials.password.expose_secret()
+/// The host, port, user and password.
+fn login(server: &Server) -> (&str, u16, &str, &str) {
+    let (Address { host, port }, credentials) = (&server.address, &server.credentials);
+    let password = credentials.password.expose_secret();
+    (host, *port, &credentials.user, password)
+}
+
+fn password(config: &Config) -> &str {
+    login(&config.servers[0]).3
 }
 
 #[test]
@@ -69,57 +72,33 @@ fn the_drivers_file_is_read_unchanged() {
         "#
     ))
     .unwrap();
-    let server =
-        |host: &str, port, user: &str, password: &str, verification, datacenters: &[&str]| Server {
-            address: Address {
-                host: host.into(),
-                port,
-            },
-            credentials: Credentials {
-                user: user.into(),
-                password: password.into(),
-            },
-            verification,
-            datacenters: datacenters.iter().map(ToString::to_string).collect(),
-        };
-    let ca_files =
-        Verification::CaFiles(vec!["/etc/cloud/a.pem".into(), "/etc/cloud/b.pem".into()]);
-    let expected = [
-        server(
-            "a.example",
-            8443,
-            r"CORP\svc",
-            "one",
-            Verification::Thumbprint(SHA1.parse().unwrap()),
-            &["dc1", "eu/dc2"],
-        ),
-        server("fd00::1", 443, "b@vsphere.local", "two", ca_files, &[]),
-    ];
-    assert_eq!(config.servers, expected);
+    let [first, second] = &config.servers[..] else {
+        panic!("{config:?}")
+    };
+    assert_eq!(login(first), ("a.example", 8443, r"CORP\svc", "one"));
+    let thumbprint = Verification::Thumbprint(SHA1.parse().unwrap());
+    assert_eq!(first.verification, thumbprint);
+    assert_eq!(first.datacenters, ["dc1", "eu/dc2"]);
+    assert_eq!(login(second), ("fd00::1", 443, "b@vsphere.local", "two"));
+    let ca_files = vec!["/etc/cloud/a.pem".into(), "/etc/cloud/b.pem".into()];
+    assert_eq!(second.verification, Verification::CaFiles(ca_files));
+    assert_eq!(second.datacenters, [""; 0]);
     assert_eq!(config.warnings, [""; 0]);
-    let urls = [
-        "ds:///vmfs/volumes/vsan:52/",
-        "ds:///vmfs/volumes/vvol:1/",
-        "ds:///vmfs/volumes/5f/",
-    ];
-    assert_eq!(
-        urls.map(|url| config.snapshot_limits.for_datastore(url)),
-        [16, 3, 3]
-    );
+    let urls = ["vsan:52", "vvol:1", "5f"].map(|it| format!("ds:///vmfs/volumes/{it}/"));
+    let limits = urls.map(|url| config.snapshot_limits.for_datastore(&url));
+    assert_eq!(limits, [16, 3, 3]);
 }
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
+    #[rustfmt::skip]
     let variants = [
         MINIMAL.replace('\n', "\r\n"),
         format!("\u{feff}{MINIMAL}"),
         MINIMAL.trim_end().to_owned(),
         MINIMAL.replace('\n', " \t\n\n\t").replace(" = ", "="),
         MINIMAL.replace('\n', " ; a note\n# another\n"),
-        MINIMAL
-            .replace("Global", "GLOBAL")
-            .replace("VirtualCenter", "virtualcenter")
-            .replace("user", "User"),
+        MINIMAL.replace("Global", "GLOBAL").replace("VirtualCenter", "virtualcenter").replace("user", "User"),
         MINIMAL.replace("\"hunter2\"", "hun\\\nter2"),
         format!("[VirtualCenter \"vc.example\"]\npassword = old\n{MINIMAL}"),
     ];
@@ -144,50 +123,35 @@ fn special_characters_in_a_password_are_read_as_the_driver_reads_them() {
     ];
     for (written, meant) in cases {
         let config = with(&format!("password = {written}")).unwrap();
-        assert_eq!(
-            (password(&config, 0), config.warnings.len()),
-            (meant, 0),
-            "{written}"
-        );
+        assert_eq!(password(&config), meant, "{written}");
+        assert_eq!(config.warnings, [""; 0], "{written}");
     }
 }
 
 #[test]
 fn what_is_legal_but_probably_not_meant_gives_a_warning() {
+    #[rustfmt::skip]
     let cases = [
-        (
-            "password = hunter#2",
-            "line 6 of the vCenter configuration: a # or ; ends password here",
-        ),
+        ("password = hunter#2", "line 6 of the vCenter configuration: a # or ; ends password here"),
         ("password = hunter;2", "a # or ; ends password here"),
-        (
-            "password = 'hunter2'",
-            "the quotes around password are part of its value",
-        ),
-        (
-            "password = “hunter2”",
-            "the quotes around password are part of its value",
-        ),
-        (
-            "hunter2",
-            "line 6 of the vCenter configuration: this key is not read",
-        ),
+        ("password = 'hunter2'", "the quotes around password are part of its value"),
+        ("password = “hunter2”", "the quotes around password are part of its value"),
+        ("hunter2", "line 6 of the vCenter configuration: this key is not read"),
         ("password =\u{a0}hunter2", "an invisible character"),
         ("user = svc", "has no domain"),
         ("insecure-flag", "is not checked"),
     ];
     for (line, expected) in cases {
         let warnings = with(line).unwrap().warnings;
-        assert!(
-            matches!(&warnings[..], [warning] if warning.contains(expected) && !warning.contains("hunter")),
-            "{line}: {warnings:?}"
-        );
+        let is_right = |it: &str| it.contains(expected) && !it.contains("hunter");
+        assert!(matches!(&warnings[..], [it] if is_right(it)), "{line}");
     }
-    assert_eq!(password(&with("password = hunter#2").unwrap(), 0), "hunter");
+    assert_eq!(password(&with("password = hunter#2").unwrap()), "hunter");
 }
 
 #[test]
 fn an_error_gives_the_line_and_the_remedy_and_never_the_value() {
+    #[rustfmt::skip]
     let cases = [
         (r"password = hunter\2", "double quotes"),
         (r"password = hunter\\2", "double quotes"),
@@ -206,58 +170,35 @@ fn an_error_gives_the_line_and_the_remedy_and_never_the_value() {
         ("[VirtualCenter hunter2]", "straight quotes"),
         ("[VirtualCenter.hunter2]", "straight quotes"),
         ("[VirtualCenter]", "straight quotes"),
-        (
-            r#"[VirtualCenter "https://u:hunter2@vc/sdk"]"#,
-            "no scheme, port or path",
-        ),
+        (r#"[VirtualCenter "https://u:hunter2@vc/sdk"]"#, "no scheme, port or path"),
         (r#"[VirtualCenter "other"]"#, "vCenter other has no user"),
     ];
     for (line, remedy) in cases {
         let message = with(line).unwrap_err().to_string();
-        assert!(
-            message.starts_with("line 6 ")
-                && message.contains(remedy)
-                && !message.contains("hunter"),
-            "{line}: {message}"
-        );
+        let is_helpful = message.starts_with("line 6 ") && message.contains(remedy);
+        assert!(is_helpful, "{line}: {message}");
+        assert!(!message.contains("hunter"), "{line}: {message}");
     }
 }
 
 #[test]
 fn a_file_that_breaks_a_limit_or_names_nothing_is_refused() {
-    let five_more: Vec<_> = (0..5)
+    let five_more = (0..5)
         .map(|n| format!("[VirtualCenter \"vc{n}\"]"))
-        .collect();
+        .join("\n");
+    let latin1 = [(FILE_KEYS[0].into(), b"[Global]\npassword = \xe9".into())];
+    #[rustfmt::skip]
     let cases = [
-        (
-            with(&five_more.join("\n")),
-            "line 10 of the vCenter configuration: at most 5 vCenters",
-        ),
-        (
-            with(&format!("[Global]\ncluster-id = {}", "x".repeat(65))),
-            "line 7 of the vCenter configuration: cluster-id must be at most 64 bytes",
-        ),
-        (
-            read(&format!("user = a\n{MINIMAL}")),
-            "line 1 of the vCenter configuration: this line is above the first section",
-        ),
+        (with(&five_more), "line 10 of the vCenter configuration: at most 5 vCenters"),
+        (with(&format!("[Global]\ncluster-id = {}", "x".repeat(65))), "line 7 of the vCenter configuration: cluster-id must be at most 64 bytes"),
+        (read(&format!("user = a\n{MINIMAL}")), "line 1 of the vCenter configuration: this line is above the first section"),
         (read(""), "no vCenter is named"),
+        (Config::read(&latin1.into(), &Environment::new()), "line 2 of the vCenter configuration: this is not UTF-8"),
     ];
     for (result, expected) in cases {
         let message = result.unwrap_err().to_string();
         assert!(message.starts_with(expected), "{message}");
     }
-    let latin1 = SecretData::from([(
-        "csi-vsphere.conf".into(),
-        b"[Global]\npassword = \xe9".to_vec(),
-    )]);
-    let message = Config::read(&latin1, &Environment::new())
-        .unwrap_err()
-        .to_string();
-    assert!(
-        message.starts_with("line 2 ") && message.contains("UTF-8"),
-        "{message}"
-    );
 }
 
 #[test]
@@ -269,36 +210,25 @@ fn a_plain_secret_needs_no_quoting() {
         ("cluster-id", "demo"),
     ];
     let config = read_all(&keys, &[]).unwrap();
-    assert_eq!(
-        config.servers[0].address,
-        Address {
-            host: "vc.example".into(),
-            port: 443
-        }
-    );
-    assert_eq!(config.servers[0].credentials.user, r"CORP\tom");
-    assert_eq!(password(&config, 0), r#" a\b"c#d;e=f"#);
+    let expected = ("vc.example", 443, r"CORP\tom", r#" a\b"c#d;e=f"#);
+    assert_eq!(login(&config.servers[0]), expected);
     assert_eq!(config.identity.id.as_deref(), Some("demo"));
 }
 
 #[test]
 fn a_section_beats_the_environment_which_beats_global_which_beats_a_plain_key() {
-    let file = |global: &str, section: &str| {
-        format!(
-            "[Global]\nuser = a@b\npassword = {global}\n[VirtualCenter \"vc\"]\npassword = {section}"
-        )
-    };
-    let winner = |file: String, variable| {
-        let config = read_all(
-            &[("csi-vsphere.conf", &file), ("password", "key")],
-            &[("VSPHERE_PASSWORD", variable)],
-        );
-        password(&config.unwrap(), 0).to_owned()
-    };
-    assert_eq!(winner(file("global", "section"), "variable"), "section");
-    assert_eq!(winner(file("global", ""), "vari=able"), "vari=able");
-    assert_eq!(winner(file("global", ""), ""), "global");
-    assert_eq!(winner(file("", ""), ""), "key");
+    for (section, variable, global, winner) in [
+        ("section", "variable", "global", "section"),
+        ("", "vari=able", "global", "vari=able"),
+        ("", "", "global", "global"),
+        ("", "", "", "key"),
+    ] {
+        let global = format!("[Global]\nuser = a@b\npassword = {global}");
+        let file = format!("{global}\n[VirtualCenter \"vc\"]\npassword = {section}");
+        let keys = [("csi-vsphere.conf", file.as_str()), ("password", "key")];
+        let config = read_all(&keys, &[("VSPHERE_PASSWORD", variable)]);
+        assert_eq!(password(&config.unwrap()), winner);
+    }
 }
 
 #[test]
@@ -308,19 +238,10 @@ fn numbered_variables_replace_a_whole_section() {
         ("VCENTER_1_USERNAME", "x@y"),
         ("VCENTER_1_PASSWORD", "z"),
     ];
-    let config = read_all(
-        &[("csi-vsphere.conf", &format!("{MINIMAL}port = 8443"))],
-        &variables,
-    )
-    .unwrap();
-    assert_eq!(
-        (
-            config.servers.len(),
-            config.servers[0].address.port,
-            password(&config, 0)
-        ),
-        (1, 443, "z")
-    );
+    let file = format!("{MINIMAL}port = 8443");
+    let config = read_all(&[("csi-vsphere.conf", &file)], &variables).unwrap();
+    let logins: Vec<_> = config.servers.iter().map(login).collect();
+    assert_eq!(logins, [("vc.example", 443, "x@y", "z")]);
 }
 
 #[test]
@@ -329,41 +250,26 @@ fn insecure_in_either_place_wins() {
     assert_eq!(config.servers[0].verification, Verification::Off);
 }
 
+fn cluster(file: &str, id: Option<&str>, version: &str) -> Result<ContainerCluster, ConfigError> {
+    read(file)?.identity.complete(id, version)
+}
+
 #[test]
 fn the_cluster_id_is_the_one_that_the_driver_uses() {
-    let id = |file: &str, generated| {
-        read(file)
-            .unwrap()
-            .identity
-            .complete(generated, "v1.34.3")
-            .map(|cluster| cluster.id)
-    };
+    let id = |file: &str, generated| cluster(file, generated, "v1.34.3").map(|it| it.id);
     let unnamed = MINIMAL.replace("cluster-id = \"demo\"", "");
     assert_eq!(id(MINIMAL, None).unwrap(), "demo");
     assert_eq!(id(MINIMAL, Some("demo")).unwrap(), "demo");
     assert_eq!(id(&unnamed, Some("generated")).unwrap(), "generated");
-    assert!(
-        id(MINIMAL, Some("other"))
-            .unwrap_err()
-            .to_string()
-            .contains("differs")
-    );
-    assert!(
-        id(&unnamed, None)
-            .unwrap_err()
-            .to_string()
-            .contains("no cluster-id")
-    );
+    let error = |file: &str, generated| id(file, generated).unwrap_err().to_string();
+    assert!(error(MINIMAL, Some("other")).contains("differs"));
+    assert!(error(&unnamed, None).contains("no cluster-id"));
 
-    let supervisor = with("[Global]\nsupervisor-id = 42")
-        .unwrap()
-        .identity
-        .complete(None, "v1.30.1+vmware.wcp.1")
-        .unwrap();
-    assert_eq!(
-        (&*supervisor.id, supervisor.flavor, supervisor.distribution),
-        ("vSphereSupervisorID-42", ClusterFlavor::Workload, None)
-    );
+    let file = format!("{MINIMAL}[Global]\nsupervisor-id = 42\n");
+    let supervisor = cluster(&file, None, "v1.30.1+vmware.wcp.1").unwrap();
+    assert_eq!(supervisor.id, "vSphereSupervisorID-42");
+    assert_eq!(supervisor.flavor, ClusterFlavor::Workload);
+    assert_eq!(supervisor.distribution, None);
 }
 
 #[test]
@@ -373,11 +279,7 @@ fn the_distribution_is_guessed_from_the_api_servers_version() {
         ("v1.31.2+rke2r1", "Rancher"),
         ("v1.30.1+vmware.1", "TanzuKubernetesCluster"),
     ] {
-        let cluster = read(MINIMAL)
-            .unwrap()
-            .identity
-            .complete(None, version)
-            .unwrap();
+        let cluster = cluster(MINIMAL, None, version).unwrap();
         assert_eq!(cluster.distribution.as_deref(), Some(name));
     }
 }

@@ -1,0 +1,41 @@
+//! What the planner can decide.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use volwarden_shared::views::group::{HandlePairs, ListField};
+use volwarden_shared::{MetaPatch, Write};
+use volwarden_vsphere::Snapshot;
+
+use super::problem::Problem;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Step {
+    /// Store the intent, and then snapshot every member.
+    Cut(MetaPatch),
+    Publish(Publication),
+    /// Label a publication that was interrupted after its status, with its skew.
+    Finish(Option<Duration>),
+    Delete(Vec<Snapshot>),
+    Mark(MetaPatch),
+    /// Make the members of a pre-provisioned group its own.
+    Tie(Vec<Write>),
+    Report(Problem),
+    /// Look again after a pause: what it waits for raises no event.
+    Poll,
+    /// Pause: the last step succeeded, and is needed again.
+    NoEffect,
+    #[default]
+    Rest,
+}
+
+/// The one status write that makes a group ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Publication {
+    pub group_handle: String,
+    pub created: Timestamp,
+    /// `None` for a pre-provisioned content, whose spec already has the handles.
+    pub list: Option<(ListField, HandlePairs)>,
+    /// `None` unless we cut several volumes.
+    pub skew: Option<Duration>,
+}

@@ -1,0 +1,5 @@
+//! The jobs. Each is an observer and a planner, and none imports another.
+
+pub mod groups;
+pub mod ownership;
+pub mod sync;

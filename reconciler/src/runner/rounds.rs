@@ -1,0 +1,157 @@
+//! Drives a job's rounds, and performs their effects in the real world.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::timeout;
+use tracing::{Instrument, debug, info, info_span, warn};
+use volwarden_shared::ApiServer;
+use volwarden_vsphere::{Error, MoRef, NotSent, Unknown};
+
+use super::call::Call;
+use super::effect::{Answer, Chain, Effect, Performer};
+use super::events::Events;
+use super::job::Job;
+use super::operations::Operations;
+use super::queue::Next;
+use crate::vcenters::Vcenters;
+use crate::volume::{Failure, Operation};
+
+/// The longest workflow takes about ten. Past this, the work gives its turn to others.
+const MOST_ROUNDS: usize = 30;
+/// Most tasks end sooner, and so cost no write beyond their intent.
+const STORE_AFTER: Duration = Duration::from_secs(2);
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Runner {
+    pub server: ApiServer,
+    pub events: Events,
+    operations: Operations,
+}
+
+impl Runner {
+    pub async fn start(
+        server: ApiServer,
+        events: Events,
+        namespace: &str,
+        vcenters: Vcenters,
+    ) -> Self {
+        let operations = Operations::take_over(&server, namespace, vcenters).await;
+        Self {
+            server,
+            events,
+            operations,
+        }
+    }
+
+    /// Takes rounds until one says to wait.
+    pub async fn converge<J: Job>(
+        &self,
+        job: &J,
+        key: &J::Key,
+        memory: &mut J::Memory,
+    ) -> Result<Next, J::Error> {
+        let owner = format!("{} {key}", J::NAME);
+        let (runner, owner) = (self, owner.as_str());
+        let round = Round { runner, owner };
+        let rounds = async {
+            for _ in 0..MOST_ROUNDS {
+                let mut guard = self.operations.locks.guard(owner.to_owned());
+                let plan = J::plan(&job.observe(key, memory, &mut guard).await?);
+                let outcomes = plan.perform(&round).await;
+                match job.remember(&plan, &outcomes, memory)? {
+                    Next::Again => {}
+                    next => return Ok(next),
+                }
+            }
+            Ok(Next::Backoff)
+        };
+        rounds.instrument(info_span!("job", work = owner)).await
+    }
+}
+
+struct Round<'a> {
+    runner: &'a Runner,
+    owner: &'a str,
+}
+
+impl Performer for Round<'_> {
+    async fn perform(&self, chain: &Chain, _: usize, effect: Effect) -> Result<Answer, Failure> {
+        let answer = match effect {
+            Effect::Write(write) => match self.runner.server.perform(&write).await {
+                Ok(meta) => Ok(Answer::Written(meta)),
+                Err(error) if error.is_stale() => Err(Failure::Overtaken),
+                Err(error) => Err(Failure::Cluster(error.to_string())),
+            },
+            Effect::Call(host, call) => self.call(chain, &host, &call).await,
+            Effect::Event(event) => {
+                self.runner.events.send(event);
+                Ok(Answer::Done)
+            }
+        };
+        let (volume, work) = (chain.volumes(), chain.work());
+        match &answer {
+            Err(Failure::Overtaken) => debug!(volume, "did not {work}; looking again"),
+            // In full, with the id to search vCenter's own logs for.
+            Err(Failure::Vcenter(error)) => warn!(volume, %error, "could not {work}"),
+            Err(Failure::Cluster(error)) => warn!(volume, error, "could not {work}"),
+            Ok(_) => {}
+        }
+        answer
+    }
+}
+
+impl Round<'_> {
+    async fn call(&self, chain: &Chain, host: &str, call: &Call) -> Result<Answer, Failure> {
+        let (operations, sent_at) = (&self.runner.operations, Timestamp::now());
+        let vcenter = operations.vcenters.get(host);
+        let vcenter = vcenter.map_err(|error| Error::from(NotSent::Unprepared(error.summary())))?;
+        let (client, mut tasks) = vcenter.client.telling_of_tasks();
+        let operations_of = |task: Option<MoRef>| -> Vec<Operation> {
+            let each = chain.purposes.iter().filter_map(|(volume, action)| {
+                Some(Operation {
+                    volume: volume.as_ref()?.to_string(),
+                    action: *action,
+                    owner: self.owner.to_owned(),
+                    vcenter: host.to_owned(),
+                    task: task.as_ref()?.id.clone(),
+                    sent_at,
+                })
+            });
+            each.collect()
+        };
+        // Dropping the client ends the loop below.
+        let sending = async move { call.send(&client, &vcenter.cluster).await };
+        // A call may run several tasks in turn. No store is cut short, since it could then land after the erasure.
+        let mut stored = Vec::new();
+        let storing = async {
+            let mut is_stored = true;
+            loop {
+                match timeout(STORE_AFTER, tasks.changed()).await {
+                    Ok(Ok(())) => is_stored = false,
+                    Ok(Err(_ended)) => return,
+                    Err(_) if is_stored => {}
+                    Err(_) => {
+                        stored = operations_of(tasks.borrow().clone());
+                        is_stored = operations.store(&stored).await;
+                    }
+                }
+            }
+        };
+        let (reply, ()) = tokio::join!(sending, storing);
+        if let Err(Error::Unknown(Unknown::TaskUnfinished { .. })) = &reply {
+            let running = operations_of(tasks.borrow().clone());
+            operations.store(&running).await;
+            operations.follow(running);
+        } else {
+            operations.erase(&stored).await;
+        }
+        let registered = reply.map_err(|error| match chain.purposes.first() {
+            Some((_, action)) => Failure::of_call(*action, error),
+            None => error.into(),
+        })?;
+        info!(volume = chain.volumes(), "done: {}", chain.work());
+        Ok(registered.map_or(Answer::Done, Answer::Registered))
+    }
+}

@@ -1,0 +1,132 @@
+//! Takes each safeguard out of the product's own source, and requires a search to notice.
+
+use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
+
+/// A name, the search that must then fail, and how its story must begin. Then each edit: a file, a text in it, and
+/// what replaces that, in which `$` is the text, and `OUT` is true while this safeguard is out.
+type Safeguard = ([&'static str; 3], &'static [[&'static str; 3]]);
+
+#[rustfmt::skip]
+const SAFEGUARDS: &[Safeguard] = &[
+    (["the intent before the call", "one_disk_from_the_start", "S2: an unregister was sent before"], &[
+        ["jobs/ownership/plan/effects.rs", "Step::Unregister(state) =>", "Step::Unregister(it) if OUT => [call(Call::Unregister(id.clone()))?, stored(it)].concat(), $"]]),
+    (["the hold", "one_disk_from_the_start", "S6: a transfer began before"], &[
+        ["jobs/ownership/plan/in_cns.rs", "!world.vm_is(Vm::is_held)", "!OUT && $"]]),
+    (["the probe", "a_vcenter_that_does_not_keep_ids", "S6: a transfer began on"], &[
+        ["jobs/ownership/plan/in_cns.rs", "ProbeResult::Failed(why) =>", "ProbeResult::Failed(_) if OUT => Route::Transfer, $"]]),
+    (["reading the snapshots", "one_disk_through_long_histories", "S4: a disk that a VM or a snapshot has"], &[
+        ["jobs/ownership/plan/placement.rs", "machine.snapshots.iter()", "$.filter(|_| !OUT)"]]),
+    (["comparing ids", "one_disk_from_the_start", "S8: the reconciler never stops"], &[
+        ["jobs/ownership/plan/held.rs", "fn other_id(&self) -> Option<VolumeId> {", "$ if OUT { return None; }"]]),
+    (["a failed read is no absence", "an_attach_under_several_faults", "S5: a volume that CNS has"], &[
+        ["jobs/ownership/observe/site.rs", "Err(error) => world.site", "Err(_) if OUT => {} $"]]),
+    (["the record's version", "two_vms_that_want_one_volume", "S3: a VM or its snapshot has"], &[
+        ["jobs/ownership/plan/effects.rs", "let events = announce(", "let write = Write { version: write.version.filter(|_| !OUT), ..write }; $"]]),
+    (["heeding markers", "the_lost_record_of_a_retained_disk", "S12: a VM's hold was released"], &[
+        ["jobs/ownership/observe/traces.rs", "-> BTreeMap<VolumeId, String> {", "$ if OUT { return BTreeMap::new(); }"],
+        ["jobs/ownership/observe/traces.rs", "let claims = context.claims", "if OUT { return Ok(false); } $"]]),
+    (["the VM's own object", "a_forged_attachment", "S7: an attachment reached"], &[
+        ["jobs/ownership/observe/cluster.rs", "let own_uuid =", "let vm = vm.or(attachment.iter().filter(|_| OUT).find_map(|it| \
+            job.vms.cache.find(&it.spec.instance_uuid).pop()).map(|it| Vm::clone(&it))); $"]]),
+    (["the unreadable VM", "a_vm_that_vcenter_cannot_show", "S3: a VM or its snapshot has"], &[
+        ["volume/users.rs", "users.extend(unreadable.map(|name|", "let unreadable = unreadable.filter(|_| !OUT); $"]]),
+    (["the settle time", "one_disk_from_the_start", "S5: a call was sent again"], &[
+        ["volume/operation.rs", "self.arrives_by <= now", "OUT || $"]]),
+    (["the scan of tasks", "one_disk_from_the_start", "S5: a call was sent again"], &[
+        ["volume/operation.rs", "!began_later(task)", "!OUT && $"]]),
+    (["ignoring later tasks", "a_vcenter_that_is_never_idle", "S8"], &[
+        ["volume/operation.rs", "let suspects =", "let began_later = |task| !OUT && began_later(task); $"]]),
+    (["telling passing faults", "passing_faults_beside_a_snapshot", "S8: a passing fault"], &[
+        ["volume/operation.rs", "!passing.iter()", "OUT || $"]]),
+    (["trying a blocked detach again", "refusals_beside_a_snapshot", "S8: a disk stays on a VM"], &[
+        ["jobs/ownership/plan/decision.rs", "let is_recent =", "$ OUT ||"]]),
+    (["the lock", "ownership_beside_groups", "S3: two jobs' calls"], &[
+        ["volume/lock.rs", "!self.held.contains_key(id)", "!OUT && $"]]),
+    (["the running operation", "one_disk_from_the_start", "S3: a call was sent for a disk"], &[
+        ["volume/lock.rs", "Some((operation, outcome)) if", "Some((_, None)) if OUT => Access::Free, $"]]),
+    (["waiting for a group's cut", "ownership_beside_groups", "S1: a volume lost its snapshots"], &[
+        ["jobs/ownership/plan/in_cns.rs", "if volume.is_being_cut", "$ && !OUT"]]),
+    (["a group's intent", "a_group_under_several_faults", "S5: an attempt was cut twice"], &[
+        ["jobs/groups/effects.rs", "chain.dependent()", "if OUT { chain } else { $ }"]]),
+    (["noticing a pod that has gone", "a_group_and_a_pod", "S9: a guest wrote"], &[
+        ["volume/nodes.rs", "-> Option<Timestamp> {", "$ if OUT { return None; }"]]),
+    (["the rollback", "a_group_and_a_pod", "S8: a snapshot that no group lists"], &[
+        ["jobs/groups/plan/unpublished.rs", "content.attempt_of(snapshot).is_some()", "!OUT && $"]]),
+    (["sparing what is published", "a_group_and_a_pod", "S9: a published group lacks"], &[
+        ["jobs/groups/plan/published.rs", "if world.is_deleting() &&", "if OUT && content.attempt() > 1 || world.is_deleting() &&"]]),
+    (["sparing a disk that is being deleted", "a_volume_that_cns_or_the_cluster_loses", "S5: sync registered"], &[
+        ["jobs/sync/repair.rs", "let being_deleted =", "$ !OUT &&"]]),
+    (["the live listing", "a_volume_that_cns_or_the_cluster_loses", "S5: a volume that a PersistentVolume names"], &[
+        ["jobs/sync/observe.rs", "is_removable().await?", "OUT || $"]]),
+    (["sparing a VM's disk", "ownership_beside_sync", "S12: sync registered"], &[
+        ["volume/protection.rs", "let has_marked_claim =", "if OUT { return Self::None; } $"]]),
+];
+
+const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
+const SWITCH: &str = r#"fn is_out(name: &str) -> bool { std::env::var("OUT").unwrap() == name }"#;
+
+#[test]
+fn each_text_occurs_once() {
+    for [file, old, _] in SAFEGUARDS.iter().flat_map(|(_, edits)| *edits) {
+        let source = fs::read_to_string(format!("{PACKAGE}/src/{file}")).expect(file);
+        assert_eq!(source.matches(old).count(), 1, "{old:?} in {file}");
+    }
+}
+
+#[test]
+#[ignore = "it builds the reconciler again"]
+fn none_can_be_taken_out() {
+    let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("safeguards");
+    copy_with_edits(&copy);
+    let missed = SAFEGUARDS.iter().filter(|([name, search, complaint], _)| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args("test --quiet --offline --test model --target-dir ../..".split(' '));
+        // Optimising would cost these short searches more than it saves.
+        cargo.arg("--config=profile.dev.package.volwarden-reconciler.opt-level=0");
+        cargo.arg(search).current_dir(&copy).env("OUT", name);
+        cargo.env("VOLWARDEN_MODEL_RULE", complaint.split(':').next().unwrap());
+        let output = cargo.output().unwrap();
+        let output = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        println!("Without {name}: {output}");
+        !output.contains(&format!("\n{complaint}"))
+    });
+    let missed: Vec<_> = missed.map(|([name, ..], _)| name).collect();
+    assert!(
+        missed.is_empty(),
+        "no search failed as it should without {missed:?}"
+    );
+}
+
+/// The rest of the workspace is linked, and so is not built again.
+fn copy_with_edits(copy: &Path) {
+    let _ = fs::remove_dir_all(copy);
+    let (root, package) = (Path::new(PACKAGE).join(".."), copy.join("reconciler"));
+    fs::create_dir_all(copy).unwrap();
+    let mut cp = Command::new("cp");
+    cp.args(["-R", PACKAGE]).arg(root.join("Cargo.lock"));
+    assert!(cp.arg(copy).status().unwrap().success());
+    fs::remove_dir_all(package.join("vsphere")).unwrap();
+    symlink(format!("{PACKAGE}/vsphere"), package.join("vsphere")).unwrap();
+    for entry in fs::read_dir(root).unwrap().flatten() {
+        let link = copy.join(entry.file_name());
+        if !link.exists() && !copy.starts_with(entry.path().canonicalize().unwrap()) {
+            symlink(entry.path(), link).unwrap();
+        }
+    }
+    let edit = |file: &str, old: &str, new: &str| {
+        let (file, new) = (package.join(file), new.replace('$', old));
+        let source = fs::read_to_string(&file).unwrap();
+        assert!(source.contains(old), "{old:?} in {}", file.display());
+        fs::write(file, source.replacen(old, &new, 1)).unwrap();
+    };
+    // With no binary, and another version, nothing that it builds can pass for the real thing.
+    fs::remove_file(package.join("src/main.rs")).unwrap();
+    edit("Cargo.toml", "version.workspace = true", "version='0.0.0'");
+    edit("src/lib.rs", "pub mod volume;", &format!("$ {SWITCH}"));
+    for ([name, ..], edits) in SAFEGUARDS {
+        for [file, old, new] in *edits {
+            let new = new.replace("OUT", &format!("crate::is_out({name:?})"));
+            edit(&format!("src/{file}"), old, &new);
+        }
+    }
+}
