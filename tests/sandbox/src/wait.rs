@@ -10,7 +10,9 @@ use crate::{Error, Result};
 pub const PATIENCE: Duration = Duration::from_mins(2);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+const USUAL_PAUSE: Duration = Duration::from_millis(400);
+/// Checks cost the API server more than the work that they wait for, so a long wait asks less often.
+const LONGEST_PAUSE: Duration = Duration::from_millis(1500);
 
 /// Repeats `check` until it succeeds. An error means "not yet", and the last one explains a timeout.
 ///
@@ -31,7 +33,8 @@ pub async fn eventually_within<T, F>(
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = Instant::now() + patience;
+    let started = Instant::now();
+    let deadline = started + patience;
     let mut pause = FIRST_PAUSE;
     let mut last = Error::failed("the check never returned");
     while Instant::now() < deadline {
@@ -41,7 +44,7 @@ where
             Err(_) => break,
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = (pause * 2).min((started.elapsed() / 4).clamp(USUAL_PAUSE, LONGEST_PAUSE));
     }
     Err(Error::Timeout {
         what: what.to_owned(),
