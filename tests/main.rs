@@ -44,7 +44,7 @@ struct Bench {
     /// Print one flat JSON object.
     #[arg(long)]
     json: bool,
-    /// Use the unoptimised binaries, to try a benchmark without a release build.
+    /// Use the binaries that the tests use, to try a benchmark without a release build.
     #[arg(long)]
     dev: bool,
     #[command(flatten)]

@@ -88,7 +88,7 @@ impl Command {
         Ok(match self {
             Self::Status(args) => status::run(&args, globals).await?,
             Self::Explain(args) => explain::run(&args, globals).await?,
-            Self::Doctor(args) => doctor::run(&args, globals).await?,
+            Self::Doctor(args) => Box::pin(doctor::run(&args, globals)).await?,
             Self::Drain(args) => drain::run(&args, globals).await?,
             Self::Resolve(args) => resolve::run(&args, globals).await?,
             Self::Pause(args) => pause::run(&args, globals, true).await?,

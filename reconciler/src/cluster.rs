@@ -101,7 +101,7 @@ impl<V: View> Watched<V> {
             let keys = names.iter().map(|name| Key::new(namespace, name));
             self.get_all(keys.collect()).await?
         };
-        let named = |object: V| (object.meta().name.clone(), object);
-        Ok(objects.into_iter().map(named).collect())
+        let by_name = |object: V| (object.meta().name.clone(), object);
+        Ok(objects.into_iter().map(by_name).collect())
     }
 }

@@ -68,7 +68,7 @@ pub async fn a_long_task_is_sent_once_and_its_result_is_used(sandbox: Sandbox) -
     tokio::try_join!(
         succeeding.succeeds(),
         failing.fails(),
-        cutting.is_published()
+        cutting.gets_published()
     )?;
     have_task_ids(&sandbox, &volumes, false).await
 }
@@ -200,7 +200,7 @@ impl Snapshot {
         })
     }
 
-    async fn is_published(self) -> Result {
+    async fn gets_published(self) -> Result {
         let (scene, group) = (&self.scene, &self.group);
         self.task.release().await?;
         let content = scene.published(group).await?;

@@ -67,7 +67,7 @@ pub trait Performer {
 impl<Note> Plan<Note> {
     /// Each chain is a stage of its own.
     pub fn in_order(chains: impl IntoIterator<Item = Chain>, next: Next, note: Note) -> Self {
-        let stages = Vec::from_iter(chains.into_iter().map(|chain| Stage::new([chain])));
+        let stages = chains.into_iter().map(|it| Stage::new([it])).collect();
         Self { stages, next, note }
     }
 

@@ -158,8 +158,10 @@ mod tests {
 
     #[test]
     fn only_a_change_to_the_vm_can_be_overtaken() {
-        let mut fault = volwarden_vsphere::Fault::default();
-        fault.kind = FaultKind::ConcurrentAccess;
+        let fault = volwarden_vsphere::Fault {
+            kind: FaultKind::ConcurrentAccess,
+            ..Default::default()
+        };
         let of = |action| Failure::of_call(action, fault.clone().into());
         assert_eq!(of(Action::Fence), Failure::Overtaken);
         assert!(matches!(of(Action::Register), Failure::Vcenter(_)));

@@ -16,10 +16,12 @@ use crate::vm::Vm;
 macro_rules! reads {
     ($($name:ident($($argument:ident: $kind:ty),*) -> $answer:ty;)*) => {
         /// Each method is described at its namesake on [`Client`].
+        #[allow(clippy::elidable_lifetime_names, reason = "only some have no argument")]
         pub trait Reads: std::fmt::Debug + Send + Sync {
             $(fn $name<'a>(&'a self, $($argument: &'a $kind),*) -> BoxFuture<'a, Result<$answer>>;)*
         }
 
+        #[allow(clippy::elidable_lifetime_names, reason = "only some have no argument")]
         impl Reads for Client {
             $(fn $name<'a>(&'a self, $($argument: &'a $kind),*) -> BoxFuture<'a, Result<$answer>> {
                 Box::pin(Client::$name(self, $($argument),*))

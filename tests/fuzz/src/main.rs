@@ -10,7 +10,9 @@ use volwarden_fuzz::{TARGETS, Target};
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let wanted = env::var("FUZZ_TARGET").unwrap_or_default();
     let found = TARGETS.into_iter().find(|(name, _)| *name == wanted);
-    found.expect("FUZZ_TARGET names a folder in tests/fuzz/seeds").1
+    found
+        .expect("FUZZ_TARGET names a folder in tests/fuzz/seeds")
+        .1
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

@@ -60,7 +60,7 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
         // Attempts that another process left in doubt must be known before any new one starts.
         contents.filled().await;
         feed(&job.observer, queue, memories.clone());
-        workers.run(GROUPS_AT_ONCE, &work).await
+        workers.run(GROUPS_AT_ONCE, &work).await;
     };
     tokio::join!(job.metrics.serve(&job.observer), working).0
 }

@@ -86,8 +86,8 @@ impl Ownership {
     pub fn subjects(&self, work: &Work) -> Vec<Subject> {
         match work {
             Work::Vm(key) => {
-                let mut uuids =
-                    Vec::from_iter(self.instances_named(key).iter().map(|it| given(it)));
+                let named = self.instances_named(key);
+                let mut uuids: Vec<_> = named.iter().map(|it| given(it)).collect();
                 uuids.extend(uuids.is_empty().then_some(None));
                 let subject = |instance_uuid| Subject::Vm {
                     key: key.clone(),

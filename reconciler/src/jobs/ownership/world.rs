@@ -107,6 +107,7 @@ pub enum ProbeResult {
 }
 
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_field_names, reason = "that is the kind's name")]
 pub struct Volume {
     pub id: VolumeId,
     /// The name by which a VM asks for it. `None` once that name leads to another volume.

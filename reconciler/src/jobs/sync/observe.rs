@@ -86,8 +86,8 @@ impl Observer<'_> {
     /// The caches, with only the PVs that they have for the volume, read live.
     async fn with_live_volumes(&self) -> Result<Caches, Problem> {
         let mut caches = self.job.caches.clone();
-        let cached = caches.volumes_of(self.target);
-        let keys = cached.iter().map(|volume| volume.metadata.key()).collect();
+        let known = caches.volumes_of(self.target);
+        let keys = known.iter().map(|volume| volume.metadata.key()).collect();
         caches.volumes = Cache::from_iter(self.job.context.volumes.get_all(keys).await?);
         Ok(caches)
     }
@@ -214,9 +214,9 @@ impl Observer<'_> {
         Ok(standing.await?.try_as_wanted())
     }
 
-    async fn in_tree(&self, text: &str, cached: &Wanted) -> Result<Subject, Problem> {
+    async fn in_tree(&self, text: &str, wanted: &Wanted) -> Result<Subject, Problem> {
         let (caches, context) = (&self.job.caches, &self.job.context);
-        if caches.target_at(text) != *self.target || cached.departing {
+        if caches.target_at(text) != *self.target || wanted.departing {
             return Ok(Subject::Nothing);
         }
         let path = in_tree_path(text)?;
@@ -225,7 +225,7 @@ impl Observer<'_> {
         }
         let checked = in_tree::check(&*self.vcenter.reads, &context.disk_users, &path).await;
         // Last, so that a PV which went meanwhile is neither registered nor reported.
-        match self.live_standing(&cached.claims).await?.try_as_wanted() {
+        match self.live_standing(&wanted.claims).await?.try_as_wanted() {
             Some(wanted) if !wanted.departing => checked.map(|()| Subject::InTree(path, wanted)),
             _ => Ok(Subject::Nothing),
         }

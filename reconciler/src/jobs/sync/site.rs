@@ -147,7 +147,7 @@ impl Site {
             match runner.converge(job, &key, &mut memory).await {
                 // Something changed since it was read, so reading it again at once is the remedy.
                 Err(Problem::Vanished | Problem::Effect(Failure::Overtaken)) if tries < TRIES => {
-                    tries += 1
+                    tries += 1;
                 }
                 result => break result,
             }

@@ -67,7 +67,7 @@ pub async fn may_hold_more(job: &Ownership, world: &World) -> Result<bool, Objec
 
     let claims = context.claims.live.list(namespace).await?;
     let protected = claims.iter().filter(|claim| claim.is_protected());
-    let mut unexplained = BTreeSet::from_iter(protected.map(|it| it.spec.volume_name.as_str()));
+    let mut unexplained: BTreeSet<&str> = protected.map(|it| &*it.spec.volume_name).collect();
     for record in records.iter().filter(|record| record.is_out_of_cns()) {
         if record.is_blank() {
             unexplained.insert(&record.spec.pv_name);

@@ -326,7 +326,7 @@ fn stand_aside_for_rival(world: &World) -> Result<(), Cause> {
 }
 
 fn mark_used(world: &World, volume: &Volume, used: bool) -> Move {
-    let user = volume.claim.as_ref().zip(world.subject.instance_uuid());
-    let patch = user.and_then(|(claim, uuid)| used_by_markers(claim, uuid, used));
+    let both = volume.claim.as_ref().zip(world.subject.instance_uuid());
+    let patch = both.and_then(|(claim, uuid)| used_by_markers(claim, uuid, used));
     patch.map_or(Move::Rest, |it| Move::Do(Step::MarkClaim(Box::new(it))))
 }

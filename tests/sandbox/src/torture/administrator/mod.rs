@@ -71,7 +71,7 @@ async fn change_cluster(
             match change {
                 Change::Mistype(typo) => secret::mistype(context, typo, &mut random).await?,
                 Change::Helm(operation) => {
-                    Box::pin(helm::run(context, operation, &mut random)).await?
+                    Box::pin(helm::run(context, operation, &mut random)).await?;
                 }
             }
         }

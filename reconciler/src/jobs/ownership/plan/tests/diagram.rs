@@ -79,7 +79,7 @@ fn the_manuals_diagram_is_current() {
     let phases = phases(&wanted());
     let out: Vec<_> = phases.iter().filter(|it| it.is_out()).collect();
     let name = |phase: &Phase| -> &'static str { phase.into() };
-    let edges = BTreeMap::from_iter(phases.iter().map(|it| (name(it), successors(it))));
+    let edges: BTreeMap<_, _> = phases.iter().map(|it| (name(it), successors(it))).collect();
     // An arrow that every phase out of CNS has is drawn once, from the box around them.
     let leads = |from: &Phase, to| edges[name(from)].contains(to);
     let names = phases.iter().map(name);
