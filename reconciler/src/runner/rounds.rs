@@ -90,13 +90,15 @@ impl Performer for Round<'_> {
                 Ok(Answer::Done)
             }
         };
+        let Err(failure) = &answer else {
+            return answer;
+        };
         let (volume, work) = (chain.volumes(), chain.work());
-        match &answer {
-            Err(Failure::Overtaken) => debug!(volume, "did not {work}; looking again"),
+        match failure {
+            Failure::Overtaken => debug!(volume, "did not {work}; looking again"),
             // In full, with the id to search vCenter's own logs for.
-            Err(Failure::Vcenter(error)) => warn!(volume, %error, "could not {work}"),
-            Err(Failure::Cluster(error)) => warn!(volume, error, "could not {work}"),
-            Ok(_) => {}
+            Failure::Vcenter(error) => warn!(volume, %error, "could not {work}"),
+            Failure::Cluster(error) => warn!(volume, error, "could not {work}"),
         }
         answer
     }
@@ -151,7 +153,10 @@ impl Round<'_> {
             Some((_, action)) => Failure::of_call(*action, error),
             None => error.into(),
         })?;
-        info!(volume = chain.volumes(), "done: {}", chain.work());
+        // Sync logs these itself, with what they changed.
+        if !matches!(call, Call::UpdateMetadata { .. }) {
+            info!(volume = chain.volumes(), "done: {}", chain.work());
+        }
         Ok(registered.map_or(Answer::Done, Answer::Registered))
     }
 }

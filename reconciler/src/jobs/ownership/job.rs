@@ -5,7 +5,7 @@ use volwarden_shared::{Mode, ObjectError};
 
 use super::attempts::Memory;
 use super::observe;
-use super::plan::{self, Note};
+use super::plan::{self, Note, Outline};
 use super::sources::Ownership;
 use super::world::{Subject, World};
 use crate::runner::{Job, Next, Plan};
@@ -15,7 +15,8 @@ impl Job for Ownership {
     const NAME: &'static str = "ownership";
     type Key = Subject;
     type Memory = Memory;
-    type World = World;
+    /// With its outline, which is a pure function of it, and had to be made to know what to read.
+    type World = (World, Outline);
     type Note = Note;
     type Error = ObjectError;
 
@@ -25,19 +26,19 @@ impl Job for Ownership {
         subject: &Subject,
         memory: &mut Memory,
         guard: &mut Guard,
-    ) -> Result<World, ObjectError> {
+    ) -> Result<Self::World, ObjectError> {
         let mut world = observe::world(self, subject, memory, guard).await?;
         loop {
-            let queries = plan::outline(&world).queries;
-            if queries.is_empty() {
-                return Ok(world);
+            let outline = plan::outline(&world);
+            if outline.queries.is_empty() {
+                return Ok((world, outline));
             }
-            observe::answer(self, &mut world, &queries).await?;
+            observe::answer(self, &mut world, &outline.queries).await?;
         }
     }
 
-    fn plan(world: &World) -> Plan<Note> {
-        plan::plan(world)
+    fn plan((world, outline): &Self::World) -> Plan<Note> {
+        plan::plan(world, outline)
     }
 
     fn remember(

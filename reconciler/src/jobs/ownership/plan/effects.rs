@@ -16,8 +16,7 @@ use volwarden_vsphere::{Backing, Registration, VolumeId};
 
 use super::describe;
 use super::markers::{claim_markers, holder_mark, record_markers};
-use super::outline::outline;
-use super::step::{Change, HolderMark, Mark, Request, Step};
+use super::step::{Change, HolderMark, Mark, Outline, Request, Step};
 use crate::jobs::ownership::cause::{Cause, is_routine};
 use crate::jobs::ownership::world::{Volume, World};
 use crate::runner::{Call, Chain, Effect, Event, Next, Plan, Stage};
@@ -31,13 +30,12 @@ pub struct Note {
     pub undone: Vec<(Option<VolumeId>, Action)>,
 }
 
-pub fn plan(world: &World) -> Plan<Note> {
-    let outline = outline(world);
+pub fn plan(world: &World, outline: &Outline) -> Plan<Note> {
     let report = world.attachment.as_ref().zip(outline.report.as_ref());
     let steps = outline.steps.iter().filter_map(|(id, step, cause)| {
         step_chain(world, volume_of(world, id)?, step, cause.as_ref())
     });
-    let change = outline.change.and_then(|it| change_chain(world, &it));
+    let change = (outline.change.as_ref()).and_then(|it| change_chain(world, it));
     let mut stages = vec![
         Stage::new(report.map(|(attachment, status)| report_chain(attachment, status))),
         Stage::new(steps),
@@ -53,7 +51,7 @@ pub fn plan(world: &World) -> Plan<Note> {
     }));
     stages.retain(|stage| !stage.chains.is_empty());
 
-    let (waits, mut undone) = (outline.waits, Vec::new());
+    let (waits, mut undone) = (outline.waits.clone(), Vec::new());
     let next = if world.mode == Mode::Observe {
         let chains = stages.drain(..).flat_map(|stage| stage.chains);
         undone.extend(chains.flat_map(|chain| chain.purposes));

@@ -28,4 +28,5 @@ mod transitions;
 mod unlisted;
 
 pub use self::effects::{Note, plan, step_chain};
-pub use self::{in_cns::leaving_cns, markers::has_settled_holder, outline::outline, step::Step};
+pub use self::step::{Outline, Step};
+pub use self::{in_cns::leaving_cns, markers::has_settled_holder, outline::outline};

@@ -5,13 +5,14 @@ use std::{env, fs};
 
 use itertools::{Itertools, iproduct};
 use volwarden_shared::markers::volume_info::ABANDON;
-use volwarden_vsphere::{Disk, Registered, VmSnapshot};
+use volwarden_vsphere::{Disk, PendingUnregister, Registered, VmSnapshot};
 
-use super::scene::{BASE, device, owned, refused, wanted};
+use super::scene::{BASE, device, owned, path, refused, wanted};
 use crate::jobs::ownership::plan::decision::Move;
+use crate::jobs::ownership::plan::step::{HolderMark, Step};
 use crate::jobs::ownership::plan::transitions::decide;
 use crate::jobs::ownership::world::World;
-use crate::volume::{Action, Origin, Phase, State};
+use crate::volume::{Action, Fact, Origin, Phase, State};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/concepts/ownership.md");
 
@@ -45,7 +46,7 @@ fn in_phase(phase: &Phase) -> World {
 
 /// Each may or may not have happened.
 #[rustfmt::skip]
-const EVENTS: [fn(&mut World); 9] = [
+const EVENTS: [fn(&mut World); 11] = [
     World::unlist,
     |w| w.volume().in_cns = wanted().volume().in_cns.take(),
     |w| w.machine_mut().disks.push(Disk { fcd_id: None, ..device(&[BASE]) }),
@@ -55,6 +56,11 @@ const EVENTS: [fn(&mut World); 9] = [
     |w| w.fail(Action::Remove, refused(), 1),
     |w| w.attempts.note(&[(Some("vol-1".into()), Action::Register)], &Ok(Some(Registered { id: "other".into(), already: false })), w.now),
     |w| w.vm_mut().spec.current_snapshot_name = "s".into(),
+    |w| { w.mark_volume(Some(HolderMark::Clear)); w.attachment_mut().status.volumes.clear(); },
+    |w| {
+        w.volume().pending_row = Some(PendingUnregister { volume: "vol-1".into(), path: Some(path(BASE)) });
+        w.volume().pending_uuid = Fact::Known(device(&[]).uuid);
+    },
 ];
 
 fn successors(phase: &Phase) -> BTreeSet<&'static str> {
@@ -65,6 +71,7 @@ fn successors(phase: &Phase) -> BTreeSet<&'static str> {
             event(&mut world);
         }
         let State { phase, .. } = match &decide(&world, &world.volumes[0]).next {
+            Move::Do(Step::Unmark) => State::default(),
             Move::Do(step) => step.state()?.clone(),
             Move::Ask(request) => request.state()?.clone(),
             Move::Rest | Move::Read(_) => return None,

@@ -376,7 +376,8 @@ fn disks_share_one_reconfigure_until_it_is_refused() {
     let added = |world: &World| outline(world).change.unwrap().len();
     assert_eq!(added(&world), 2);
 
-    let batch = plan(&world).chains().last().unwrap().purposes.clone();
+    let planned = plan(&world, &outline(&world));
+    let batch = planned.chains().last().unwrap().purposes.clone();
     world.attempts.note(&batch, &Err(refused()), world.now);
     assert_eq!(added(&world), 1);
 
@@ -418,7 +419,7 @@ fn a_pruned_path_is_not_written_again() {
     let mut world = owned();
     let entry = &mut world.attachment_mut().status.volumes[0];
     entry.persistent_volume_claim.disk_path.clear();
-    assert_eq!(plan(&world).stages, []);
+    assert_eq!(plan(&world, &outline(&world)).stages, []);
 }
 
 #[test]
