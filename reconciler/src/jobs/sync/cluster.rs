@@ -119,8 +119,12 @@ impl Caches {
     /// The PVs that name the volume, in any phase, by name.
     pub fn volumes_of(&self, target: &Target) -> Vec<Arc<PersistentVolume>> {
         let names = self.names_of(target);
-        let volumes = names.iter().flat_map(|name| self.volumes.find(name));
-        volumes.sorted_by(by_name).collect()
+        let mut volumes = names
+            .iter()
+            .flat_map(|it| self.volumes.find(it))
+            .collect_vec();
+        volumes.sort_by(by_name);
+        volumes
     }
 
     pub fn is_unclaimed(&self, target: &Target) -> bool {
@@ -188,17 +192,23 @@ impl Caches {
             let key = volume.claim_key().filter(|_| is_bound);
             let claim = key.as_ref().and_then(|key| self.claims.get(key));
             let pods = key.iter().flat_map(|key| self.pods.find(&key.to_string()));
-            let pods = pods.sorted_by(by_name).collect_vec();
+            let mut pods = pods.collect_vec();
+            // A pod may mount one claim twice.
+            pods.sort_by(by_name);
+            pods.dedup_by(|a, b| Arc::ptr_eq(a, b));
             missing_claim = missing_claim.or(key.filter(|_| claim.is_none()));
             let (claim, pods) = (claim.as_deref(), pods.iter().map(|pod| &pod.metadata));
             entities.extend(metadata::describe(cluster_id, volume, claim, pods));
+        }
+        // Or it may mount two claims of one volume. A pass comes here for every volume, and nearly all have one.
+        if volumes.len() > 1 {
+            entities = entities.into_iter().unique_by(|it| it.id.clone()).collect();
         }
         let claims = volumes.iter().filter_map(|volume| volume.claim_key());
         Some(Wanted {
             cluster_id: cluster_id.to_owned(),
             volume: volumes.first()?.clone(),
-            // A pod may mount one claim twice, or two claims of one volume.
-            entities: entities.into_iter().unique_by(|it| it.id.clone()).collect(),
+            entities,
             claims: claims.filter(|claim| !claim.namespace.is_empty()).collect(),
             missing_claim,
             departing: volumes.iter().all(|volume| is_departing(volume)),
