@@ -115,6 +115,20 @@ pub mod group {
     pub const GAVE_UP: &str = "gave-up";
     /// Annotation on a content: the time from its first snapshot to its last.
     pub const SKEW: &str = "volwarden.io/skew";
+    /// Annotation on a content and its group: how the members are known to agree.
+    pub const CONSISTENCY: &str = "volwarden.io/consistency";
+    /// Annotation on a content and its group: the longest that a node was frozen for the published attempt.
+    pub const FROZEN_FOR: &str = "volwarden.io/frozen-for";
+    /// Label on a content: how many of its attempts have asked for a freeze.
+    pub const FREEZES: &str = "volwarden.io/freezes";
+    /// Label on a content: the Unix time before which it may not ask for another.
+    pub const NEXT_FREEZE: &str = "volwarden.io/next-freeze";
+    /// Annotation on a group: the claims that it was cut from, as JSON.
+    pub const SOURCES: &str = "volwarden.io/sources";
+    /// Label on a group: the GroupSnapshotSchedule that made it.
+    pub const SCHEDULE: &str = "volwarden.io/schedule";
+    /// Annotation on a group while `restore --replace` works from it: the old claims' UIDs by name, as a JSON object.
+    pub const RESTORING: &str = "volwarden.io/restoring";
     /// Annotation on a content: the handles of snapshots that CNS took but failed to record.
     pub const UNRECORDED: &str = "volwarden.io/unrecorded-snapshots";
     /// Annotation: `"true"` makes a class its driver's default.

@@ -2,6 +2,7 @@
 
 mod full_sync;
 mod orphan;
+mod volume_freeze;
 mod volume_info;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -15,6 +16,10 @@ pub use orphan::{
     Blocker, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolume, OrphanVolumeSpec,
     OrphanVolumeStatus,
 };
+pub use volume_freeze::{
+    DiskCounters, DiskReport, FaultReason, FreezeFault, FreezePhase, FreezeRequest, FreezeStep,
+    FreezeVolume, VolumeFreeze, VolumeFreezeSpec, VolumeFreezeStatus,
+};
 pub use volume_info::{
     CnsCall, CsiVolumeInfo, CsiVolumeInfoSpec, CsiVolumeInfoStatus, Holder, OwnershipState,
     PendingCall, RetainedBy,
@@ -25,6 +30,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         full_sync::Definition::crd(),
         orphan::Definition::crd(),
+        volume_freeze::Definition::crd(),
         volume_info::Definition::crd(),
     ]
 }

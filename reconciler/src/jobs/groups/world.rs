@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use volwarden_shared::Mode;
 use volwarden_shared::markers::group as markers;
-use volwarden_shared::views::group::{GroupContent, GroupParameters, GroupSnapshot, ListField};
+use volwarden_shared::views::group::{
+    CutMethod, GroupContent, GroupParameters, GroupSnapshot, ListField,
+};
 use volwarden_vsphere::{RunningTask, Snapshot, VolumeId};
 
 use super::imported::Imported;
@@ -133,7 +135,10 @@ impl World {
     /// Whether the members must show one instant, which holds only if nothing can write to them.
     pub fn needs_quiet(&self) -> bool {
         self.content.spec.source.volume_handles.len() > 1
-            && !self.class.as_ref().is_ok_and(|class| class.per_volume)
+            && !self
+                .class
+                .as_ref()
+                .is_ok_and(|class| class.method == CutMethod::PerVolume)
     }
 
     /// Every CNS snapshot of every member, whoever took it.

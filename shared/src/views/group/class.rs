@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use serde::Deserialize;
 
@@ -32,20 +32,42 @@ impl GroupClass {
 /// The parameters of a class of the vSphere driver.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GroupParameters {
-    /// Whether the class accepts that attached volumes are cut at slightly different times.
-    pub per_volume: bool,
+    pub method: CutMethod,
+    /// `None` for [the default](Self::timeout).
+    pub freeze_timeout: Option<Duration>,
     /// How long failed attempts are retried.
     pub deadline: Option<Duration>,
 }
 
+/// What a class's `consistency` asks for attached volumes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CutMethod {
+    /// They are published only if nothing wrote to them meanwhile.
+    #[default]
+    IfQuiet,
+    /// The same, but they are frozen first.
+    Frozen,
+    /// They are cut as they are, at slightly different times.
+    PerVolume,
+}
+
+const DEFAULT_FREEZE_TIMEOUT: Duration = Duration::from_secs(30);
+const FREEZE_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_mins(5);
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParameterError {
-    #[error("{0:?} is not a parameter of this driver; use consistency or deadline, or remove it")]
+    #[error(
+        "{0:?} is not a parameter of this driver; use consistency, freezeTimeout or deadline, or remove it"
+    )]
     Unknown(String),
-    #[error("{0:?} is not a consistency; set per-volume, or remove the parameter")]
+    #[error("{0:?} is not a consistency; set frozen or per-volume, or remove the parameter")]
     Consistency(String),
     #[error("{0:?} is not a deadline; give a duration above zero, such as 90s or 10m")]
     Deadline(String),
+    #[error(
+        "{0:?} is not a freezeTimeout; give a duration above zero and of at most 5m, such as 30s"
+    )]
+    FreezeTimeout(String),
 }
 
 impl GroupParameters {
@@ -56,14 +78,26 @@ impl GroupParameters {
         })
     }
 
+    /// The longest that a file system stays frozen for one attempt.
+    pub fn timeout(&self) -> Duration {
+        self.freeze_timeout.unwrap_or(DEFAULT_FREEZE_TIMEOUT)
+    }
+
     /// Reads one more parameter.
     pub fn with(mut self, name: &str, value: &str) -> Result<Self, ParameterError> {
         match name {
-            "consistency" if value == "per-volume" => self.per_volume = true,
+            "consistency" if value == "per-volume" => self.method = CutMethod::PerVolume,
+            "consistency" if value == "frozen" => self.method = CutMethod::Frozen,
             "consistency" => return Err(ParameterError::Consistency(value.to_owned())),
             "deadline" => match humantime::parse_duration(value) {
                 Ok(deadline) if !deadline.is_zero() => self.deadline = Some(deadline),
                 _ => return Err(ParameterError::Deadline(value.to_owned())),
+            },
+            "freezeTimeout" => match humantime::parse_duration(value) {
+                Ok(timeout) if FREEZE_TIMEOUTS.contains(&timeout) => {
+                    self.freeze_timeout = Some(timeout)
+                }
+                _ => return Err(ParameterError::FreezeTimeout(value.to_owned())),
             },
             _ if names_a_secret(name) => {}
             _ => return Err(ParameterError::Unknown(name.to_owned())),

@@ -1,13 +1,15 @@
 //! The group snapshot kinds, at any served version, and the member kinds that they make.
 
 mod class;
+mod consistency;
 mod content;
 mod crd;
 mod member;
 mod pairs;
 mod snapshot;
 
-pub use class::{GroupClass, GroupParameters, ParameterError};
+pub use class::{CutMethod, GroupClass, GroupParameters, ParameterError};
+pub use consistency::Consistency;
 pub use content::{
     GroupContent, GroupContentSource, GroupContentSpec, GroupContentStatus, GroupError, GroupRef,
     PreprovisionedHandles,

@@ -488,7 +488,7 @@ impl World {
     }
 
     fn per_volume(&mut self) {
-        self.class.as_mut().unwrap().per_volume = true;
+        self.class.as_mut().unwrap().method = volwarden_shared::views::group::CutMethod::PerVolume;
     }
 
     fn only_a(&mut self) {
