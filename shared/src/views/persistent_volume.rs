@@ -33,6 +33,8 @@ pub struct PersistentVolumeSpec {
     pub claim_ref: Option<ClaimRef>,
     pub csi: Option<CsiSource>,
     pub persistent_volume_reclaim_policy: ReclaimPolicy,
+    #[serde(deserialize_with = "or_default")]
+    pub storage_class_name: String,
     pub volume_mode: String,
     pub vsphere_volume: Option<InTreeSource>,
 }

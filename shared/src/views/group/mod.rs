@@ -7,6 +7,7 @@ mod crd;
 mod member;
 mod pairs;
 mod snapshot;
+mod sources;
 
 pub use class::{CutMethod, GroupClass, GroupParameters, ParameterError};
 pub use consistency::Consistency;
@@ -18,6 +19,7 @@ pub use crd::GroupContentCrd;
 pub use member::{SnapshotContentSpec, VolumeSnapshot, VolumeSnapshotContent};
 pub use pairs::{HandlePair, HandlePairs, ListField};
 pub use snapshot::{GroupSelector, GroupSnapshot};
+pub use sources::{SourceClaim, Sources};
 
 use crate::Kind;
 
