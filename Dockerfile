@@ -1,12 +1,14 @@
-# One image for the webhook, the reconciler and the chart's hooks.
+# One image for the webhook, the reconciler, the agent and the chart's hooks.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin volwarden-webhook --bin volwarden-reconciler --bin kubectl-volwarden \
+    cargo build --release --locked \
+        --bin volwarden-webhook --bin volwarden-reconciler --bin volwarden-agent --bin kubectl-volwarden \
     && mkdir /out \
-    && cp target/release/volwarden-webhook target/release/volwarden-reconciler target/release/kubectl-volwarden /out
+    && cd target/release \
+    && cp volwarden-webhook volwarden-reconciler volwarden-agent kubectl-volwarden /out
 
 # The C runtime and the public certificate authorities, with no shell or package manager.
 FROM gcr.io/distroless/cc-debian12:nonroot

@@ -41,6 +41,6 @@ jobs:
           persist-credentials: false
       - run: docker build --tag volwarden .
       - run: |
-          for program in volwarden-webhook volwarden-reconciler kubectl-volwarden; do
+          for program in volwarden-webhook volwarden-reconciler volwarden-agent kubectl-volwarden; do
             docker run --rm --read-only volwarden "$program" --version
           done

@@ -63,6 +63,34 @@ groups:
   # How long a snapshot call whose reply was lost is given to show, before its group is rolled back.
   settleTime: 30s
 
+# The node agent, a DaemonSet. It lets a group of attached volumes be proved consistent, and freezes their file systems
+# for a class with `consistency: frozen`. It runs as root with SYS_ADMIN, so the release's namespace needs the label
+# pod-security.kubernetes.io/enforce=privileged: see docs/reference/security.md.
+agent:
+  enabled: false
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # How many nodes an upgrade leaves without an agent at once: a number or a percentage.
+  maxUnavailable: 10%
+  # For each of the Pod's two containers.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 128Mi}
+  # So that the kubelet does not evict the watchdog.
+  priorityClassName: system-node-critical
+  # It must run wherever the vSphere CSI driver attaches volumes.
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  # Where SELinux is enforced, add seLinuxOptions: {type: spc_t}.
+  podSecurityContext:
+    runAsUser: 0
+    runAsGroup: 0
+    seccompProfile: {type: RuntimeDefault}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+
 # FullSync: makes CNS match the cluster's PVs, claims and pods.
 sync:
   enabled: true
@@ -156,7 +184,8 @@ leaderElection:
   # How long the standby reconciler waits for a silent leader. The leader gives up after two thirds of it.
   leaseSeconds: 15
 
-# The defaults meet the "restricted" Pod Security Standard. Set a field to null to let OpenShift choose it.
+# For every Pod but the agent's. The defaults meet the "restricted" Pod Security Standard.
+# Set a field to null to let OpenShift choose it.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -170,7 +199,7 @@ monitoring:
     interval: 30s
     # Labels that your Prometheus selects on.
     labels: {}
-  # The alerts of docs/reference/runbook.md. Needs the Prometheus Operator's CRDs, and something that scrapes both components.
+  # The alerts of docs/reference/runbook.md. Needs the Prometheus Operator's CRDs, and something that scrapes the components.
   prometheusRule:
     enabled: false
     # Labels that your Prometheus selects on.

@@ -6,7 +6,7 @@
 {{- .Values.fullnameOverride | default $name | trunc 45 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* The name of a component's Deployment, ServiceAccount and roles. */}}
+{{/* The name of a component's workload, ServiceAccount and roles. */}}
 {{- define "volwarden.componentName" -}}
 {{ include "volwarden.fullname" .root }}-{{ .component }}
 {{- end -}}
@@ -85,7 +85,7 @@ topologySpreadConstraints:
   {{- end }}
 {{- end -}}
 
-{{/* What every container of ours has, hooks included. */}}
+{{/* What every container of ours has, hooks included. It ends with the list `env`. Optionally takes "capabilities". */}}
 {{- define "volwarden.baseContainer" -}}
 {{- $values := get .root.Values .component -}}
 image: {{ include "volwarden.image" .root | quote }}
@@ -96,6 +96,9 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+    {{- with .capabilities }}
+    add: {{ toJson . }}
+    {{- end }}
 resources:
   {{- toYaml $values.resources | nindent 2 }}
 env:
@@ -115,6 +118,11 @@ env:
 name: {{ .component }}
 command: [volwarden-{{ .component }}]
 {{ include "volwarden.baseContainer" . }}
+{{ include "volwarden.probes" . }}
+{{- end -}}
+
+{{/* /healthz asks nothing of the API server or vCenter, so their outage restarts nothing. */}}
+{{- define "volwarden.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5

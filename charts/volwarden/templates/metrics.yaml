@@ -1,4 +1,4 @@
-{{- range list "webhook" "reconciler" }}
+{{- range include "volwarden.servingComponents" . | splitList "," }}
 {{- $c := dict "root" $ "component" . }}
 ---
 apiVersion: v1

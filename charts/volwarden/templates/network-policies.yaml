@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- range list "webhook" "reconciler" }}
+{{- range include "volwarden.servingComponents" . | splitList "," }}
 {{- $c := dict "root" $ "component" . }}
 ---
 apiVersion: networking.k8s.io/v1

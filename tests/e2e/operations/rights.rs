@@ -33,7 +33,8 @@ fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
     match (verb, resource) {
         ("*", _) | (_, "*") => true,
         // RBAC cannot limit a create by name.
-        ("create", _) | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs") => false,
+        ("create", _)
+        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes") => false,
         // Everything else is changed by a patch.
         ("update", _) => !(named && matches!(resource, "leases" | "secrets")),
         ("get" | "list" | "watch", "customresourcedefinitions") if !named => verb != "get",

@@ -35,6 +35,9 @@ spec:
             - --groups={{ .Values.groups.enabled }}
             - --groups-concurrency={{ int64 .Values.groups.concurrency }}
             - --groups-settle-time={{ .Values.groups.settleTime }}
+            {{- if include "volwarden.agent.isEnabled" . }}
+            - --agent=true
+            {{- end }}
             - --sync={{ .Values.sync.enabled }}
             - --sync-interval={{ .Values.sync.interval }}
             - --sync-concurrency={{ int64 .Values.sync.concurrency }}

@@ -50,7 +50,7 @@ rules:
   # Group snapshots.
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshots]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotclasses]
     verbs: [get]
@@ -67,6 +67,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
+  # To talk to the nodes' agents. Also with the agent off, since its last VolumeFreezes must still be released.
+  - apiGroups: [volwarden.io]
+    resources: [volumefreezes]
+    verbs: [get, list, watch, create, patch, delete]
   # To tie a pre-provisioned group's members to it, and to name the snapshots that fill a volume's limit.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
