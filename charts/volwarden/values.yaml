@@ -106,7 +106,7 @@ sync:
   orphanLimit: 10
 
 admission:
-  # Each rule is enforce, warn or off: see docs/reference/rules.md. volume-info-writer is always enforced.
+  # Each rule is enforce, warn or off: see docs/reference/rules.md. The three -writer rules are always enforced.
   rules:
     vm-ownership-immutable: enforce
     vm-claim-held: enforce

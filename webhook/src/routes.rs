@@ -1,4 +1,4 @@
-//! `POST /mutate`, `POST /mutate/copy` and `POST /validate`.
+//! `POST /mutate`, `POST /mutate/copy`, `POST /validate` and `POST /validate/freeze`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -45,6 +45,8 @@ pub(crate) fn router(admission: Arc<Admission>) -> Router {
         .route("/mutate", route(Admission::mutate))
         .route("/mutate/copy", route(Admission::mutate_copy))
         .route("/validate", route(Admission::validate))
+        // An older replica would allow a kind that it does not know. A path that it lacks fails closed.
+        .route("/validate/freeze", route(Admission::validate))
         .with_state(admission)
 }
 

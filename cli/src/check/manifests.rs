@@ -13,8 +13,9 @@ use super::documents::Reader;
 use super::error::{Error, Place, is_stdin};
 
 /// The kinds of [`Policy::KINDS`] that `-n` does not apply to.
-const CLUSTER_SCOPED: [&str; 4] = [
+const CLUSTER_SCOPED: [&str; 5] = [
     "PersistentVolume",
+    "VolumeFreeze",
     "VolumeGroupSnapshotClass",
     "VolumeGroupSnapshotContent",
     "VolumeSnapshotContent",

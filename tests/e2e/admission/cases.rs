@@ -126,7 +126,7 @@ pub async fn observe_mode_only_warns_but_for_the_volume_info_writer(sandbox: San
     cases.retain(|case| case.results.is_none() || case.target.is_none());
     for case in cases
         .iter_mut()
-        .filter(|case| case.rule != "volume-info-writer")
+        .filter(|case| !case.rule.ends_with("-writer"))
     {
         case.warned.append(&mut case.denied);
         case.results = case
@@ -201,7 +201,7 @@ pub async fn check_denies_what_the_cluster_denies(sandbox: Sandbox) -> Result {
         .filter(|case| !case.denied.is_empty())
         .collect();
     denials.dedup_by_key(|case| &case.rule);
-    ensure_eq!(denials.len(), 16);
+    ensure_eq!(denials.len(), 18);
     for case in denials {
         let check = sandbox
             .plugin("check -o json -f - --old")

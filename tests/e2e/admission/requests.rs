@@ -74,6 +74,12 @@ async fn send(sandbox: &Sandbox, case: &Case, query: &str) -> Result<Reply> {
     let request = groups.fold(request, |request, group| {
         request.header("Impersonate-Group", *group)
     });
+    let request = case.caller.node().iter().fold(request, |request, node| {
+        request.header(
+            "Impersonate-Extra-authentication.kubernetes.io%2Fnode-name",
+            *node,
+        )
+    });
     let request = request
         .body(body.into_bytes().into())
         .map_err(Error::failed)?;

@@ -20,6 +20,23 @@ pub(crate) struct User {
     username: String,
     #[serde(deserialize_with = "or_default")]
     groups: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    extra: Extra,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Extra {
+    /// The API server takes it from a token that is bound to a Pod.
+    #[serde(rename = "authentication.kubernetes.io/node-name")]
+    node_name: Vec<String>,
+}
+
+/// One of Volwarden's own.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Program {
+    Reconciler,
+    Agent { node: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +77,27 @@ pub(crate) struct Accounts {
         default_value = "system:serviceaccount:volwarden-system:volwarden-reconciler"
     )]
     reconciler_account: String,
+
+    /// The user name of the nodes' agents.
+    #[arg(
+        long,
+        value_name = "USER",
+        default_value = "system:serviceaccount:volwarden-system:volwarden-agent"
+    )]
+    agent_account: String,
 }
 
 impl Accounts {
+    pub fn program(&self, user: &User) -> Option<Program> {
+        match user.extra.node_name.as_slice() {
+            _ if user.username == self.reconciler_account => Some(Program::Reconciler),
+            [node] if user.username == self.agent_account => {
+                Some(Program::Agent { node: node.clone() })
+            }
+            _ => None,
+        }
+    }
+
     pub fn classify(&self, user: &User) -> Caller {
         let name = &user.username;
         if *name == self.reconciler_account || CLUSTER_CONTROLLERS.contains(&name.as_str()) {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
-use volwarden_shared::api::CsiVolumeInfo;
+use volwarden_shared::api::{CsiVolumeInfo, VolumeFreeze};
 use volwarden_shared::views::group::{
     GroupClass, GroupContent, GroupSnapshot, VolumeSnapshot, VolumeSnapshotContent,
 };
@@ -16,7 +16,7 @@ use crate::kinds::{
     Violation, attachment, claim, claim_markers, group_class, group_content, group_member,
     group_snapshot, persistent_volume,
     pod::{self, Pod},
-    vm, vm_markers, vm_snapshot, volume_info, volume_snapshot,
+    vm, vm_markers, vm_snapshot, volume_freeze, volume_info, volume_snapshot,
 };
 use crate::review::{Change, Write};
 use crate::rule::{self, Action};
@@ -71,7 +71,7 @@ impl fmt::Display for Finding {
 
 impl Policy {
     /// The kinds that have a rule or a mutation.
-    pub const KINDS: [Kind; 12] = [
+    pub const KINDS: [Kind; 13] = [
         Vm::KIND,
         VmSnapshot::KIND,
         Attachment::KIND,
@@ -84,6 +84,7 @@ impl Policy {
         GroupSnapshot::KIND,
         GroupClass::KIND,
         GroupContent::KIND,
+        VolumeFreeze::KIND,
     ];
 
     /// Whether the edits of [`mutate`](Self::mutate) are only to be reported.
@@ -150,6 +151,10 @@ impl Policy {
             }
             _ if review.is::<GroupClass>() => self.judge(review, cluster, group_class::validate),
             _ if review.is::<GroupContent>() => self.judge_content(review, cluster),
+            // Nobody is exempt: the reconciler may no more write a status than anyone else.
+            _ if review.is::<VolumeFreeze>() => {
+                (review.read(&self.accounts)).map(|write| volume_freeze::validate(&write))
+            }
             _ => self.run(review, |_: Write<IgnoredAny>| Vec::new()),
         };
         let violations = match violations {
@@ -232,7 +237,7 @@ impl Policy {
         } = violation;
         let setting = self.rules.iter().rfind(|(set, _)| *set == rule);
         let verdict = match setting.map_or(Action::Enforce, |(_, action)| *action) {
-            _ if rule == Rule::VolumeInfoWriter => Verdict::Denied,
+            _ if rule.is_always_enforced() => Verdict::Denied,
             Action::Off => return None,
             Action::Enforce if !only_warns && !self.only_observes() => Verdict::Denied,
             Action::Enforce | Action::Warn => Verdict::Warned,

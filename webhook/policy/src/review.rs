@@ -7,7 +7,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, 
 use volwarden_shared::{View, or_default};
 
 use crate::bounded::{self, Bounded, MAX_ENTRIES};
-use crate::caller::{Accounts, Caller, User};
+use crate::caller::{Accounts, Caller, Program, User};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReviewError {
@@ -58,6 +58,7 @@ struct Gvk {
 /// One write, with its objects as `V`.
 pub(crate) struct Write<V> {
     pub caller: Caller,
+    pub program: Option<Program>,
     /// The API version that the client used, which the objects may have been converted from.
     pub version: String,
     pub is_status: bool,
@@ -165,6 +166,7 @@ impl<'a> Review<'a> {
         };
         Ok(Write {
             caller: accounts.classify(&request.user_info.0),
+            program: accounts.program(&request.user_info.0),
             version: request
                 .original_kind
                 .map_or_else(|| self.kind.version.clone(), |kind| kind.version),

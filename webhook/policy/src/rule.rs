@@ -23,10 +23,12 @@ pub enum Rule {
     GroupLossyVersion,
     GroupSelector,
     GroupClass,
+    FreezeSpecWriter,
+    FreezeStatusWriter,
 }
 
 impl Rule {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::VmOwnershipImmutable,
         Self::VmClaimHeld,
         Self::VmClaimRepeated,
@@ -43,6 +45,8 @@ impl Rule {
         Self::GroupLossyVersion,
         Self::GroupSelector,
         Self::GroupClass,
+        Self::FreezeSpecWriter,
+        Self::FreezeStatusWriter,
     ];
 
     pub fn id(self) -> &'static str {
@@ -63,7 +67,17 @@ impl Rule {
             Self::GroupLossyVersion => "group-lossy-version",
             Self::GroupSelector => "group-selector",
             Self::GroupClass => "group-class",
+            Self::FreezeSpecWriter => "freeze-spec-writer",
+            Self::FreezeStatusWriter => "freeze-status-writer",
         }
+    }
+
+    /// Whether a safety rule rests on it, so that neither a setting nor `observe` mode relaxes it.
+    pub fn is_always_enforced(self) -> bool {
+        matches!(
+            self,
+            Self::VolumeInfoWriter | Self::FreezeSpecWriter | Self::FreezeStatusWriter
+        )
     }
 
     /// What the rule denies, and why, in Markdown. The rule reference is made from this.
@@ -142,6 +156,16 @@ impl Rule {
                 "Denies a second default VolumeGroupSnapshotClass for a driver, and an unknown \
                  parameter or a bad value on a class of the vSphere driver."
             }
+            Self::FreezeSpecWriter => {
+                "Denies creating a VolumeFreeze or changing its spec, which could stall any \
+                 namespace's volumes. Only the reconciler is exempt. It is always enforced, in \
+                 `observe` mode too."
+            }
+            Self::FreezeStatusWriter => {
+                "Denies changing a VolumeFreeze's status, which is the proof that a group is \
+                 consistent. Only the agent on that node is exempt, with a token that is bound to its \
+                 Pod. It is always enforced, in `observe` mode too."
+            }
         }
     }
 }
@@ -174,7 +198,7 @@ pub(crate) fn parse_setting(text: &str) -> Result<(Rule, Action), String> {
         })?;
     let action = Action::from_str(action, false)
         .map_err(|_| format!("write {id}=enforce, {id}=warn or {id}=off"))?;
-    if rule == Rule::VolumeInfoWriter && action != Action::Enforce {
+    if rule.is_always_enforced() && action != Action::Enforce {
         return Err(format!("{rule} is always enforced"));
     }
     Ok((rule, action))

@@ -6,7 +6,11 @@
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "volwarden.componentName" (dict "root" . "component" "reconciler") }}
 {{- end -}}
 
-{{/* No hook sees these users' writes. The webhook's own list is in webhook/policy/src/caller.rs. */}}
+{{- define "volwarden.webhook.agentAccount" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "volwarden.componentName" (dict "root" . "component" "agent") }}
+{{- end -}}
+
+{{/* The users whom a hook leaves out by default. The webhook's own list is in webhook/policy/src/caller.rs. */}}
 {{- define "volwarden.webhook.exemptUsers" -}}
 {{- $users := list (include "volwarden.webhook.reconcilerAccount" .) "system:kube-controller-manager" -}}
 {{- range list "generic-garbage-collector" "namespace-controller" "persistent-volume-binder" "pv-protection-controller" "pvc-protection-controller" -}}
@@ -29,6 +33,7 @@ annotations:
 {{/*
 One hook, as a list item. Takes "root", "path", "name", "group", "resources" and "operations", and optionally:
   when      a CEL condition that narrows it
+  exempt    a CEL condition on the caller, in place of the exempt users
   closed    true if it refuses the write while the webhook is down
   versions  the API versions to convert to; by default each request is judged at its own
   optedIn   true if it applies only in namespaces that opted in to VM-owned volumes
@@ -73,7 +78,7 @@ One hook, as a list item. Takes "root", "path", "name", "group", "resources" and
   matchConditions:
     - name: not-exempt
       expression: |-
-        !(request.userInfo.username in {{ include "volwarden.webhook.exemptUsers" .root }})
+        !({{ .exempt | default (print "request.userInfo.username in " (include "volwarden.webhook.exemptUsers" .root)) }})
     {{- with .when }}
     - name: covered
       expression: {{ quote . }}

@@ -46,6 +46,7 @@ spec:
             - {{ print "--vm-operator-account=" .vmOperatorAccount | quote }}
             {{- end }}
             - --reconciler-account={{ include "volwarden.webhook.reconcilerAccount" . }}
+            - --agent-account={{ include "volwarden.webhook.agentAccount" . }}
             {{- if $mountsSecret }}
             - --tls-dir=/etc/volwarden/tls
             {{- else }}

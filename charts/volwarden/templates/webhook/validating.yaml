@@ -21,6 +21,18 @@ webhooks:
   {{- include $hook (merge (dict "name" "volume-info" "resources" "csivolumeinfos csivolumeinfos/status"
     "operations" "CREATE UPDATE DELETE" "closed" true "everywhere" true) $cns) | nindent 2 }}
 
+  # These two fail closed in every mode: a forged spec would stall someone else's volumes, and a forged status would
+  # pass a group for consistent. The rightful writers never wait for the webhook, so its outage delays no thaw.
+  {{- $freezes := dict "root" $ "path" "validate/freeze" "group" "volwarden.io" "closed" true "everywhere" true }}
+  {{- $isUser := "request.userInfo.username == '%s'" }}
+  {{- include $hook (merge (dict "name" "freeze-spec" "resources" "volumefreezes" "operations" "CREATE UPDATE"
+    "exempt" (printf $isUser (include "volwarden.webhook.reconcilerAccount" .))
+    "when" "request.operation == 'CREATE' || object.spec != oldObject.spec") $freezes) | nindent 2 }}
+
+  {{- $isOnItsNode := "oldObject.spec.nodeName in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])" }}
+  {{- include $hook (merge (dict "name" "freeze-status" "resources" "volumefreezes/status" "operations" "UPDATE"
+    "exempt" (print (printf $isUser (include "volwarden.webhook.agentAccount" .)) " && " $isOnItsNode)) $freezes) | nindent 2 }}
+
   # Fails closed: deletion and restore trust the published pairs.
   {{- include $hook (merge (dict "name" "group-pairs" "operations" "UPDATE" "when" $changesPairs
     "closed" (get $enforced "group-pairs-immutable")) $contents) | nindent 2 }}

@@ -14,6 +14,7 @@ pub(crate) mod pod;
 pub(crate) mod vm;
 pub(crate) mod vm_markers;
 pub(crate) mod vm_snapshot;
+pub(crate) mod volume_freeze;
 pub(crate) mod volume_info;
 pub(crate) mod volume_snapshot;
 

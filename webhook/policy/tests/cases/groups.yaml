@@ -161,6 +161,10 @@ group-class:
     denied: &second ["metadata.annotations[groupsnapshot.storage.kubernetes.io/is-default-class]"]
   - {name: a class becomes a second default, target: VolumeGroupSnapshotClass/standby, patch: {metadata: {annotations: *is-default}}, denied: *second}
   - {name: a class has the driver's parameters, create: {<<: *class, parameters: {consistency: per-volume, deadline: 10m}}}
+  - {name: a class freezes for as long as it may, create: {<<: *class, parameters: {consistency: frozen, freezeTimeout: 5m}}}
+  - {name: a class freezes for longer, create: {<<: *class, parameters: {consistency: frozen, freezeTimeout: 301s}}, denied: &timeout ["parameters[freezeTimeout]"]}
+  - {name: a class freezes for no time, create: {<<: *class, parameters: {consistency: frozen, freezeTimeout: 0s}}, denied: *timeout}
+  - {name: a freezeTimeout has no unit, create: {<<: *class, parameters: {consistency: frozen, freezeTimeout: "30"}}, denied: *timeout}
   - name: a class names a secret
     create:
       <<: *class

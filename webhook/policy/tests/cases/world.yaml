@@ -187,3 +187,11 @@
     source: {volumeHandle: vol-a}
     volumeSnapshotRef: {namespace: shop, name: member}
   status: {snapshotHandle: vol-a+snap-1, volumeGroupSnapshotHandle: group-1}
+
+- apiVersion: volwarden.io/v1alpha1
+  kind: VolumeFreeze
+  metadata: {name: nightly-1, finalizers: [example.com/other]}
+  spec:
+    nodeName: node-1
+    step: Prepare
+    request: {group: shop/nightly, content: nightly, contentUID: uid-nightly, attempt: 1, freeze: true, timeoutMillis: 30000, volumes: []}

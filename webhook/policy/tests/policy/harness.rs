@@ -50,12 +50,14 @@ pub fn review(case: &Case) -> Value {
         (_, true) => "DELETE",
         _ => "UPDATE",
     };
+    let node = case.caller.node();
+    let extra = node.map(|node| json!({"authentication.kubernetes.io/node-name": [node]}));
     json!({"request": {
         "uid": "1",
         "kind": {"group": group, "version": version, "kind": case.object["kind"]},
         "subResource": case.status.as_ref().map(|_| "status"),
         "operation": operation,
-        "userInfo": {"username": case.caller.name(), "groups": case.caller.groups()},
+        "userInfo": {"username": case.caller.name(), "groups": case.caller.groups(), "extra": extra},
         "oldObject": old,
         "object": new,
     }})

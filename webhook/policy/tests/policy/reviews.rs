@@ -86,6 +86,8 @@ fn wrong_types_get_no_dangerous_write_through() {
         Rule::VolumeInfoWriter
     );
     assert_eq!(broken("the list is removed"), Rule::GroupPairsImmutable);
+    assert_eq!(broken("a user labels one"), Rule::FreezeSpecWriter);
+    assert_eq!(broken("the reconciler reports"), Rule::FreezeStatusWriter);
 
     let table = Table::at("v1");
     let mut replace = review(case(&table, "a terminating VM keeps its hold"));

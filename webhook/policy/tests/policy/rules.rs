@@ -69,7 +69,7 @@ fn all_violations_come_at_once() {
 }
 
 #[test]
-fn each_rule_but_the_volume_info_writer_can_warn_or_be_off() {
+fn each_rule_but_those_on_writers_can_warn_or_be_off() {
     let table = Table::at("v1");
     let observing = Admission::new(&table, "--mode observe");
     for rule in Rule::ALL {
@@ -78,7 +78,7 @@ fn each_rule_but_the_volume_info_writer_can_warn_or_be_off() {
             .iter()
             .find(|case| case.rule == rule.id() && !case.denied.is_empty());
         let (review, (denied, _)) = denial.map(|case| (review(case), case.expected())).unwrap();
-        if rule == Rule::VolumeInfoWriter {
+        if rule.id().ends_with("-writer") {
             assert_eq!(starts(&observing.validate(&review)), (denied, vec![]));
             continue;
         }
@@ -97,6 +97,8 @@ fn each_rule_but_the_volume_info_writer_can_warn_or_be_off() {
 fn a_bad_rule_setting_is_refused_with_the_remedy() {
     let refusal = |flags| policy(flags).unwrap_err().to_string();
     assert!(refusal("--rule volume-info-writer=off").contains("always enforced"));
+    assert!(refusal("--rule freeze-spec-writer=warn").contains("always enforced"));
+    assert!(refusal("--rule freeze-status-writer=off").contains("always enforced"));
     assert!(refusal("--rule claim-hold=off").contains("the rules are vm-ownership-immutable, "));
     assert!(refusal("--rule claim-held").contains("claim-held=warn"));
 }

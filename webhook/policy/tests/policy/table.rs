@@ -9,9 +9,10 @@ const DB_UID: &str = "uid-db";
 const WORLD: &str = include_str!("../cases/world.yaml");
 const CONTENT_CRD: &str = include_str!("../cases/content-crd.yaml");
 const STOCK_WRITES: &str = include_str!("../cases/stock-writes.yaml");
-const CASES: [&str; 3] = [
+const CASES: [&str; 4] = [
     include_str!("../cases/volumes.yaml"),
     include_str!("../cases/groups.yaml"),
+    include_str!("../cases/freezes.yaml"),
     include_str!("../cases/mutations.yaml"),
 ];
 
@@ -69,6 +70,13 @@ pub enum Caller {
     User,
     Admin,
     Reconciler,
+    /// The one on `node-1`.
+    Agent,
+    OtherAgent,
+    /// The agents' account, with a token that is bound to no Pod.
+    UnboundAgent,
+    /// Some other Pod on `node-1`.
+    Neighbour,
     VmOperator,
     SnapshotController,
     Sidecar,
@@ -82,6 +90,10 @@ impl Caller {
             Self::User => "alice",
             Self::Admin => "root",
             Self::Reconciler => "system:serviceaccount:volwarden-system:volwarden-reconciler",
+            Self::Agent | Self::OtherAgent | Self::UnboundAgent => {
+                "system:serviceaccount:volwarden-system:volwarden-agent"
+            }
+            Self::Neighbour => "system:serviceaccount:shop:volwarden-agent",
             Self::VmOperator => {
                 "system:serviceaccount:vmware-system-vmop:vmware-system-vmop-vmoperator-service-account"
             }
@@ -89,6 +101,15 @@ impl Caller {
             Self::Sidecar => "system:serviceaccount:vmware-system-csi:vsphere-csi-controller",
             Self::GarbageCollector => "system:serviceaccount:kube-system:generic-garbage-collector",
             Self::NamespaceController => "system:serviceaccount:kube-system:namespace-controller",
+        }
+    }
+
+    /// The node that its token names.
+    pub fn node(self) -> Option<&'static str> {
+        match self {
+            Self::Agent | Self::Neighbour => Some("node-1"),
+            Self::OtherAgent => Some("node-2"),
+            _ => None,
         }
     }
 
