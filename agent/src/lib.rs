@@ -1,1 +1,3 @@
 //! The node agent.
+
+pub mod protocol;

@@ -1,0 +1,1 @@
+//! The decisions, step by step.
