@@ -139,7 +139,7 @@ func (c *call) apply() (any, *model.Fault) {
 func (c *call) endTask(t *task, result any, fault *model.Fault) {
 	now := time.Now().UTC()
 	t.ended, t.result, t.fault = &now, result, fault
-	t.entry.Outcome = sim.OK
+	t.entry.Outcome, t.entry.TaskMs = sim.OK, now.Sub(t.started).Milliseconds()
 	if fault != nil {
 		t.entry.Outcome = fault.Type
 	} else if batch, isBatch := result.(cns.CnsVolumeOperationBatchResult); isBatch {

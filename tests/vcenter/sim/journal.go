@@ -25,6 +25,8 @@ type Call struct {
 	Write   bool     `json:"write"`
 	Outcome string   `json:"outcome"`
 	Session string   `json:"session"`
+	// TaskMs is how long its task ran, once that has ended.
+	TaskMs int64 `json:"taskMs"`
 	// VMs are all that the call concerns; VM is the first.
 	VMs []string `json:"-"`
 }

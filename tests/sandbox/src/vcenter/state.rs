@@ -316,6 +316,9 @@ pub struct Call {
     /// `running`, `ok`, `dropped`, `http-503` or a fault's type.
     pub outcome: String,
     pub session: String,
+    /// How long its task ran, once that has ended.
+    #[serde(rename = "taskMs")]
+    pub task_ms: u64,
 }
 
 impl Call {
