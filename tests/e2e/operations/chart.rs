@@ -1,6 +1,7 @@
 //! What the chart promises before anything runs.
 
-use volwarden_sandbox::{Invocation, RELEASE_NAMESPACE, Result, Sandbox, ensure, ensure_eq};
+use serde_json::Value;
+use volwarden_sandbox::{Error, Invocation, RELEASE_NAMESPACE, Result, Sandbox, ensure, ensure_eq};
 
 fn render(sandbox: &Sandbox, values: &str) -> Invocation {
     sandbox
@@ -21,6 +22,8 @@ pub async fn a_mistyped_value_is_refused(sandbox: Sandbox) -> Result {
         ("ownershp.enabled=true", "ownershp"),
         ("reconciler.replica=3", "replica"),
         ("mode=audit", "mode"),
+        ("agent.kubeletDir=var/lib/kubelet", "kubeletDir"),
+        ("admission.rules.freeze-spec-writer=warn", "freeze-spec"),
         ("sync.interval=30", "interval"),
     ] {
         let refusal = render(&sandbox, values).refused().await?;
@@ -46,6 +49,32 @@ pub async fn every_render_is_the_same(sandbox: Sandbox) -> Result {
         first == render(&sandbox, everything).run().await?,
         "two renders differ"
     );
+    Ok(())
+}
+
+/// As after `helm upgrade --reuse-values` from a release that had no agent. A null takes a value out.
+pub async fn the_agents_values_may_be_missing(sandbox: Sandbox) -> Result {
+    let show = sandbox.helm("show values").arg(sandbox.chart().display());
+    let values: Value = serde_saphyr::from_str(&show.run().await?).map_err(Error::failed)?;
+    let names = values["agent"].as_object().into_iter().flatten();
+    let mut missing: Vec<_> = names
+        .map(|(name, _)| format!("agent.{name}=null"))
+        .collect();
+    missing.push("agent.enabled=true".to_owned());
+    for (lacking, whole) in [
+        ("agent=null", "agent.enabled=false"),
+        (missing.join(",").as_str(), "agent.enabled=true"),
+    ] {
+        let rendered = render(&sandbox, lacking).run().await?;
+        ensure_eq!(
+            rendered.contains("kind: DaemonSet"),
+            whole.ends_with("true")
+        );
+        ensure!(
+            rendered == render(&sandbox, whole).run().await?,
+            "the defaults in templates/agent/_values.tpl are not those of values.yaml"
+        );
+    }
     Ok(())
 }
 

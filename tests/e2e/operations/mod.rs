@@ -5,7 +5,7 @@ mod chart;
 mod first_install;
 mod guard;
 mod guides;
-mod leaving;
+pub mod leaving;
 pub mod links;
 mod manual;
 mod rendered;
@@ -24,6 +24,7 @@ pub fn suites() -> Vec<Suite> {
         Suite::new("operations", Options::default().set(SHORT_LEASE))
             .test(chart::a_mistyped_value_is_refused)
             .test(chart::every_render_is_the_same)
+            .test(chart::the_agents_values_may_be_missing)
             .test(chart::the_pods_meet_the_restricted_standard)
             .test(rights::no_role_is_wider_than_its_work)
             .test(rights::a_viewer_reads_the_volumes_of_that_namespace)

@@ -10,7 +10,8 @@ use super::chart::render_with_hooks;
 const KNOWN_BY_NAME: [&str; 4] = ["secrets", "configmaps", "leases", "jobs"];
 
 pub async fn no_role_is_wider_than_its_work(sandbox: Sandbox) -> Result {
-    let manifests = render_with_hooks(&sandbox, "ownership.enabled=true").await?;
+    let manifests =
+        render_with_hooks(&sandbox, "ownership.enabled=true,agent.enabled=true").await?;
     let objects: Vec<Value> = serde_saphyr::from_multiple(&manifests).map_err(Error::failed)?;
     let mut too_wide = Vec::new();
     for role in objects.iter().filter(|it| it["rules"].is_array()) {
