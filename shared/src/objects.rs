@@ -72,6 +72,7 @@ impl ObjectError {
 pub struct ApiServer {
     client: Client,
     versions: Arc<Mutex<HashMap<&'static str, &'static str>>>,
+    dry_run: bool,
 }
 
 /// The objects of one kind, live. Cheap to clone.
@@ -183,8 +184,17 @@ impl<V: View> Objects<V> {
 
 impl ApiServer {
     pub fn new(client: Client) -> Self {
-        let versions = Arc::default();
-        Self { client, versions }
+        Self {
+            client,
+            versions: Arc::default(),
+            dry_run: false,
+        }
+    }
+
+    /// Its writes pass authorization, validation and admission, and change nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.dry_run = true;
+        self
     }
 
     pub fn objects<V>(&self) -> Objects<V> {
@@ -213,6 +223,11 @@ impl ApiServer {
 
     async fn write<T: DeserializeOwned>(&self, write: &Write) -> Result<T, ObjectError> {
         let (kind, name) = (write.kind, &write.key.name);
+        let patch_params = PatchParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            dry_run: self.dry_run,
+            ..PatchParams::default()
+        };
         let merge = |patch: &Value| {
             let mut patch = patch.clone();
             if let Some(version) = &write.version {
@@ -227,13 +242,13 @@ impl ApiServer {
                 object["kind"] = json!(kind.name);
                 let params = PostParams {
                     field_manager: Some(FIELD_MANAGER.to_owned()),
-                    ..PostParams::default()
+                    dry_run: self.dry_run,
                 };
                 at.create(&params, object.to_string().into_bytes())
             }
-            Verb::Patch(patch) => at.patch(name, &patch_params(), &merge(patch)),
+            Verb::Patch(patch) => at.patch(name, &patch_params, &merge(patch)),
             Verb::PatchStatus(patch) => {
-                at.patch_subresource("status", name, &patch_params(), &merge(patch))
+                at.patch_subresource("status", name, &patch_params, &merge(patch))
             }
             Verb::ReplaceStatus(status) => {
                 // Setting the version, unlike testing it, makes a mismatch an ordinary conflict.
@@ -242,13 +257,14 @@ impl ApiServer {
                     {"op": "add", "path": "/status", "value": status},
                 ]));
                 let patch = Patch::<()>::Json(operations.map_err(request::Error::SerializeBody)?);
-                at.patch_subresource("status", name, &patch_params(), &patch)
+                at.patch_subresource("status", name, &patch_params, &patch)
             }
             Verb::Delete { uid } => {
-                let params = DeleteParams::default().preconditions(Preconditions {
+                let mut params = DeleteParams::default().preconditions(Preconditions {
                     uid: Some(uid.clone()),
                     resource_version: write.version.clone(),
                 });
+                params.dry_run = self.dry_run;
                 at.delete(name, &params)
             }
         };
@@ -331,13 +347,6 @@ fn failed(kind: Kind, source: kube::Error) -> ObjectError {
     ObjectError::Request {
         kind: kind.name,
         source: Box::new(source),
-    }
-}
-
-fn patch_params() -> PatchParams {
-    PatchParams {
-        field_manager: Some(FIELD_MANAGER.to_owned()),
-        ..PatchParams::default()
     }
 }
 

@@ -7,6 +7,7 @@ mod capabilities;
 mod claim;
 mod config_map;
 mod persistent_volume;
+mod quantity;
 mod vm;
 mod vm_snapshot;
 
@@ -21,5 +22,6 @@ pub use persistent_volume::{
     ClaimRef, CsiSource, DiskHolder, InTreeSource, PersistentVolume, PersistentVolumeSpec,
     PersistentVolumeStatus, ReclaimPolicy, VolumeAttributes, VolumePhase,
 };
+pub use quantity::bytes;
 pub use vm::{ClaimSource, Vm, VmSpec, VmStatus, VmVolume};
 pub use vm_snapshot::{VmSnapshot, VmSnapshotSpec, VmSnapshotStatus};

@@ -32,14 +32,19 @@ impl GroupSnapshot {
         &self.spec.class_name
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.status.ready_to_use == Some(true)
+    }
+
     pub fn error(&self) -> Option<&str> {
         Some(&self.status.error.as_ref()?.message)
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    ready_to_use: Option<bool>,
     error: Option<GroupError>,
 }
 

@@ -1,11 +1,10 @@
 //! PersistentVolumeClaims.
 
-use serde_json::Value;
 use volwarden_shared::Key;
 use volwarden_shared::markers::claim as marker;
-use volwarden_shared::views::Claim;
+use volwarden_shared::views::{Claim, bytes};
 
-use super::{Violation, finalizer_kept};
+use super::{Violation, finalizer_kept, snapshot_warnings};
 use crate::caller::Caller;
 use crate::cluster::HeldDisk;
 use crate::review::{Change, Write};
@@ -15,14 +14,20 @@ pub(crate) fn validate(write: &Write<Claim>, cluster: &Cluster) -> Vec<Violation
     let Some(old) = write.change.before() else {
         return Vec::new();
     };
+    let size = |claim: &Claim| bytes(&claim.spec.resources.requests.storage);
+    let grows = write
+        .change
+        .after()
+        .is_some_and(|new| size(new) > size(old));
     let Some(held_disk) = cluster.held_disk_of_marked_claim(old) else {
-        return Vec::new();
+        let warning = grows.then(|| snapshot_warnings::growth(old, write.caller, cluster));
+        return Vec::from_iter(warning.flatten());
     };
     let Change::Update { new, .. } = &write.change else {
         return deletion(old, &held_disk, cluster).into_iter().collect();
     };
     let mut found = Vec::new();
-    if bytes(&new.spec.resources.requests.storage) > bytes(&old.spec.resources.requests.storage) {
+    if grows {
         let field = "spec.resources.requests.storage";
         found.push(held_disk.forbids(Rule::ClaimHeld, field, "it cannot grow"));
     }
@@ -59,50 +64,4 @@ fn deletion(claim: &Claim, held_disk: &HeldDisk, cluster: &Cluster) -> Option<Vi
             .forbids(Rule::ClaimHeld, "metadata.name", refusal)
             .only_warning(!can_be_reverted_to),
     )
-}
-
-/// The size that a Kubernetes quantity stands for.
-fn bytes(quantity: &Value) -> Option<f64> {
-    let Some(text) = quantity.as_str() else {
-        return quantity.as_f64();
-    };
-    let (text, base) = text
-        .strip_suffix('i')
-        .map_or((text, 1000_f64), |text| (text, 1024.0));
-    let suffixes = [
-        ('m', -1),
-        ('k', 1),
-        ('K', 1),
-        ('M', 2),
-        ('G', 3),
-        ('T', 4),
-        ('P', 5),
-        ('E', 6),
-    ];
-    let split = suffixes
-        .iter()
-        .find_map(|(suffix, power)| Some((text.strip_suffix(*suffix)?, *power)));
-    let (number, power) = split.unwrap_or((text, 0));
-    Some(number.parse::<f64>().ok()? * base.powi(power))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn sizes_compare_by_value_however_they_are_spelled() {
-        for spelling in [
-            json!("1536Mi"),
-            json!("1.5Gi"),
-            json!(1_610_612_736),
-            json!("1610612736000m"),
-        ] {
-            assert_eq!(bytes(&spelling), Some(1_610_612_736.0), "{spelling}");
-        }
-        assert_eq!(bytes(&json!("2e9")), bytes(&json!("2G")));
-        assert_eq!(bytes(&json!("lots")), None);
-    }
 }
