@@ -1,7 +1,7 @@
 # A plain Prometheus rule file. The chart adds each alert's link to docs/reference/runbook.md.
 #
 # Only the leader exports most of these metrics, so the replica's labels are dropped: a failover then neither doubles an
-# alert nor restarts its wait. `critical` means that data is at risk or that all work has stopped.
+# alert nor restarts its wait. `critical` means that data is at risk, or that work has stopped.
 groups:
   - name: volwarden.volumes
     rules:
@@ -118,6 +118,27 @@ groups:
         annotations:
           summary: CNS took a snapshot but failed to record it.
           description: "No group is taken on that volume until a person removes the snapshot. The group's status names it."
+
+  - name: volwarden.agents
+    rules:
+      - alert: VolwardenFreezeOverdue
+        # The reconciler knows of an agent that has fallen silent, and an agent of a thaw that the kernel has not done.
+        expr: |
+          max without (instance, pod) (volwarden_freezes_overdue) > 0
+          or
+          max without (instance, pod) (volwarden_agent_overdue_volumes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A file system may still be frozen past its deadline.
+          description: "Its workload cannot write meanwhile. `kubectl get volumefreezes` names the node and the group."
+      - alert: VolwardenWatchdogDown
+        expr: volwarden_agent_watchdog_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A node's agent has no watchdog, and so freezes nothing.
+          description: "Frozen groups with a volume on the node of {{ $labels.pod }} fail. Read the log of its container `watchdog`."
 
   - name: volwarden.health
     rules:

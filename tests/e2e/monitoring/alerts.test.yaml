@@ -20,6 +20,9 @@ tests:
       - {series: 'volwarden_group_snapshots{state="ready"}', values: 5x200}
       - {series: 'volwarden_group_snapshots{state="failing"}', values: 0x200}
       - {series: 'volwarden_group_snapshot_errors_total{cause="attached"}', values: 0+1x200}
+      - {series: 'volwarden_freezes_overdue', values: 0x200}
+      - {series: 'volwarden_agent_overdue_volumes{pod="e"}', values: 0x200}
+      - {series: 'volwarden_agent_watchdog_up{pod="e"}', values: 1x200}
       - {series: 'volwarden_vcenter_up{vcenter="vc"}', values: 1x200}
       - {series: 'volwarden_vcenter_config_valid', values: 1x200}
     promql_expr_test:
@@ -140,6 +143,30 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VolwardenConfigInvalid"}', value: 1}]}
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="VolwardenVCenterDown",vcenter="down"}', value: 1}]}
+
+  - name: an overdue freeze fires by the word of either side, but a thaw that is a moment late does not
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_freezes_overdue{pod="a"}', values: 0x4 1x4 0x20}
+      - {series: 'volwarden_agent_overdue_volumes{pod="e"}', values: 0 2 0x12 2x4 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: &overdue [{labels: '{alertname="VolwardenFreezeOverdue"}', value: 1}]}
+      - {expr: *firing, eval_time: 12m, exp_samples: []}
+      - {expr: *firing, eval_time: 16m, exp_samples: *overdue}
+
+  - name: a watchdog that stays away fires, and one that restarts does not
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_agent_watchdog_up{pod="e"}', values: 0x20}
+      - {series: 'volwarden_agent_watchdog_up{pod="f"}', values: 0x5 1x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="VolwardenWatchdogDown"}', value: 1}]}
 
   - name: replicas that neither lead nor serve count as none, and so do replicas that are gone
     interval: 1m
