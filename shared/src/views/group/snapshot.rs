@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{GroupError, kind};
@@ -36,6 +37,11 @@ impl GroupSnapshot {
         self.status.ready_to_use == Some(true)
     }
 
+    /// `None` until it is published.
+    pub fn taken_at(&self) -> Option<Timestamp> {
+        self.status.creation_time
+    }
+
     pub fn error(&self) -> Option<&str> {
         Some(&self.status.error.as_ref()?.message)
     }
@@ -45,6 +51,7 @@ impl GroupSnapshot {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     ready_to_use: Option<bool>,
+    creation_time: Option<Timestamp>,
     error: Option<GroupError>,
 }
 
