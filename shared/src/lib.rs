@@ -19,6 +19,7 @@ pub mod markers;
 pub mod monitoring;
 pub mod shutdown;
 pub mod supervision;
+pub mod timetable;
 pub mod views;
 
 mod meta;

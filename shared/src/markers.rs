@@ -127,6 +127,8 @@ pub mod group {
     pub const SOURCES: &str = "volwarden.io/sources";
     /// Label on a group: the GroupSnapshotSchedule that made it.
     pub const SCHEDULE: &str = "volwarden.io/schedule";
+    /// Annotation on a group: that schedule's UID.
+    pub const SCHEDULE_UID: &str = "volwarden.io/schedule-uid";
     /// Annotation on a group while `restore --replace` works from it: the old claims' UIDs by name, as a JSON object.
     pub const RESTORING: &str = "volwarden.io/restoring";
     /// Annotation on a content: the handles of snapshots that CNS took but failed to record.

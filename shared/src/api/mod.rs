@@ -2,6 +2,7 @@
 
 mod full_sync;
 mod orphan;
+mod schedule;
 mod volume_freeze;
 mod volume_info;
 
@@ -15,6 +16,10 @@ pub use full_sync::{
 pub use orphan::{
     Blocker, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolume, OrphanVolumeSpec,
     OrphanVolumeStatus,
+};
+pub use schedule::{
+    GroupSnapshotSchedule, RunFailure, RunRecord, RunState, ScheduleSelector, ScheduleSpec,
+    ScheduleStatus, SelectorError,
 };
 pub use volume_freeze::{
     DiskCounters, DiskReport, FaultReason, FreezeFault, FreezePhase, FreezeRequest, FreezeStep,
@@ -30,6 +35,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         full_sync::Definition::crd(),
         orphan::Definition::crd(),
+        schedule::Definition::crd(),
         volume_freeze::Definition::crd(),
         volume_info::Definition::crd(),
     ]

@@ -7,10 +7,11 @@ use crate::{Meta, markers, or_default, view};
 
 /// A VolumeGroupSnapshotClass. A default one is indexed by its driver.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GroupClass {
     pub metadata: Meta,
     pub driver: String,
+    pub deletion_policy: String,
     #[serde(deserialize_with = "or_default")]
     pub parameters: BTreeMap<String, String>,
 }
@@ -27,6 +28,29 @@ impl GroupClass {
         let is_default = self.metadata.annotation(markers::group::IS_DEFAULT_CLASS) == Some("true");
         is_default.then_some(&self.driver)
     }
+
+    /// Whether a schedule can use it.
+    pub fn check_for_schedule(&self) -> Result<(), ClassError> {
+        let name = self.metadata.name.clone();
+        if self.driver != markers::DRIVER {
+            return Err(ClassError::OtherDriver(name));
+        }
+        if self.deletion_policy == "Retain" {
+            return Err(ClassError::Retain(name));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClassError {
+    #[error("class {0:?} is another driver's; name a class of csi.vsphere.vmware.com")]
+    OtherDriver(String),
+    #[error(
+        "class {0:?} has deletionPolicy Retain, so deleting an old group would free no snapshot slot; \
+         name a class with Delete"
+    )]
+    Retain(String),
 }
 
 /// The parameters of a class of the vSphere driver.
@@ -51,6 +75,8 @@ pub enum CutMethod {
     PerVolume,
 }
 
+/// A snapshot that comes hours after it was asked for would surprise, so there is always a deadline.
+pub const DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
 const DEFAULT_FREEZE_TIMEOUT: Duration = Duration::from_secs(30);
 const FREEZE_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_mins(5);
 

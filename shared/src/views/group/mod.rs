@@ -9,7 +9,9 @@ mod pairs;
 mod snapshot;
 mod sources;
 
-pub use class::{CutMethod, GroupClass, GroupParameters, ParameterError};
+pub use class::{
+    ClassError, CutMethod, DEFAULT_DEADLINE, GroupClass, GroupParameters, ParameterError,
+};
 pub use consistency::Consistency;
 pub use content::{
     GroupContent, GroupContentSource, GroupContentSpec, GroupContentStatus, GroupError, GroupRef,
