@@ -123,6 +123,8 @@ admission:
     group-lossy-version: enforce
     group-selector: enforce
     group-class: enforce
+    claim-has-snapshots: enforce
+    volume-has-groups: enforce
   # Who may change a VM's ownership, remove our markers and write CsiVolumeInfos.
   privilegedUsers: []
   privilegedGroups: ["system:masters", "kubeadm:cluster-admins"]

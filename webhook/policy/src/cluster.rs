@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use volwarden_shared::api::CsiVolumeInfo;
-use volwarden_shared::views::group::{GroupClass, GroupContent, GroupContentCrd};
+use volwarden_shared::views::group::{GroupClass, GroupContentCrd};
 use volwarden_shared::views::{Claim, PersistentVolume, Vm, VmSnapshot, VolumePhase};
 use volwarden_shared::{Cache, Key, Kind, Meta, Scope, View, conditions, markers, view};
+
+use crate::identity::identity;
+use crate::snapshots::Snapshots;
 
 /// Where a [`Cluster`]'s objects come from: watches, or files.
 pub trait Source {
@@ -20,7 +23,7 @@ pub struct Cluster {
     pub(crate) vms: Cache<VmSummary>,
     pub(crate) vm_snapshots: Cache<SnapshotSummary>,
     pub(crate) classes: Cache<GroupClass>,
-    pub(crate) contents: Cache<ContentSummary>,
+    pub(crate) snapshots: Snapshots,
     pub(crate) content_crd: Cache<GroupContentCrd>,
     volumes: Cache<VolumeSummary>,
     holders: Cache<HolderSummary>,
@@ -33,7 +36,11 @@ impl Cluster {
             vms: source.cache(Scope::default()),
             vm_snapshots: source.cache(Scope::default()),
             classes: source.cache(Scope::default()),
-            contents: source.cache(Scope::default()),
+            snapshots: Snapshots {
+                contents: source.cache(Scope::default()),
+                groups: source.cache(Scope::default()),
+                singles: source.cache(Scope::default()),
+            },
             content_crd: source.cache(Scope::object(&GroupContentCrd::key())),
             volumes: source.cache(Scope::default()),
             holders: source.cache(Scope::default()),
@@ -50,7 +57,7 @@ impl Cluster {
         }
     }
 
-    /// A kind whose first listing has not ended, if there is one.
+    /// A kind whose first listing has not ended, if there is one. Those that only word a warning are not waited for.
     pub fn still_listing(&self) -> Option<&'static str> {
         fn listing<V: View>(cache: &Cache<V>) -> Option<&'static str> {
             (!cache.is_filled()).then_some(V::KIND.plural)
@@ -58,7 +65,7 @@ impl Cluster {
         listing(&self.vms)
             .or(listing(&self.vm_snapshots))
             .or(listing(&self.classes))
-            .or(listing(&self.contents))
+            .or(listing(&self.snapshots.contents))
             .or(listing(&self.content_crd))
             .or(listing(&self.volumes))
             .or(listing(&self.holders))
@@ -68,6 +75,12 @@ impl Cluster {
         self.opted_in
             .as_ref()
             .is_none_or(|namespaces| namespaces.contains(namespace))
+    }
+
+    /// `None` for an unbound claim, and for another driver's.
+    pub(crate) fn volume_id_of(&self, claim: &Claim) -> Option<String> {
+        let volume = self.holders.get(&Key::cluster(&claim.spec.volume_name))?;
+        Some(volume.volume_id.clone())
     }
 
     /// The disks that are out of CNS, by an index term. A PV stands in for a missing or blank record (S12).
@@ -137,24 +150,6 @@ fn term(namespace: &str, kind: &str, name: &str) -> String {
     [namespace, kind, name].join("/")
 }
 
-/// Drops the markers: no rule reads those of another object.
-fn identity(meta: Meta) -> Meta {
-    let Meta {
-        name,
-        namespace,
-        resource_version,
-        deletion_timestamp,
-        ..
-    } = meta;
-    Meta {
-        name,
-        namespace,
-        resource_version,
-        deletion_timestamp,
-        ..Meta::default()
-    }
-}
-
 /// A disk that is out of CNS, or may be.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct HeldDisk {
@@ -209,7 +204,7 @@ struct VolumeSummary {
 
 view!(VolumeSummary, CsiVolumeInfo::KIND, index: |volume| &volume.terms);
 
-/// What a PersistentVolume says of its disk's holder.
+/// What a PersistentVolume says of its disk and of that disk's holder.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "PersistentVolume")]
 struct HolderSummary {
@@ -235,14 +230,17 @@ impl View for HolderSummary {
     }
 
     fn is_worth_caching(&self) -> bool {
-        self.held_disk.is_some()
+        !self.volume_id.is_empty()
     }
 }
 
 impl From<PersistentVolume> for HolderSummary {
     fn from(volume: PersistentVolume) -> Self {
-        let mut summary = Self::default();
-        if let (Some(holder), Some(id)) = (volume.holder(), volume.volume_id()) {
+        let mut summary = Self {
+            volume_id: volume.volume_id().unwrap_or_default().to_owned(),
+            ..Self::default()
+        };
+        if let Some(holder) = volume.holder() {
             let claim = volume.claim_key().unwrap_or_default();
             summary.terms = vec![
                 term(&holder.namespace, "vm", &holder.vm_name),
@@ -254,7 +252,6 @@ impl From<PersistentVolume> for HolderSummary {
                     .terms
                     .push(term(&claim.namespace, "claim", &claim.name));
             }
-            id.clone_into(&mut summary.volume_id);
             summary.held_disk = Some(Arc::new(HeldDisk {
                 claim: claim.name,
                 vm: holder.vm_name,
@@ -336,24 +333,6 @@ impl From<VmSnapshot> for SnapshotSummary {
         Self {
             being_taken_of: (!has_ended).then(|| snapshot.vm().to_string()),
             metadata: identity(snapshot.metadata),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "GroupContent")]
-pub(crate) struct ContentSummary {
-    pub metadata: Meta,
-    pub has_pairs: bool,
-}
-
-view!(ContentSummary, GroupContent::KIND);
-
-impl From<GroupContent> for ContentSummary {
-    fn from(content: GroupContent) -> Self {
-        Self {
-            has_pairs: !content.status.pairs.is_empty(),
-            metadata: identity(content.metadata),
         }
     }
 }

@@ -14,10 +14,12 @@ mod bounded;
 mod caller;
 mod cluster;
 mod edit;
+mod identity;
 mod kinds;
 mod policy;
 mod review;
 mod rule;
+mod snapshots;
 
 pub use cluster::{Cluster, Source};
 pub use edit::Edit;

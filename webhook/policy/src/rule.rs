@@ -23,12 +23,14 @@ pub enum Rule {
     GroupLossyVersion,
     GroupSelector,
     GroupClass,
+    ClaimHasSnapshots,
+    VolumeHasGroups,
     FreezeSpecWriter,
     FreezeStatusWriter,
 }
 
 impl Rule {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::VmOwnershipImmutable,
         Self::VmClaimHeld,
         Self::VmClaimRepeated,
@@ -45,6 +47,8 @@ impl Rule {
         Self::GroupLossyVersion,
         Self::GroupSelector,
         Self::GroupClass,
+        Self::ClaimHasSnapshots,
+        Self::VolumeHasGroups,
         Self::FreezeSpecWriter,
         Self::FreezeStatusWriter,
     ];
@@ -67,6 +71,8 @@ impl Rule {
             Self::GroupLossyVersion => "group-lossy-version",
             Self::GroupSelector => "group-selector",
             Self::GroupClass => "group-class",
+            Self::ClaimHasSnapshots => "claim-has-snapshots",
+            Self::VolumeHasGroups => "volume-has-groups",
             Self::FreezeSpecWriter => "freeze-spec-writer",
             Self::FreezeStatusWriter => "freeze-status-writer",
         }
@@ -151,6 +157,17 @@ impl Rule {
             Self::GroupSelector => {
                 "Denies a VolumeGroupSnapshot with `matchExpressions`, which the stock controller \
                  ignores, or with an empty selector, which takes every claim in the namespace."
+            }
+            Self::ClaimHasSnapshots => {
+                "Only warns, when a claim grows whose volume has snapshots: the driver expands it only \
+                 once they are gone. It cannot see a snapshot that has no Kubernetes object, such as \
+                 Velero's. Those of another namespace are named only to a privileged user."
+            }
+            Self::VolumeHasGroups => {
+                "Only warns, when a PersistentVolume is deleted whose volume carries group snapshots. \
+                 The driver restores only from a volume that CNS has, and its syncer takes a volume \
+                 out of CNS when the PersistentVolume goes. Groups outside the namespace of its claim \
+                 are named only to a privileged user."
             }
             Self::GroupClass => {
                 "Denies a second default VolumeGroupSnapshotClass for a driver, and an unknown \

@@ -24,7 +24,11 @@ rules:
     resources: [virtualmachines, virtualmachinesnapshots]
     verbs: [list, watch]
   - apiGroups: [groupsnapshot.storage.k8s.io]
-    resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents]
+    resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents, volumegroupsnapshots]
+    verbs: [list, watch]
+  # To name the snapshots that keep a claim from growing.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
     verbs: [list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -4,7 +4,7 @@ use volwarden_shared::Key;
 use volwarden_shared::markers::claim as marker;
 use volwarden_shared::views::{Claim, bytes};
 
-use super::{Violation, finalizer_kept};
+use super::{Violation, finalizer_kept, snapshot_warnings};
 use crate::caller::Caller;
 use crate::cluster::HeldDisk;
 use crate::review::{Change, Write};
@@ -14,14 +14,20 @@ pub(crate) fn validate(write: &Write<Claim>, cluster: &Cluster) -> Vec<Violation
     let Some(old) = write.change.before() else {
         return Vec::new();
     };
+    let size = |claim: &Claim| bytes(&claim.spec.resources.requests.storage);
+    let grows = write
+        .change
+        .after()
+        .is_some_and(|new| size(new) > size(old));
     let Some(held_disk) = cluster.held_disk_of_marked_claim(old) else {
-        return Vec::new();
+        let warning = grows.then(|| snapshot_warnings::growth(old, write.caller, cluster));
+        return Vec::from_iter(warning.flatten());
     };
     let Change::Update { new, .. } = &write.change else {
         return deletion(old, &held_disk, cluster).into_iter().collect();
     };
     let mut found = Vec::new();
-    if bytes(&new.spec.resources.requests.storage) > bytes(&old.spec.resources.requests.storage) {
+    if grows {
         let field = "spec.resources.requests.storage";
         found.push(held_disk.forbids(Rule::ClaimHeld, field, "it cannot grow"));
     }

@@ -85,7 +85,7 @@ fn lossless(old: &GroupContent, version: &str, cluster: &Cluster) -> Option<Viol
         .content_crd
         .get(&GroupContentCrd::key())
         .filter(|crd| crd.erases_pairs(version))?;
-    let cached = cluster.contents.get(&old.metadata.key());
+    let cached = cluster.snapshots.contents.get(&old.metadata.key());
     let is_current = cached
         .as_ref()
         .is_some_and(|cached| cached.metadata.resource_version == old.metadata.resource_version);

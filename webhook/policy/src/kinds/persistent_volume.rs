@@ -3,7 +3,7 @@
 use volwarden_shared::markers::persistent_volume::HOLDER;
 use volwarden_shared::views::{PersistentVolume, VolumePhase};
 
-use super::Violation;
+use super::{Violation, snapshot_warnings};
 use crate::edit::{Map::Annotation, Marked};
 use crate::review::{Change, Write};
 use crate::{Cluster, Edit, Rule};
@@ -28,7 +28,9 @@ pub(crate) fn validate(write: &Write<PersistentVolume>, cluster: &Cluster) -> Op
         Change::Delete(volume) if !volume.metadata.is_terminating() => volume,
         _ => return None,
     };
-    let held_disk = cluster.held_disk_of_volume(volume)?;
+    let Some(held_disk) = cluster.held_disk_of_volume(volume) else {
+        return snapshot_warnings::deletion(volume, write.caller, cluster);
+    };
     // With neither a record nor a claim, nothing could ever lift a denial.
     let is_unclaimed = held_disk.is_unknown() && volume.status.phase != VolumePhase::Bound;
     let refusal = if is_unclaimed {

@@ -195,3 +195,40 @@
     nodeName: node-1
     step: Prepare
     request: {group: shop/nightly, content: nightly, contentUID: uid-nightly, attempt: 1, freeze: true, timeoutMillis: 30000, volumes: []}
+
+# Claim books has a scheduled group, a snapshot of its own, and a retained group of another namespace.
+- {<<: *claim, metadata: {name: books, namespace: shop}, spec: {<<: *claim-spec, volumeName: pv-books}}
+- <<: *pv
+  metadata: {name: pv-books}
+  spec: {<<: *pv-spec, claimRef: {namespace: shop, name: books}, csi: {driver: csi.vsphere.vmware.com, volumeHandle: vol-books}}
+- {<<: *pv, metadata: {name: pv-nfs-books}, spec: {<<: *pv-spec, csi: {driver: nfs.csi.k8s.io, volumeHandle: vol-books}}}
+- apiVersion: groupsnapshot.storage.k8s.io/v1
+  kind: VolumeGroupSnapshot
+  metadata: {name: books-monday, namespace: shop, labels: {volwarden.io/schedule: books}}
+  spec: {source: {volumeGroupSnapshotContentName: books-monday}}
+- <<: *content
+  metadata: {name: books-monday}
+  spec:
+    <<: *content-spec
+    volumeGroupSnapshotRef: {namespace: shop, name: books-monday}
+    source: {groupSnapshotHandles: {volumeGroupSnapshotHandle: group-4, volumeSnapshotHandles: [vol-books+snap-4]}}
+  status: {}
+- <<: *content
+  metadata: {name: books-audit}
+  spec:
+    <<: *content-spec
+    volumeGroupSnapshotRef: {namespace: bank, name: audit}
+    source: {groupSnapshotHandles: {volumeGroupSnapshotHandle: group-5, volumeSnapshotHandles: [vol-books+snap-5]}}
+  status: {}
+- &single
+  apiVersion: snapshot.storage.k8s.io/v1
+  kind: VolumeSnapshotContent
+  metadata: {name: books-member}
+  spec: &single-spec
+    driver: csi.vsphere.vmware.com
+    deletionPolicy: Delete
+    source: {snapshotHandle: vol-books+snap-4}
+    volumeSnapshotRef: {namespace: shop, name: books-member}
+- <<: *single
+  metadata: {name: books-by-hand}
+  spec: {<<: *single-spec, source: {snapshotHandle: vol-books+snap-6}, volumeSnapshotRef: {namespace: shop, name: by-hand}}

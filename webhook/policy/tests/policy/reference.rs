@@ -23,23 +23,21 @@ fn page() -> String {
     let table = Table::at("v1");
     let admission = Admission::new(&table, "");
     let section = |rule: Rule| {
-        let first = |is_denied: bool| {
-            let mut cases = table
-                .cases
-                .iter()
-                .filter(|case| case.rule == rule.id() && case.warned.is_empty());
-            cases
-                .find(|case| case.denied.is_empty() != is_denied)
-                .unwrap()
+        let mut cases = table.cases.iter().filter(|case| case.rule == rule.id());
+        let allowed = cases.find(|case| case.denied.is_empty() && case.warned.is_empty());
+        let (allowed, broken) = (allowed.unwrap(), table.breach_of(rule.id()));
+        let verdict = if broken.denied.is_empty() {
+            "Warned"
+        } else {
+            "Denied"
         };
-        let (allowed, denied) = (first(false), first(true));
-        let findings = admission.admit(&mut review(denied));
+        let findings = admission.admit(&mut review(broken));
         let lines: Vec<_> = findings.iter().map(ToString::to_string).collect();
         format!(
-            "## {rule}\n\n{}\n\nAllowed: {}. Denied: {}.\n\n```text\n{}\n```\n",
+            "## {rule}\n\n{}\n\nAllowed: {}. {verdict}: {}.\n\n```text\n{}\n```\n",
             rule.description(),
             allowed.name,
-            denied.name,
+            broken.name,
             lines.join("\n")
         )
     };

@@ -73,11 +73,8 @@ fn each_rule_but_those_on_writers_can_warn_or_be_off() {
     let table = Table::at("v1");
     let observing = Admission::new(&table, "--mode observe");
     for rule in Rule::ALL {
-        let denial = table
-            .cases
-            .iter()
-            .find(|case| case.rule == rule.id() && !case.denied.is_empty());
-        let (review, (denied, _)) = denial.map(|case| (review(case), case.expected())).unwrap();
+        let broken = table.breach_of(rule.id());
+        let (review, denied) = (review(broken), <[_; 2]>::from(broken.expected()).concat());
         if rule.id().ends_with("-writer") {
             assert_eq!(starts(&observing.validate(&review)), (denied, vec![]));
             continue;
@@ -233,4 +230,25 @@ fn text_from_an_object_cannot_break_a_line_or_drive_a_terminal() {
             .iter()
             .all(|finding| !finding.to_string().contains(char::is_control))
     );
+}
+
+#[test]
+fn a_volumes_snapshots_are_named_once_each_and_only_to_those_who_may_see_them() {
+    let table = Table::at("v1");
+    let message = |name| {
+        let findings = Admission::new(&table, "").validate(&review(case(&table, name)));
+        findings[0].message.clone()
+    };
+    let group = r#"VolumeGroupSnapshot "books-monday" of schedule "books""#;
+    let growth = message("a claim grows whose volume has snapshots");
+    let named =
+        format!(r#"has {group}, VolumeSnapshot "by-hand", 1 in another namespace; suspend"#);
+    assert!(growth.contains(&named), "{growth}");
+    let deletion = message("deleting a PV whose volume carries groups");
+    let named = format!("carries {group}, 1 in another namespace; ");
+    assert!(deletion.contains(&named), "{deletion}");
+    let deletion = message("a privileged user deletes that PV");
+    let named =
+        format!(r#"VolumeGroupSnapshotContent "books-audit" in namespace "bank", {group}; "#);
+    assert!(deletion.contains(&named), "{deletion}");
 }

@@ -9,9 +9,10 @@ const DB_UID: &str = "uid-db";
 const WORLD: &str = include_str!("../cases/world.yaml");
 const CONTENT_CRD: &str = include_str!("../cases/content-crd.yaml");
 const STOCK_WRITES: &str = include_str!("../cases/stock-writes.yaml");
-const CASES: [&str; 4] = [
+const CASES: [&str; 5] = [
     include_str!("../cases/volumes.yaml"),
     include_str!("../cases/groups.yaml"),
+    include_str!("../cases/snapshots.yaml"),
     include_str!("../cases/freezes.yaml"),
     include_str!("../cases/mutations.yaml"),
 ];
@@ -158,6 +159,14 @@ impl Table {
             stock_writes: read(STOCK_WRITES),
             world,
         }
+    }
+
+    /// The first case that the rule denies and says no more of, or else the first that it warns of.
+    pub fn breach_of(&self, rule: &str) -> &Case {
+        let cases = || self.cases.iter().filter(|case| case.rule == rule);
+        let denied = cases().find(|case| !case.denied.is_empty() && case.warned.is_empty());
+        let warned = || cases().find(|case| !case.warned.is_empty());
+        denied.or_else(warned).expect(rule)
     }
 
     /// The CRD that the cases of `group-lossy-version` assume.
