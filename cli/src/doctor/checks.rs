@@ -15,7 +15,7 @@ use super::{
         Check, Finding, REPAIR,
         Severity::{Early, Failed, Warning},
     },
-    ownership, volumes,
+    ownership, velero, volumes,
 };
 use crate::{groups::Groups, output::age, release::Component};
 
@@ -338,6 +338,7 @@ fn groups(facts: &Facts) -> Vec<Finding> {
         lossy_versions(facts, &lossy)
     }];
     findings.extend(failed_groups(&facts.groups));
+    findings.extend(velero::diagnose(&facts.images, crd));
     findings
 }
 

@@ -15,6 +15,7 @@ use volwarden_shared::{
 
 use super::{
     dry_runs::{self, DryRun},
+    velero,
     views::SingleAttachment,
 };
 use crate::{
@@ -48,6 +49,8 @@ pub(super) struct Facts {
     pub probe_claim: Option<Claim>,
     pub group_crd: Option<GroupContentCrd>,
     pub groups: Groups,
+    /// Of all Deployments, while group snapshots are on.
+    pub images: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -124,6 +127,7 @@ impl Facts {
         }
         if facts.reconciler.is_on("groups") {
             facts.groups = Groups::read(client, "").await?;
+            facts.images = velero::images(client).await.map_err(unreadable)?;
         }
         facts.group_crd = Objects::new(client.clone())
             .get(&GroupContentCrd::key())

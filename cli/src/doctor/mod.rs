@@ -7,6 +7,7 @@ mod finding;
 mod ownership;
 #[cfg(test)]
 mod tests;
+mod velero;
 mod views;
 mod vm_operator;
 mod volumes;
