@@ -18,6 +18,7 @@ mod stand_ins;
 mod sync;
 mod takeover;
 mod vcenters;
+mod velero;
 mod vm_operator;
 
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ fn main() -> Result<ExitCode> {
         sandbox::suites(),
         stand_ins::suites(),
         vcenters::suites(),
+        velero::suites(),
     ];
     let mut suites: Vec<_> = suites.into_iter().flatten().collect();
     suites.sort_by_key(|suite| {

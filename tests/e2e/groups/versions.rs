@@ -83,7 +83,7 @@ async fn each_release_is_followed_without_a_restart(sandbox: Sandbox) -> Result 
 }
 
 /// Replaces the group CRDs with those of a release whose newest version is `version`.
-async fn install(sandbox: &Sandbox, release: GroupRelease, version: &str) -> Result {
+pub async fn install(sandbox: &Sandbox, release: GroupRelease, version: &str) -> Result {
     const CRD: &str = "CustomResourceDefinition";
     let cluster = sandbox.in_namespace("default");
     let crds = group_snapshots(release);
