@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn kubectl_is_offered_commands_flags_and_values() {
         for (line, expected) in [
-            ("res", "resolve resume :4"),
+            ("res", "restore resolve resume :4"),
             ("status --w", "--watch :4"),
             ("-n shop drain --y", "--yes :4"),
             ("status -o ", "text json :4"),

@@ -9,7 +9,9 @@ mod events;
 mod explain;
 mod failure;
 mod globals;
+mod group_list;
 mod groups;
+mod members;
 mod names;
 mod orphans;
 mod output;
@@ -18,6 +20,7 @@ mod pause;
 mod progress;
 mod release;
 mod resolve;
+mod restore;
 mod status;
 mod sync;
 mod volumes;
@@ -58,6 +61,12 @@ enum Command {
     /// List the volumes that sync has found with no PersistentVolume
     #[command(after_help = orphans::HELP)]
     Orphans(orphans::Args),
+    /// List the group snapshots, with their claims and how consistent they are
+    #[command(after_help = group_list::HELP)]
+    Groups(group_list::Args),
+    /// Make a claim from each snapshot of a group, beside the old claims or in their place
+    #[command(after_help = restore::HELP)]
+    Restore(restore::Args),
     /// Have VMs give their disks back to CNS, and wait until they have
     #[command(after_help = drain::HELP)]
     Drain(drain::Args),
@@ -89,6 +98,8 @@ impl Command {
             Self::Status(args) => status::run(&args, globals).await?,
             Self::Explain(args) => explain::run(&args, globals).await?,
             Self::Doctor(args) => Box::pin(doctor::run(&args, globals)).await?,
+            Self::Groups(args) => group_list::run(&args, globals).await?,
+            Self::Restore(args) => Box::pin(restore::run(&args, globals)).await?,
             Self::Drain(args) => drain::run(&args, globals).await?,
             Self::Resolve(args) => resolve::run(&args, globals).await?,
             Self::Pause(args) => pause::run(&args, globals, true).await?,

@@ -25,6 +25,11 @@ pub(crate) fn vm(text: &str) -> Result<String, &'static str> {
     of_kind(text, &["vm/", "virtualmachine/", long])
 }
 
+pub(crate) fn group(text: &str) -> Result<String, &'static str> {
+    let long = "volumegroupsnapshot.groupsnapshot.storage.k8s.io/";
+    of_kind(text, &["vgs/", "volumegroupsnapshot/", long])
+}
+
 /// Also takes what `kubectl get -o name` prints.
 fn of_kind(text: &str, kinds: &[&str]) -> Result<String, &'static str> {
     let bare = kinds.iter().find_map(|kind| text.strip_prefix(kind));
