@@ -2,8 +2,11 @@
 
 use volwarden_shared::api::{FaultReason, FreezePhase, FreezeStep, VolumeFreezeStatus};
 
-use super::attempt::{Attempt, fault, interrupted};
 pub use super::messages::{Effect, Froze, Object, Outcome, Seen, Thawed};
+use super::{
+    attempt::Attempt,
+    fault::{fault, interrupted},
+};
 
 /// All that the process remembers. It starts empty, so only the process that prepared an attempt can freeze it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -6,6 +6,7 @@ use volwarden_shared::api::{
 };
 
 use super::{
+    fault::{fault, interrupted, no_watchdog, thawed_by_other},
     messages::{Effect, Froze, Object, Outcome, Seen, Thawed},
     record::{Guard, Mark, Record},
 };
@@ -131,7 +132,8 @@ impl Attempt {
             // The watchdog has thawed it, so any freeze that it has now is not ours.
             (Volume::Frozen, Mark::Clear) | (Volume::Lost, _) => {
                 self.volumes[index] = Volume::Done;
-                self.void(self.thawed_by_other(index));
+                let volume = self.request.volumes.get(index);
+                self.void(thawed_by_other(volume.map_or("", |it| &it.volume_handle)));
                 return self.tend(index, record);
             }
             (Volume::Frozen, _) if is_ending => (Volume::Thawing, Effect::Thaw(index)),
@@ -284,34 +286,4 @@ impl Attempt {
     fn object<'a>(&self, seen: &'a Seen) -> Option<&'a Object> {
         seen.objects.iter().find(|object| object.uid == self.uid)
     }
-
-    fn thawed_by_other(&self, index: usize) -> FreezeFault {
-        let message = "someone else thawed the file system during the cuts: \
-                       remove any hook that runs fsfreeze on it, or use a class without consistency";
-        let volume = self.request.volumes.get(index);
-        FreezeFault {
-            volume_handle: volume.map_or_else(String::new, |it| it.volume_handle.clone()),
-            ..fault(FaultReason::ThawedByOther, message)
-        }
-    }
-}
-
-pub(super) fn fault(reason: FaultReason, message: &str) -> FreezeFault {
-    FreezeFault {
-        reason,
-        volume_handle: String::new(),
-        message: message.to_owned(),
-    }
-}
-
-pub(super) fn interrupted() -> FreezeFault {
-    let message = "the node's agent was stopped or restarted, or did not prepare this attempt: \
-                   if this recurs, see why its Pod restarts";
-    fault(FaultReason::Interrupted, message)
-}
-
-fn no_watchdog() -> FreezeFault {
-    let message = "the node's watchdog is not running, or does not answer: \
-                   see the log of the container watchdog in the agent's Pod";
-    fault(FaultReason::NoWatchdog, message)
 }

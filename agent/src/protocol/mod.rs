@@ -11,9 +11,11 @@ pub mod agent;
 pub mod watchdog;
 
 mod attempt;
+mod fault;
 mod messages;
 mod record;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use fault::fault_of;
 pub use record::{Guard, Mark, Record};

@@ -33,7 +33,9 @@ spec:
           args:
             - --state-dir=/host/state
             - --staging-dir=/host/staging
+            {{- if eq $name "agent" }}
             - --dev-dir=/host/dev
+            {{- end }}
             - --log-format={{ $.Values.log.format }}
             - --log-level={{ $.Values.log.level }}
           {{- include "volwarden.baseContainer" $container | nindent 10 }}
@@ -48,8 +50,8 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /host/state}
             - {name: staging, mountPath: /host/staging, readOnly: true, mountPropagation: HostToContainer}
-            - {name: dev, mountPath: /host/dev, readOnly: true}
             {{- if eq $name "agent" }}
+            - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             {{- end }}
         {{- end }}
