@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::{Args, Parser, Subcommand};
 use volwarden_bench::{Benchmark, Effort};
 use volwarden_sandbox::{
-    Error, Neighbour, Options, Programs, Result, Sandbox, StandIn, demo, install_tools,
+    Disks, Error, Neighbour, Options, Programs, Result, Sandbox, StandIn, demo, install_tools,
     torture::Torture,
 };
 use volwarden_shared::shutdown;
@@ -74,6 +74,9 @@ struct Shape {
     /// Nodes node-1 and so on, each with a VM in the simulator, to which Pods' claims are attached.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     nodes: Option<u8>,
+    /// What a Pod's claim is. With loop, `with-claims NAMESPACE CLAIM... -- COMMAND` runs a workload on it.
+    #[arg(long, value_name = "KIND", default_value = "none")]
+    disks: Disks,
     /// Run a build of a real program in place of its stand-in. Repeatable.
     ///
     /// NAME is snapshot-controller, csi-snapshotter, csi-provisioner, csi-attacher, csi-driver or syncer.
@@ -94,6 +97,9 @@ impl Shape {
             .vcenters(self.vcenters);
         if self.bare {
             options = options.bare();
+        }
+        if self.disks == Disks::Loop {
+            options = options.loop_disks();
         }
         if self.no_chart {
             options = options.without_chart();

@@ -24,13 +24,14 @@ import (
 	"volwarden.io/vcenter/sim"
 )
 
-const serveUsage = "serve --dir DIR [--profile 9.2|9.1|8.0] [--listen 127.0.0.1:0] [--password TEXT]"
+const serveUsage = "serve --dir DIR [--profile 9.2|9.1|8.0] [--listen 127.0.0.1:0] [--password TEXT] [--images DIR]"
 
 type options struct {
 	dir      string
 	profile  string
 	listen   string
 	password string
+	images   string
 }
 
 // endpoints is the content of vcenter.json.
@@ -54,6 +55,7 @@ func serve(ctx context.Context, args []string, out io.Writer) error {
 	flags.StringVar(&chosen.profile, "profile", "9.2", "the vCenter release to play: 9.2, 9.1 or 8.0")
 	flags.StringVar(&chosen.listen, "listen", "127.0.0.1:0", "the loopback address of the SOAP endpoints")
 	flags.StringVar(&chosen.password, "password", "", "the user's password (default random)")
+	flags.StringVar(&chosen.images, "images", "", "a folder with the disks' bytes, on a file system that has reflinks")
 	if err := parseFlags(flags, args, serveUsage, out); err != nil {
 		return err
 	}
@@ -97,6 +99,7 @@ func start(ctx context.Context, chosen options, fail func(error)) (endpoints, er
 		return endpoints{}, fmt.Errorf("making a certificate: %w", err)
 	}
 	state := sim.New(profile, chosen.password)
+	state.World.Images = model.Images{Dir: chosen.images, Copy: model.Reflink}
 	soapAt, err := listen(ctx, address, &tls.Config{Certificates: []tls.Certificate{certificate}}, service.New(state), fail)
 	if err != nil {
 		return endpoints{}, err

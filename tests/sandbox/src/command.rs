@@ -3,7 +3,11 @@
 use std::{fmt, process::Stdio};
 
 use serde_json::Value;
-use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+    time::timeout,
+};
 
 use crate::{Error, Result, Sandbox, USERS, control_plane::GO_GC, ensure, wait::PATIENCE};
 
@@ -96,8 +100,8 @@ impl Invocation {
         &self.input
     }
 
-    /// Runs to the end, whatever the exit code.
-    pub async fn output(&self) -> Result<Output> {
+    /// For a caller that wires the streams itself, and starts it with [`Sandbox::spawn`].
+    pub fn command(&self) -> Command {
         let folder = self.sandbox.folder();
         let mut command = Command::new(folder.bin().join(self.program));
         // Nothing of the user's environment gets through, least of all their kubeconfig.
@@ -109,7 +113,22 @@ impl Invocation {
             .env(GO_GC.0, GO_GC.1)
             .env("PATH", folder.bin())
             .env("VCENTER_CONTROL", &self.sandbox.endpoints()[0].control)
-            .envs(self.environment.iter().cloned())
+            .envs(self.environment.iter().cloned());
+        command
+    }
+
+    /// Starts it in the background, with its output in the sandbox's log of this name. It dies when dropped.
+    pub fn spawn(&self, log: &str) -> Result<Child> {
+        let log = self.sandbox.folder().log(log);
+        self.sandbox
+            .processes()
+            .spawn_logged(&mut self.command(), &log)
+    }
+
+    /// Runs to the end, whatever the exit code.
+    pub async fn output(&self) -> Result<Output> {
+        let mut command = self.command();
+        command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

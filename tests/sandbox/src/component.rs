@@ -1,4 +1,4 @@
-//! The webhook or the reconciler: all its replicas at once.
+//! The webhook, the reconciler or the agents: all its replicas at once.
 
 use futures::future::try_join_all;
 
@@ -16,6 +16,14 @@ impl Sandbox {
         Component {
             sandbox: self.clone(),
             name: "reconciler",
+        }
+    }
+
+    /// Both containers, on every Node.
+    pub fn agents(&self) -> Component {
+        Component {
+            sandbox: self.clone(),
+            name: "agent",
         }
     }
 
@@ -74,14 +82,15 @@ impl Component {
 
     /// The sum over the replicas of [`Replica::metric`].
     pub async fn metric(&self, series: &str) -> Result<f64> {
-        let pods = self.pods().await?;
+        let mut pods = self.pods().await?;
+        pods.retain(Replica::has_metrics);
         Ok(try_join_all(pods.iter().map(|pod| pod.metric(series)))
             .await?
             .iter()
             .sum())
     }
 
-    fn every_replica(&self) -> impl Iterator<Item = Replica> {
+    pub(crate) fn every_replica(&self) -> impl Iterator<Item = Replica> {
         let replicas = self.sandbox.kubelet().replicas().into_iter();
         replicas.filter(|replica| replica.component() == Some(self.name))
     }

@@ -11,6 +11,9 @@ pub const DRIVER: &str = "csi.vsphere.vmware.com";
 /// The size of every claim and PV made here.
 pub const SIZE: &str = "1Gi";
 
+/// The parameter of a StorageClass that chooses the file system.
+pub const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+
 const VM_API: &str = "vmoperator.vmware.com/v1alpha6";
 const GROUP_API: &str = "groupsnapshot.storage.k8s.io/v1";
 
@@ -56,6 +59,12 @@ fn cluster_scoped(api_version: &str, kind: &str, name: &str) -> Value {
 
 pub fn namespace(name: &str) -> Value {
     cluster_scoped("v1", "Namespace", name)
+}
+
+/// A class of the vSphere driver whose volumes get this file system.
+pub fn storage_class(name: &str, file_system: &str) -> Value {
+    cluster_scoped("storage.k8s.io/v1", "StorageClass", name)
+        .with(json!({"provisioner": DRIVER, "parameters": {FS_TYPE: file_system}}))
 }
 
 /// A single-writer block claim of the default class.

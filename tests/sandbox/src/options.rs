@@ -5,10 +5,19 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::{
-    Result, ensure,
+    Result, check_loop_disks, ensure,
     neighbours::{Neighbour, Neighbours},
     stand_ins::{StandIn, crds},
 };
+
+/// What a Pod's claim is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Disks {
+    /// Only a record in the simulator.
+    None,
+    /// A real file system on a loop device. Needs root.
+    Loop,
+}
 
 /// By default: every stand-in, lenient CRDs, one vCenter 9.2, and the chart with ownership on in all namespaces.
 #[derive(Clone, Debug)]
@@ -20,6 +29,7 @@ pub struct Options {
     pub(crate) stand_ins: Vec<StandIn>,
     pub(crate) neighbours: Neighbours,
     nodes: u8,
+    pub(crate) disks: Disks,
     pub(crate) vcenter_profile: String,
     pub(crate) vcenters: u8,
     pub(crate) install_chart: bool,
@@ -37,6 +47,7 @@ impl Default for Options {
             stand_ins: StandIn::ALL.to_vec(),
             neighbours: Neighbours::default(),
             nodes: 0,
+            disks: Disks::None,
             vcenter_profile: "9.2".to_owned(),
             vcenters: 1,
             install_chart: true,
@@ -91,9 +102,20 @@ impl Options {
         self
     }
 
-    /// The real driver finds its datastores through the Nodes' VMs, so it gets at least one.
+    /// Makes each claim of a running Pod a real file system. Without root, a [`Suite`](crate::Suite) is ignored.
+    pub fn loop_disks(mut self) -> Self {
+        self.disks = Disks::Loop;
+        self
+    }
+
+    /// Turns the node agent on.
+    pub fn agent(self) -> Self {
+        self.set("agent.enabled=true")
+    }
+
+    /// Disks need a Node with a VM, and the real driver finds its datastores through one.
     pub(crate) fn node_count(&self) -> u8 {
-        let least = self.neighbours.has(Neighbour::CsiDriver);
+        let least = self.disks == Disks::Loop || self.neighbours.has(Neighbour::CsiDriver);
         self.nodes.max(least.into())
     }
 
@@ -121,7 +143,16 @@ impl Options {
                 folder.display()
             );
         }
+        self.check_machine()?;
         self.neighbours.check()
+    }
+
+    /// Fails if this user or machine cannot have such a sandbox at all.
+    pub(crate) fn check_machine(&self) -> Result {
+        match self.disks {
+            Disks::None => Ok(()),
+            Disks::Loop => check_loop_disks(),
+        }
     }
 
     pub fn without_chart(mut self) -> Self {

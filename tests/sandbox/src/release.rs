@@ -1,6 +1,6 @@
 //! Volwarden's Helm release in a sandbox.
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::{ResourceExt, api::ListParams};
 
 use crate::{Error, Invocation, Replica, Result, Sandbox, ensure, eventually};
@@ -45,9 +45,10 @@ impl Sandbox {
             .fold(command, |command, value| command.arg("--set").arg(value))
     }
 
-    /// Waits until every Deployment of the release runs only its newest Pods, and they are ready.
+    /// Waits until every Deployment and DaemonSet of the release runs only its newest Pods, and they are ready.
     pub async fn rolled_out(&self) -> Result {
         let deployments = self.in_namespace(RELEASE_NAMESPACE).api::<Deployment>();
+        let daemon_sets = self.in_namespace(RELEASE_NAMESPACE).api::<DaemonSet>();
         eventually("Volwarden is ready", || async {
             let replicas = self.kubelet().replicas();
             if let Some(hopeless) = replicas
@@ -67,6 +68,14 @@ impl Sandbox {
                     deployment.status
                 );
             }
+            for set in daemon_sets.list(&ListParams::default()).await? {
+                ensure!(
+                    covers_its_nodes(&set),
+                    "{} has {:?}",
+                    set.name_any(),
+                    set.status
+                );
+            }
             ensure!(
                 !replicas.iter().any(Replica::is_terminating),
                 "an old Pod is still running"
@@ -75,6 +84,16 @@ impl Sandbox {
         })
         .await?
     }
+}
+
+fn covers_its_nodes(set: &DaemonSet) -> bool {
+    set.status.as_ref().is_some_and(|status| {
+        let counts = [status.updated_number_scheduled, status.number_available];
+        status.observed_generation == set.metadata.generation
+            && counts
+                .iter()
+                .all(|count| count.unwrap_or(0) == status.desired_number_scheduled)
+    })
 }
 
 fn is_rolled_out(deployment: &Deployment) -> bool {

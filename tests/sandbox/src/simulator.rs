@@ -1,6 +1,9 @@
 //! Starts the vCenter simulator, and describes it as the CSI driver's configuration would.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 use tokio::process::Command;
@@ -39,7 +42,7 @@ impl Simulator {
     pub async fn start(programs: &Programs, profile: &str) -> Result<Self> {
         let (folder, processes) = (Folder::claim(None)?, ProcessGroup::new()?);
         programs.link_into(&folder.bin())?;
-        let (daemon, endpoint) = start(&folder, &processes, profile, 1).await?;
+        let (daemon, endpoint) = start(&folder, &processes, profile, 1, None).await?;
         Ok(Self {
             endpoint,
             processes,
@@ -62,6 +65,7 @@ pub(crate) async fn start(
     processes: &ProcessGroup,
     profile: &str,
     number: u8,
+    images: Option<&Path>,
 ) -> Result<(Daemon, Endpoint)> {
     let name = format!("vcenter-{number}");
     let home = folder.subfolder(&name)?;
@@ -77,6 +81,9 @@ pub(crate) async fn start(
         ])
         .arg(&home)
         .env_clear();
+    if let Some(images) = images {
+        command.arg("--images").arg(images);
+    }
     let mut simulator = Daemon::start(processes, &mut command, folder.log(&name))?;
 
     let description = home.join("vcenter.json");

@@ -15,7 +15,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::{
     runtime::Runtime,
     sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, watch},
@@ -164,6 +164,13 @@ impl Suite {
     }
 
     fn into_trials(mut self, harness: &Arc<Harness>, arguments: &Arguments) -> Vec<Trial> {
+        if let Err(reason) = self.options.check_machine() {
+            let skip = |test: Test| {
+                let skipped = Completion::ignored_with(&reason);
+                Trial::ignorable_test(test.name, || Ok(skipped))
+            };
+            return self.tests.into_iter().map(skip).collect();
+        }
         let run = Arc::new(SuiteRun {
             harness: harness.clone(),
             name: self.name,

@@ -16,7 +16,7 @@ var serviceRoutes = []Route{
 	accountRoute("privileges", "limit what the user may do, or lift the limit", setPrivileges),
 	accountRoute("unlock", "end a lockout", func(account *sim.Account, _ nothing) { account.Unlock() }),
 	route("outage", "answer every request with HTTP 503 (true), or stop doing so (false)", setOutage),
-	route("delay", "slow every request and task down", setDelay),
+	route("delay", "slow every request and task down, or cut snapshots apart", setDelay),
 	{"switches", "show or set the behaviours that VMware's documents leave open", fieldsOf(reflect.TypeFor[model.Switches]()), setSwitches},
 }
 
@@ -53,10 +53,12 @@ func setOutage(s *sim.State, request struct {
 }
 
 func setDelay(s *sim.State, request struct {
-	RequestMS uint32 `json:"requestMs"`
-	TaskMS    uint32 `json:"taskMs"`
+	RequestMS         uint32 `json:"requestMs"`
+	TaskMS            uint32 `json:"taskMs"`
+	SnapshotStaggerMS uint32 `json:"snapshotStaggerMs"`
 }) (any, error) {
 	s.RequestDelay, s.TaskDelay = milliseconds(request.RequestMS), milliseconds(request.TaskMS)
+	s.SnapshotStagger = milliseconds(request.SnapshotStaggerMS)
 	return nothing{}, nil
 }
 

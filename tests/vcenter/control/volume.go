@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"volwarden.io/vcenter/model"
@@ -17,7 +18,7 @@ var volumeRoutes = []Route{
 	volumeRoute("volume/delete", "delete a volume and its disk, as the stock driver does", deleteVolume),
 	volumeRoute("volume/forget", "make CNS lose a volume, keeping its disk", forgetVolume),
 	volumeRoute("volume/metadata", "make a volume's metadata drift", setMetadata),
-	volumeRoute("volume/snapshot", "take a CNS snapshot", snapshotVolume),
+	unlockedRoute("volume/snapshot", "take a CNS snapshot", snapshotVolume),
 	volumeRoute("volume/delete-snapshot", "delete a CNS snapshot", deleteVolumeSnapshot),
 	volumeRoute("volume/unregister", "make a volume a plain disk, as another client would", unregisterVolume),
 	route("volume/register", "make a plain disk a volume, as another client would", registerVolume),
@@ -27,16 +28,24 @@ var volumeRoutes = []Route{
 // volumeRoute makes a route that acts on the CNS record of the request's disk.
 func volumeRoute[Request diskRequest](path, help string, act func(*model.World, *model.Volume, Request) (any, error)) Route {
 	return route(path, help, func(s *sim.State, request Request) (any, error) {
-		disk, err := request.disk(s.World)
+		volume, err := volumeOf(s.World, request)
 		if err != nil {
 			return nil, err
 		}
-		volume := s.World.Listed(disk.FCDID())
-		if volume == nil {
-			return nil, model.Refuse("NotFound", disk.OriginalID, "disk %s is not in CNS", disk.Running().Path())
-		}
 		return act(s.World, volume, request)
 	})
+}
+
+func volumeOf(world *model.World, request diskRequest) (*model.Volume, error) {
+	disk, err := request.disk(world)
+	if err != nil {
+		return nil, err
+	}
+	volume := world.Listed(disk.FCDID())
+	if volume == nil {
+		return nil, model.Refuse("NotFound", disk.OriginalID, "disk %s is not in CNS", disk.Running().Path())
+	}
+	return volume, nil
 }
 
 type volumeRequest struct {
@@ -141,15 +150,21 @@ func setMetadata(_ *model.World, volume *model.Volume, request struct {
 	return showVolume(volume), nil
 }
 
-func snapshotVolume(world *model.World, volume *model.Volume, request struct {
+func snapshotVolume(_ context.Context, s *sim.State, request struct {
 	namesDisk
 	Description string `json:"description"`
-}) (any, error) {
-	snapshot, err := world.CreateVolumeSnapshot(volume.ID, request.Description, "")
-	if err != nil {
-		return nil, err
-	}
-	return *snapshot, nil
+}) (reply any, err error) {
+	s.InTurn(func() {
+		var volume *model.Volume
+		var snapshot *model.VolumeSnapshot
+		if volume, err = volumeOf(s.World, request); err != nil {
+			return
+		}
+		if snapshot, err = s.World.CreateVolumeSnapshot(volume.ID, request.Description, ""); err == nil {
+			reply = *snapshot
+		}
+	})
+	return reply, err
 }
 
 func deleteVolumeSnapshot(_ *model.World, volume *model.Volume, request struct {

@@ -23,6 +23,7 @@ type Disk struct {
 	// GivenUp says that a person has accepted losing the disk.
 	GivenUp bool
 
+	image   image
 	lastRan *File
 	users   []*VM // every VM that ever had it
 }
@@ -50,6 +51,7 @@ var diskSuffix = regexp.MustCompile(`(-\d{6})?\.vmdk$`)
 // CreateDisk makes a plain disk.
 func (w *World) CreateDisk(location Location, capacityMB int64, token string) *Disk {
 	disk := &Disk{UUID: newDiskUUID(), CapacityMB: capacityMB}
+	disk.image = w.Images.named(disk.UUID)
 	disk.lastRan = disk.addFile(location, nil)
 	disk.lastRan.Token = token
 	w.Disks = append(w.Disks, disk)
@@ -197,6 +199,12 @@ func (f *File) Delete() {
 func (d *Disk) DeleteFiles() {
 	for _, file := range slices.Clone(d.Files) {
 		file.Delete()
+	}
+	d.image.remove()
+	if d.FCD != nil {
+		for _, snapshot := range d.FCD.Snapshots {
+			snapshot.image.remove()
+		}
 	}
 }
 

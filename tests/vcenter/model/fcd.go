@@ -25,6 +25,8 @@ type VolumeSnapshot struct {
 	Created     time.Time `json:"createTime"`
 	Token       string    `json:"token"`
 	Recorded    bool      `json:"recorded"`
+
+	image image
 }
 
 const maxVolumeSnapshots = 32
@@ -102,6 +104,7 @@ func (f *FCD) DeleteSnapshot(id string) error {
 	if f.Snapshot(id) == nil {
 		return Refuse("NotFound", f.ID, "volume %s has no snapshot %s", f.ID, id)
 	}
+	f.Snapshot(id).image.remove()
 	f.Snapshots = slices.DeleteFunc(f.Snapshots, func(s *VolumeSnapshot) bool { return s.ID == id })
 	return nil
 }
@@ -134,6 +137,9 @@ func (w *World) CreateVolumeSnapshot(volumeID, description, wantedID string) (*V
 	snapshot := &VolumeSnapshot{
 		ID: wantedID, Description: description, Created: time.Now().UTC(),
 		Token: volume.Disk.Running().Read(), Recorded: true,
+	}
+	if snapshot.image, err = w.Images.duplicate(volume.Disk.image); err != nil {
+		return nil, err
 	}
 	fcd.Snapshots = append(fcd.Snapshots, snapshot)
 	return snapshot, nil

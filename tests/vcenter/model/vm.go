@@ -241,6 +241,7 @@ func (w *World) MoveStorage(vm *VM, to *Datastore) error {
 	if w.Switches.MoveChangesUUID {
 		for _, disk := range vm.disks() {
 			disk.UUID = newDiskUUID()
+			w.Images.adopt(disk, disk.image)
 		}
 	}
 	vm.touch()

@@ -60,6 +60,8 @@ type VolumeSpec struct {
 	FromSnapshot string // "<volume>+<snapshot>"
 	KeyID        string
 	Static       bool
+
+	image image
 }
 
 // Provision makes a disk and its volume, as the CSI driver does. The metadata is not checked, so that a test can
@@ -85,6 +87,7 @@ func (w *World) Provision(spec VolumeSpec) (*Volume, error) {
 		folder, prefix = "shares", "file:"
 	}
 	disk := w.CreateDisk(datastore.UniqueLocation(folder), cmp.Or(spec.CapacityMB, DefaultCapacityMB), spec.Token)
+	w.Images.adopt(disk, spec.image)
 	w.addFCD(disk, cmp.Or(spec.ID, prefix+uuid.NewString()), spec.Name)
 	disk.FCD.Share = spec.Type == FileVolume
 	disk.KeyID = spec.KeyID
@@ -110,7 +113,8 @@ func (w *World) restore(spec *VolumeSpec) error {
 	}
 	spec.CapacityMB, spec.Token = size, snapshot.Token
 	spec.KeyID = cmp.Or(spec.KeyID, source.Disk.KeyID)
-	return nil
+	spec.image, err = w.Images.duplicate(snapshot.image)
+	return err
 }
 
 // RegisterByID makes a volume of an existing FCD or file share.

@@ -15,6 +15,7 @@ const Datacenter = "dc1"
 // World is one vCenter's contents.
 type World struct {
 	Switches   Switches
+	Images     Images
 	Datastores []*Datastore
 	Disks      []*Disk
 	VMs        []*VM

@@ -16,6 +16,7 @@ func createSnapshots(c *call, request *cns.CnsCreateSnapshots) (operation, error
 	var created *model.VolumeSnapshot
 	return operation{
 		volumes: []string{id},
+		cuts:    true,
 		run: func() (result any, err error) {
 			if created, err = c.World.CreateVolumeSnapshot(id, spec.Description, snapshotIDOf(spec.SnapshotId)); err != nil {
 				return nil, err

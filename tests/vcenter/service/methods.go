@@ -48,6 +48,8 @@ type operation struct {
 	// privileges are those that these arguments need, beyond the method's own.
 	privileges []string
 	run        func() (any, error)
+	// cuts says that run cuts a CNS snapshot, and so waits its turn.
+	cuts bool
 	// spoil adjusts the world and an injected fault to each other, after a run that the fault is to follow.
 	spoil func(*model.Fault)
 }

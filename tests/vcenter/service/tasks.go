@@ -46,12 +46,16 @@ func newTasks() *tasks {
 func (c *call) runAsTask() (any, error) {
 	var t *task
 	var delay time.Duration
-	c.Locked(func() { t, delay = c.startTask(), c.TaskDelay })
+	var slow bool
+	c.Locked(func() {
+		t, delay = c.startTask(), c.TaskDelay
+		slow = delay > 0 || c.operation.cuts && c.SnapshotStagger > 0
+	})
 	// Without a delay the task ends before the reply, so that a test needs no wait to see its effect.
 	if c.action == sim.LandLate {
 		c.Locked(func() { c.endTask(t, nil, c.ruleFault()) })
 		go c.landLate()
-	} else if c.action == sim.HoldTask || delay > 0 && !c.due(sim.After, sim.Hold) {
+	} else if c.action == sim.HoldTask || slow && !c.due(sim.After, sim.Hold) {
 		go c.work(t, delay)
 	} else {
 		c.work(t, delay)
@@ -94,23 +98,32 @@ func (c *call) work(t *task, delay time.Duration) {
 	var result any
 	var fault *model.Fault
 	if !c.due(sim.After, sim.HoldTask) {
-		c.Locked(func() {
+		c.whenDue(func() {
 			result, fault = c.apply()
 			c.endTask(t, result, fault)
 		})
 		return
 	}
-	c.Locked(func() { result, fault = c.apply() })
+	c.whenDue(func() { result, fault = c.apply() })
 	if !c.Park(c.rule) {
 		result, fault = nil, cancelled
 	}
 	c.Locked(func() { c.endTask(t, result, fault) })
 }
 
+// whenDue runs the step in which the operation takes effect, under the lock.
+func (c *call) whenDue(step func()) {
+	if c.operation.cuts {
+		c.InTurn(step)
+	} else {
+		c.Locked(step)
+	}
+}
+
 // landLate runs the operation once its rule is released, although its task has failed by then.
 func (c *call) landLate() {
 	if c.Park(c.rule) {
-		c.Locked(func() { _, _ = c.operation.run() }) // nobody is left to tell
+		c.whenDue(func() { _, _ = c.operation.run() }) // nobody is left to tell
 	}
 }
 

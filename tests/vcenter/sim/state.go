@@ -30,6 +30,9 @@ type State struct {
 	PolicyOutage bool
 	RequestDelay time.Duration
 	TaskDelay    time.Duration
+	// SnapshotStagger is the least time between two cuts.
+	SnapshotStagger time.Duration
+	lastCut         time.Time
 }
 
 // New returns an empty simulator.
@@ -44,4 +47,22 @@ func (s *State) Locked(f func()) {
 	s.Lock()
 	defer s.Unlock()
 	f()
+}
+
+// InTurn runs a cut under the lock, once the last one is SnapshotStagger ago. A new stagger applies to those that wait.
+func (s *State) InTurn(cut func()) {
+	const recheck = 50 * time.Millisecond
+	for {
+		var wait time.Duration
+		s.Locked(func() {
+			if wait = time.Until(s.lastCut.Add(s.SnapshotStagger)); wait <= 0 {
+				cut()
+				s.lastCut = time.Now()
+			}
+		})
+		if wait <= 0 {
+			return
+		}
+		time.Sleep(min(wait, recheck))
+	}
 }

@@ -6,6 +6,7 @@ use std::{
     process::Stdio,
 };
 
+use rustix::process::Pid;
 use tokio::process::{Child, Command};
 
 use crate::{AtPath, Error, Result, ensure};
@@ -79,6 +80,14 @@ impl Daemon {
     pub fn start(processes: &ProcessGroup, command: &mut Command, log: PathBuf) -> Result<Self> {
         let child = processes.spawn_logged(command, &log)?;
         Ok(Self { child, log })
+    }
+
+    pub fn id(&self) -> Result<Pid> {
+        let id = self
+            .child
+            .id()
+            .and_then(|id| Pid::from_raw(id.cast_signed()));
+        id.ok_or_else(|| Error::failed("the server has stopped"))
     }
 
     /// Resolves, with the end of the log, when the server exits.

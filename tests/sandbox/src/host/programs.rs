@@ -17,7 +17,8 @@ use super::{
 use crate::{AtPath, Error, Result, ensure};
 
 const BIN_DIR: &str = "VOLWARDEN_BIN_DIR";
-const PRODUCT: [&str; 3] = [
+const PRODUCT: [&str; 4] = [
+    "volwarden-agent",
     "volwarden-webhook",
     "volwarden-reconciler",
     "kubectl-volwarden",

@@ -1,9 +1,6 @@
-//! Kubernetes, Helm and Go, installed once from conda-forge.
+//! Kubernetes, Helm, Go and what a test asks for, installed once from conda-forge.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, path::PathBuf};
 
 use tokio::process::Command;
 
@@ -22,32 +19,53 @@ const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 /// Returns the folder that holds the tools, installing them into the user's cache if they are not there yet.
 pub async fn install() -> Result<PathBuf> {
+    install_packages("tools", &PACKAGES).await
+}
+
+/// The same for other packages of conda-forge, each with its version. `name` starts the name of their folder.
+pub async fn install_packages(name: &str, packages: &[(&str, &str)]) -> Result<PathBuf> {
+    let versions: Vec<_> = packages.iter().map(|(_, version)| *version).collect();
+    let prefix = once(name, &versions.join("-"), |prefix| create(prefix, packages)).await?;
+    Ok(prefix.join("bin"))
+}
+
+/// A folder in the user's cache, which `create` makes unless it has done so before.
+pub(super) async fn once<F>(
+    name: &str,
+    version: &str,
+    create: impl FnOnce(PathBuf) -> F,
+) -> Result<PathBuf>
+where
+    F: Future<Output = Result>,
+{
     let cache = cache()?;
-    let prefix = cache.join(format!(
-        "tools-{}",
-        PACKAGES.map(|(_, version)| version).join("-")
-    ));
+    let prefix = cache.join(format!("{name}-{version}"));
     // Written last, so that an interrupted install is not mistaken for a whole one.
     let complete = prefix.join("complete");
 
     fs::create_dir_all(&cache).at(&cache)?;
-    let _installing = lock(&cache.join("tools.lock")).await?;
+    let _installing = lock(&cache.join(format!("{name}.lock"))).await?;
     if !complete.exists() {
-        create(&prefix).await?;
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix).at(&prefix)?;
+        }
+        create(prefix.clone()).await?;
         fs::write(&complete, "").at(&complete)?;
     }
-    Ok(prefix.join("bin"))
+    Ok(prefix)
 }
 
-async fn create(prefix: &Path) -> Result {
+async fn create(prefix: PathBuf, packages: &[(&str, &str)]) -> Result {
     let installer = installer().ok_or_else(|| {
         Error::failed("the sandbox gets its tools from conda-forge: install micromamba, mamba or conda, and put it on PATH")
     })?;
-    if prefix.exists() {
-        fs::remove_dir_all(prefix).at(prefix)?;
-    }
+    let packages: Vec<_> = packages
+        .iter()
+        .map(|(name, version)| format!("{name}={version}"))
+        .collect();
     eprintln!(
-        "Installing etcd, Kubernetes, Helm and Go into {}, once",
+        "Installing {} into {}, once",
+        packages.join(", "),
         prefix.display()
     );
     let mut command = Command::new("/bin/sh");
@@ -64,7 +82,7 @@ async fn create(prefix: &Path) -> Result {
             "--prefix",
         ])
         .arg(prefix)
-        .args(PACKAGES.map(|(name, version)| format!("{name}={version}")));
+        .args(packages);
     run_visibly(&mut command, "install the tools")
         .await
         .map(drop)

@@ -10,8 +10,9 @@ use tokio::process::Command;
 use super::{Kubelet, Replica, volumes::Volumes};
 use crate::{AtPath, Error, Result};
 
-pub(super) fn volwarden_container(pod: &Pod) -> Option<&Container> {
-    pod.spec.as_ref()?.containers.iter().find(|container| {
+pub(super) fn volwarden_containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers.filter(|container| {
         let program = container.command.iter().flatten().next();
         program.is_some_and(|program| program.contains("volwarden"))
     })
@@ -43,13 +44,12 @@ pub(super) async fn command(
         .flatten()
         .map(expand);
 
-    let mut command = Command::new(
-        kubelet
-            .machine
-            .folder
-            .bin()
-            .join(words.next().unwrap_or_default()),
-    );
+    let program = kubelet.machine.folder.bin();
+    let program = program.join(words.next().unwrap_or_default());
+    let mut command = match kubelet.disks() {
+        Some(disks) if volumes.has_host_path() => disks.keeper.enter(program),
+        _ => Command::new(program),
+    };
     command
         .args(words)
         .env_clear()
@@ -75,12 +75,7 @@ fn value(replica: &Replica, variable: &EnvVar) -> Result<String> {
         Some("metadata.name") => Ok(replica.name.clone()),
         Some("metadata.namespace") => Ok(replica.pod.namespace().unwrap_or_default()),
         Some("metadata.uid") => Ok(replica.pod.uid().unwrap_or_default()),
-        Some("spec.nodeName") => Ok(replica
-            .pod
-            .spec
-            .iter()
-            .filter_map(|spec| spec.node_name.clone())
-            .collect()),
+        Some("spec.nodeName") => Ok(replica.node().to_owned()),
         Some("status.podIP") => Ok(replica.ip.to_string()),
         _ => Err(Error::Failed(format!(
             "the sandbox's kubelet cannot supply the variable {}",
@@ -109,9 +104,12 @@ async fn write_kubeconfig(
         .await?;
     let server = match replica.component() {
         Some("reconciler") => machine.proxy.server_for(&replica.name),
+        Some("agent") => machine.agent_proxy.server_for(&replica.name),
         _ => machine.access.server.clone(),
     };
-    let path = volumes.root().join("kubeconfig");
+    let path = volumes
+        .root()
+        .join(format!("{}.kubeconfig", replica.container_name()));
     fs::write(
         &path,
         machine.access.kubeconfig(&server, &token, &namespace),

@@ -38,13 +38,13 @@ pub(super) async fn serve(kubelet: &Kubelet, background: &Background) -> Result<
 /// Honours `--tail`. With `--follow` it still ends at the present.
 async fn logs(
     State(kubelet): State<Kubelet>,
-    Path((_, pod, _)): Path<(String, String, String)>,
+    Path((_, pod, container)): Path<(String, String, String)>,
     uri: Uri,
 ) -> Result<String, StatusCode> {
     let replica = kubelet
         .replicas()
         .into_iter()
-        .rfind(|replica| replica.name == pod);
+        .rfind(|replica| replica.name == pod && replica.container_name() == container);
     let text = replica
         .ok_or(StatusCode::NOT_FOUND)?
         .logs()

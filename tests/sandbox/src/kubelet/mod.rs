@@ -1,8 +1,9 @@
 //! The kubelet's stand-in, which also plays the scheduler and kube-proxy.
 //!
-//! It runs each of Volwarden's Pods as a process, with the Pod's own arguments, environment, volumes and service
+//! It runs each of Volwarden's containers as a process, with its own arguments, environment, volumes and service
 //! account, so that the chart is under test too. Any other Pod is only reported as running.
 
+mod claims;
 mod launch;
 mod logs;
 mod nodes;
@@ -16,7 +17,11 @@ mod start;
 mod status;
 mod volumes;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt};
@@ -25,6 +30,7 @@ pub use replica::Replica;
 
 use crate::{
     access::Access,
+    disks::LoopDisks,
     host::{Folder, ProcessGroup},
     proxy::Proxy,
     stand_ins::objects::Objects,
@@ -37,6 +43,8 @@ pub(crate) struct Machine {
     pub processes: Arc<ProcessGroup>,
     pub access: Access,
     pub proxy: Proxy,
+    pub agent_proxy: Proxy,
+    pub disks: Option<LoopDisks>,
     /// Where the Nodes' VMs are.
     pub vcenter: VCenter,
     /// How many Nodes have a VM.
@@ -52,12 +60,35 @@ pub(crate) struct Kubelet {
     /// By kind, so that each is discovered once.
     objects: Arc<Mutex<HashMap<&'static str, Objects>>>,
     scheduling: Arc<tokio::sync::Mutex<()>>,
+    in_use: Arc<tokio::sync::Mutex<claims::InUse>>,
 }
 
 impl Kubelet {
-    /// Every Pod that has been run as a process, oldest first, deleted ones included.
+    /// Every container that has been run as a process, oldest first, deleted ones included.
     pub fn replicas(&self) -> Vec<Replica> {
         self.replicas.lock().clone()
+    }
+
+    pub fn disks(&self) -> Option<&LoopDisks> {
+        self.machine.disks.as_ref()
+    }
+
+    /// Each Node's own paths lie under a folder of its own.
+    pub fn host_path(&self, node: &str, path: &Path) -> PathBuf {
+        let plain = || self.machine.folder.state().join("nodes");
+        let nodes = self.disks().map_or_else(plain, LoopDisks::nodes);
+        nodes
+            .join(node)
+            .join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The same, as this process reaches it.
+    fn reach_host_path(&self, node: &str, path: &Path) -> PathBuf {
+        let path = self.host_path(node, path);
+        match self.disks() {
+            Some(disks) => disks.keeper.reach(&path),
+            None => path,
+        }
     }
 
     fn pods(&self, pod: &Pod) -> Api<Pod> {

@@ -22,6 +22,9 @@ use crate::{
 /// The only Node of a sandbox that asks for none. It has no VM, and nothing is attached to it.
 pub(super) const PLAIN: &str = "sandbox";
 
+/// What a Node has before any Pod runs on it.
+pub(super) const FOLDERS: [&str; 3] = ["/dev/disk/by-id", "/run", "/var/lib/kubelet/plugins"];
+
 /// Four SCSI controllers of 15 disks, less the boot disk.
 const VOLUMES_EACH: u8 = 59;
 

@@ -2,6 +2,7 @@
 
 use std::{net::Ipv4Addr, os::unix::process::ExitStatusExt, time::Duration};
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
@@ -13,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    Kubelet, Replica, launch, probes,
+    Kubelet, Replica, claims, launch, probes,
     replica::Order,
     scheduler,
-    status::{self, Stage},
+    status::{self, PodStatus, Stage},
     volumes::Volumes,
 };
 use crate::{Error, Result};
@@ -42,23 +43,29 @@ pub(super) async fn run(kubelet: Kubelet, pod: Pod, ip: Ipv4Addr, deleted: Cance
         .grace_period(0)
         .preconditions(this_one);
     kubelet.pods(&pod).delete(&name, &at_once).await.ok();
+    claims::unmount(&kubelet, &pod).await;
 }
 
 async fn start(kubelet: &Kubelet, pod: &Pod, ip: Ipv4Addr, deleted: &CancellationToken) {
-    if let Some(container) = launch::volwarden_container(pod) {
-        let replica = Replica::new(
-            &kubelet.machine.folder,
-            &kubelet.http,
-            pod,
-            container,
-            ip,
-            deleted.clone(),
-        );
-        kubelet.replicas.lock().push(replica.clone());
-        supervise(kubelet, &replica).await;
-    } else {
-        status::report(kubelet, pod, ip, Stage::Running { ready: true }, 0).await;
+    if !claims::mount(kubelet, pod, deleted).await {
+        return;
     }
+    let containers: Vec<_> = launch::volwarden_containers(pod).collect();
+    if containers.is_empty() {
+        let all: Vec<_> = pod.spec.iter().flat_map(|spec| &spec.containers).collect();
+        let running = PodStatus::new(pod, ip, &all, Stage::Running { ready: true });
+        return status::report(kubelet, &running).await;
+    }
+    let (folder, status) = (
+        &kubelet.machine.folder,
+        PodStatus::new(pod, ip, &containers, Stage::Waiting),
+    );
+    let replicas: Vec<_> = containers
+        .into_iter()
+        .map(|container| Replica::new(folder, &kubelet.http, &status, container, deleted.clone()))
+        .collect();
+    kubelet.replicas.lock().extend(replicas.clone());
+    join_all(replicas.iter().map(|replica| supervise(kubelet, replica))).await;
 }
 
 /// Runs the container, again and again if its restart policy says so, until the Pod ends or is deleted.
@@ -96,6 +103,7 @@ async fn supervise(kubelet: &Kubelet, replica: &Replica) {
 async fn run_once(kubelet: &Kubelet, replica: &Replica) -> Result<i32> {
     let volumes = Volumes::new(kubelet, replica)?;
     let started = async {
+        volumes.prepare_host_paths()?;
         volumes.refresh().await?;
         let mut command = launch::command(kubelet, replica, &volumes).await?;
         kubelet

@@ -1,4 +1,4 @@
-//! A test's handle on one Pod's process.
+//! A test's handle on one container's process.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -15,11 +15,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{AtPath, Error, Result, host::Folder, proxy::Disturbance, wait::PATIENCE};
+use super::status::PodStatus;
+use crate::{AtPath, Error, Result, ensure, host::Folder, proxy::Disturbance, wait::PATIENCE};
 
-/// One of Volwarden's Pods. It has one container.
+/// A container of one of Volwarden's Pods. Only the agent's Pods have two.
 #[derive(Clone)]
 pub struct Replica {
+    /// The Pod's.
     pub name: String,
     pub ip: Ipv4Addr,
     pub(super) pod: Arc<Pod>,
@@ -27,6 +29,7 @@ pub struct Replica {
     pub(super) deleted: CancellationToken,
     pub(super) order: watch::Sender<Order>,
     pub(super) process: watch::Sender<Process>,
+    pub(super) status: PodStatus,
     log: PathBuf,
     http: reqwest::Client,
 }
@@ -53,20 +56,25 @@ impl Replica {
     pub(super) fn new(
         folder: &Folder,
         http: &reqwest::Client,
-        pod: &Pod,
+        status: &PodStatus,
         container: &Container,
-        ip: Ipv4Addr,
         deleted: CancellationToken,
     ) -> Self {
+        let (pod, name) = (&status.pod, status.pod.name_any());
+        let log = match &pod.spec {
+            Some(spec) if spec.containers.len() > 1 => format!("{name}.{}", container.name),
+            _ => name.clone(),
+        };
         Self {
-            name: pod.name_any(),
-            ip,
-            pod: Arc::new(pod.clone()),
+            name,
+            ip: status.ip,
+            pod: pod.clone(),
+            status: status.clone(),
             container: Arc::new(container.clone()),
             deleted,
             order: watch::Sender::new(Order::Run),
             process: watch::Sender::default(),
-            log: folder.log(&pod.name_any()),
+            log: folder.log(&log),
             http: http.clone(),
         }
     }
@@ -80,6 +88,15 @@ impl Replica {
     /// Sends SIGKILL, waits for the exit, and keeps the process down until [`Replica::start`].
     pub async fn kill(&self) -> Result {
         self.command(Order::Kill, "die", |process| process.id.is_none())
+            .await
+    }
+
+    /// Sends SIGKILL, and waits for the exit. The kubelet then starts it again, after a second.
+    pub async fn crash(&self) -> Result {
+        let id = self.process_id();
+        ensure!(id.is_some(), "{} is not running", self.name);
+        self.signal(Signal::KILL);
+        self.command(Order::Run, "die", |process| process.id != id)
             .await
     }
 
@@ -136,7 +153,7 @@ impl Replica {
 
     /// The text of `/metrics`.
     pub async fn metrics(&self) -> Result<String> {
-        let address = self.address(&IntOrString::String("metrics".to_owned()))?;
+        let address = self.metrics_address()?;
         let response = self
             .http
             .get(format!("http://{address}/metrics"))
@@ -148,6 +165,24 @@ impl Replica {
     /// The sum of the series that match, such as `name` or `name{label="value"}`. It is 0 if none does.
     pub async fn metric(&self, series: &str) -> Result<f64> {
         Ok(sum(&self.metrics().await?, series))
+    }
+
+    pub fn container_name(&self) -> &str {
+        &self.container.name
+    }
+
+    pub fn node(&self) -> &str {
+        let spec = self.pod.spec.as_ref();
+        spec.and_then(|spec| spec.node_name.as_deref())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn has_metrics(&self) -> bool {
+        self.metrics_address().is_ok()
+    }
+
+    fn metrics_address(&self) -> Result<SocketAddr> {
+        self.address(&IntOrString::String("metrics".to_owned()))
     }
 
     pub(crate) fn component(&self) -> Option<&str> {

@@ -91,23 +91,31 @@ async fn ensure_attached(kubelet: &Kubelet, pod: &Value, node: &str) -> Result {
         let pv = Key::global(claim["spec"]["volumeName"].text());
         let source = &get(kubelet, kinds::PV, &pv).await?["spec"]["csi"];
         if source["driver"] == DRIVER {
-            let handle = source["volumeHandle"].text();
-            let node = get(kubelet, kinds::NODE, &Key::global(node)).await?;
-            let attached = node["status"]["volumesAttached"]
-                .item("name", &format!("kubernetes.io/csi/{DRIVER}^{handle}"));
-            ensure!(attached.is_some(), "claim {name} is not attached");
+            ensure_listed(kubelet, node, source["volumeHandle"].text()).await?;
         }
     }
     Ok(())
 }
 
-async fn get(kubelet: &Kubelet, kind: Kind, key: &Key) -> Result<Value> {
+pub(super) async fn ensure_listed(kubelet: &Kubelet, node: &str, handle: &str) -> Result {
+    let node = get(kubelet, kinds::NODE, &Key::global(node)).await?;
+    let attached = node["status"]["volumesAttached"].item("name", &unique_name(handle));
+    ensure!(attached.is_some(), "volume {handle} is not attached");
+    Ok(())
+}
+
+/// What a Node's status calls a volume.
+pub(super) fn unique_name(handle: &str) -> String {
+    format!("kubernetes.io/csi/{DRIVER}^{handle}")
+}
+
+pub(super) async fn get(kubelet: &Kubelet, kind: Kind, key: &Key) -> Result<Value> {
     let object = kubelet.objects(kind).get(key).await?;
     object.ok_or_else(|| Error::Failed(format!("there is no {} {key}", kind.name)))
 }
 
 impl Kubelet {
-    fn objects(&self, kind: Kind) -> Objects {
+    pub(super) fn objects(&self, kind: Kind) -> Objects {
         let mut known = self.objects.lock();
         let objects = known.entry(kind.name);
         objects

@@ -1,6 +1,6 @@
 //! Starts the kubelet, and a task for each Pod that it takes.
 
-use std::{collections::HashMap, net::Ipv4Addr, pin::pin, sync::Arc};
+use std::{collections::HashMap, fs, net::Ipv4Addr, pin::pin, sync::Arc};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -10,9 +10,9 @@ use kube::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Kubelet, Machine, logs, nodes, pod, services};
+use super::{Kubelet, Machine, claims, logs, nodes, pod, services};
 use crate::{
-    Result,
+    AtPath, Result,
     host::{Background, Network},
 };
 
@@ -33,10 +33,18 @@ impl Kubelet {
             replicas: Arc::default(),
             objects: Arc::default(),
             scheduling: Arc::default(),
+            in_use: Arc::default(),
         };
         let log_port = logs::serve(&kubelet, background).await?;
         let Machine { vcenter, nodes, .. } = &*kubelet.machine;
         nodes::register(&kubelet.client, vcenter, *nodes, log_port).await?;
+        for node in nodes::names(*nodes) {
+            for folder in nodes::FOLDERS {
+                let folder = kubelet.reach_host_path(&node, folder.as_ref());
+                fs::create_dir_all(&folder).at(folder)?;
+            }
+        }
+        background.spawn(claims::follow_attachments(kubelet.clone()));
         background.spawn(kubelet.clone().run_pods(network.pod_addresses()));
         background.spawn(services::forward(kubelet.clone()));
         Ok(kubelet)

@@ -1,4 +1,4 @@
-//! Secret, ConfigMap and empty volumes, as folders.
+//! Secret, ConfigMap, hostPath and empty volumes, as folders.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, KeyToPath, Secret, Volume};
+use k8s_openapi::api::core::v1::{ConfigMap, HostPathVolumeSource, KeyToPath, Secret, Volume};
 use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
@@ -45,15 +45,55 @@ impl<'a> Volumes<'a> {
     /// Rewrites a value, or a `--flag=value`, that is a path under a mount.
     pub fn on_host(&self, word: &str) -> String {
         let (flag, value) = word.split_at(word.find('=').map_or(0, |position| position + 1));
-        let mut mounts = self.replica.container.volume_mounts.iter().flatten();
-        let mounted = mounts.find_map(|mount| {
-            let within = Path::new(value).strip_prefix(&mount.mount_path).ok()?;
-            Some(self.root.join(&mount.name).join(within))
+        let mounts = self.replica.container.volume_mounts.iter().flatten();
+        let mounted = mounts.filter_map(|mount| {
+            Some((
+                mount,
+                Path::new(value).strip_prefix(&mount.mount_path).ok()?,
+            ))
         });
-        mounted.map_or_else(
-            || word.to_owned(),
-            |path| format!("{flag}{}", path.display()),
-        )
+        let Some((mount, within)) = mounted.max_by_key(|(mount, _)| mount.mount_path.len()) else {
+            return word.to_owned();
+        };
+        let volume = self.all().iter().find(|volume| volume.name == mount.name);
+        let mut path = match volume.and_then(|volume| volume.host_path.as_ref()) {
+            Some(source) => self
+                .kubelet
+                .host_path(self.replica.node(), source.path.as_ref()),
+            None => self.root.join(&mount.name),
+        };
+        path.extend(within);
+        format!("{flag}{}", path.display())
+    }
+
+    pub fn has_host_path(&self) -> bool {
+        self.all().iter().any(|volume| volume.host_path.is_some())
+    }
+
+    fn all(&self) -> &[Volume] {
+        let spec = self.replica.pod.spec.as_ref();
+        spec.and_then(|spec| spec.volumes.as_deref())
+            .unwrap_or_default()
+    }
+
+    /// Only before a container starts.
+    pub fn prepare_host_paths(&self) -> Result {
+        for source in self
+            .all()
+            .iter()
+            .filter_map(|volume| volume.host_path.as_ref())
+        {
+            let HostPathVolumeSource { path, type_ } = source;
+            let folder = self
+                .kubelet
+                .reach_host_path(self.replica.node(), path.as_ref());
+            if type_.as_deref() == Some("Directory") {
+                ensure!(folder.is_dir(), "hostPath {path} is not a directory");
+            } else {
+                fs::create_dir_all(&folder).at(folder)?;
+            }
+        }
+        Ok(())
     }
 
     /// Never resolves.
@@ -66,13 +106,7 @@ impl<'a> Volumes<'a> {
     }
 
     pub async fn refresh(&self) -> Result {
-        let volumes = self
-            .replica
-            .pod
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.volumes.as_deref());
-        for volume in volumes.unwrap_or_default() {
+        for volume in self.all() {
             let folder = self.root.join(&volume.name);
             fs::create_dir_all(&folder).at(&folder)?;
             if let Some(files) = self.fetch(volume).await? {

@@ -41,6 +41,7 @@ struct Parts {
     vcenters: Vec<VCenter>,
     kubelet: Kubelet,
     proxy: Proxy,
+    agent_proxy: Proxy,
     background: Background,
     daemons: tokio::sync::Mutex<Vec<Daemon>>,
     /// Asks [`Sandbox::failure`] to let go of `daemons` for a moment.
@@ -80,6 +81,11 @@ impl Sandbox {
         &self.0.proxy
     }
 
+    /// What stands between the agents and the API server.
+    pub fn agent_proxy(&self) -> &Proxy {
+        &self.0.agent_proxy
+    }
+
     /// The folder with `bin`, `logs` and `kubeconfig`. Tests may keep files in it.
     pub fn dir(&self) -> &Path {
         self.0.folder.state()
@@ -115,6 +121,7 @@ impl Sandbox {
     /// Ends every injected fault, and starts whatever was stopped.
     pub async fn clear_faults(&self) -> Result {
         self.proxy().clear();
+        self.agent_proxy().clear();
         for vcenter in self.vcenters() {
             vcenter.clear_faults().await?;
         }
@@ -186,6 +193,9 @@ impl Sandbox {
         self.0.processes.end();
         for daemon in self.0.daemons.lock().await.iter_mut() {
             daemon.failure().await;
+        }
+        if let Some(disks) = self.kubelet().disks() {
+            disks.keeper.end().await;
         }
     }
 

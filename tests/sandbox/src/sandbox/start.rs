@@ -9,19 +9,25 @@ use kube::{
     api::{ListParams, PostParams},
     runtime::{conditions::is_crd_established, wait::Condition},
 };
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
+use tokio::sync::MutexGuard;
 
 use super::{Kinds, Parts, STAND_IN_LOG, Sandbox};
 use crate::{
-    Options, Programs, Result, StandIn, USERS,
+    Disks, Options, Programs, Result, StandIn, USERS,
     control_plane::ControlPlane,
+    disks::{LoopDisks, write_commands},
     ensure, eventually,
-    host::{Background, Folder, Network, ProcessGroup},
+    host::{Background, Daemon, Folder, Network, ProcessGroup},
     kubelet::{Kubelet, Machine},
-    proxy::Proxy,
+    proxy::{Disturbance, Proxy},
     simulator,
     vcenter::VCenter,
 };
+
+/// Its place among the daemons.
+const API_SERVER: usize = 1;
 
 impl Sandbox {
     /// Returns once everything that `options` asks for is ready.
@@ -43,6 +49,14 @@ impl Sandbox {
         let network = Network::claim()?;
         let processes = Arc::new(ProcessGroup::new()?);
         let background = Background::start(&folder.log(STAND_IN_LOG))?;
+        let disks = match options.disks {
+            Disks::None => None,
+            Disks::Loop => Some(LoopDisks::start(&folder, processes.clone()).await?),
+        };
+        write_commands(&folder, disks.as_ref())?;
+        let images = disks
+            .as_ref()
+            .map(|disks| disks.keeper.reach(&disks.images()));
 
         let control_plane = ControlPlane {
             programs,
@@ -59,8 +73,15 @@ impl Sandbox {
                 control_plane.start_api_server(&client).await?,
             ])
         };
-        let simulators = (1..=options.vcenters)
-            .map(|number| simulator::start(&folder, &processes, &options.vcenter_profile, number));
+        let simulators = (1..=options.vcenters).map(|number| {
+            simulator::start(
+                &folder,
+                &processes,
+                &options.vcenter_profile,
+                number,
+                images.as_deref(),
+            )
+        });
         let (mut daemons, simulators) = tokio::try_join!(kubernetes, try_join_all(simulators))?;
         let (simulators, endpoints): (Vec<_>, Vec<_>) = simulators.into_iter().unzip();
         daemons.extend(simulators);
@@ -70,11 +91,14 @@ impl Sandbox {
             .map(|endpoint| Ok(VCenter::new(&endpoint.control)?))
             .collect::<Result<_>>()?;
         let proxy = Proxy::start(&access, &background)?;
+        let agent_proxy = Proxy::start(&access, &background)?;
         let machine = Machine {
             folder: folder.clone(),
             processes: processes.clone(),
             access: access.clone(),
             proxy: proxy.clone(),
+            agent_proxy: agent_proxy.clone(),
+            disks,
             vcenter: vcenters[0].clone(),
             nodes: options.node_count(),
         };
@@ -90,6 +114,7 @@ impl Sandbox {
             client,
             endpoints,
             proxy,
+            agent_proxy,
             background,
             processes,
             network,
@@ -122,15 +147,28 @@ impl Sandbox {
 
     /// Kills the API server, and waits until a new one is ready.
     pub async fn restart_api_server(&self) -> Result {
-        const AFTER_ETCD: usize = 1;
-        let ask = async { self.0.daemons_wanted.notify_one() };
-        let (mut daemons, ()) = tokio::join!(self.0.daemons.lock(), ask);
-        daemons[AFTER_ETCD].kill().await?;
-        daemons[AFTER_ETCD] = self
+        let mut daemons = self.daemons().await;
+        daemons[API_SERVER].kill().await?;
+        daemons[API_SERVER] = self
             .control_plane()
             .start_api_server(&self.client())
             .await?;
         Ok(())
+    }
+
+    /// Suspends the API server, so that it answers nobody, until the result is dropped.
+    pub async fn pause_api_server(&self) -> Result<Disturbance> {
+        let id = self.daemons().await[API_SERVER].id()?;
+        kill_process(id, Signal::STOP).map_err(std::io::Error::from)?;
+        // It fails only if the sandbox has ended.
+        Ok(Disturbance::undone_by(move || {
+            kill_process(id, Signal::CONT).ok();
+        }))
+    }
+
+    async fn daemons(&self) -> MutexGuard<'_, Vec<Daemon>> {
+        let ask = async { self.0.daemons_wanted.notify_one() };
+        tokio::join!(self.0.daemons.lock(), ask).0
     }
 
     fn control_plane(&self) -> ControlPlane<'_> {

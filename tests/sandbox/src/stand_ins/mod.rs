@@ -3,7 +3,7 @@
 //! They share no code with the product, so that they cannot share its misunderstandings.
 
 mod attacher;
-mod control;
+pub(crate) mod control;
 pub mod crds;
 pub(crate) mod json;
 pub(crate) mod kinds;

@@ -12,7 +12,7 @@ use super::control::{Pass, Watch, control};
 use super::json::{Json, object_reference};
 use super::kinds;
 use super::objects::{Key, Objects};
-use crate::fixtures::{DRIVER, Manifest};
+use crate::fixtures::{DRIVER, FS_TYPE, Manifest};
 use crate::vcenter::{CLUSTER_ID, Entity, NewVolume, VCenter, Volume, VolumeKind, found};
 use crate::{Error, Result, ensure};
 
@@ -198,8 +198,9 @@ fn volume_kind(claim: &Value) -> VolumeKind {
 }
 
 fn pv(volume: &Volume, claim: &Value, class: &Value) -> Value {
+    let chosen = class["parameters"][FS_TYPE].as_str();
     let (description, file_system) = match volume.kind {
-        VolumeKind::Block => ("vSphere CNS Block Volume", "ext4"),
+        VolumeKind::Block => ("vSphere CNS Block Volume", chosen.unwrap_or("ext4")),
         VolumeKind::File => ("vSphere CNS File Volume", "nfs4"),
     };
     let (spec, policy) = (&claim["spec"], &class["reclaimPolicy"]);

@@ -113,4 +113,10 @@ impl VCenter {
         let delays = json!({"requestMs": request.as_millis(), "taskMs": task.as_millis()});
         self.command("delay", delays).await
     }
+
+    /// Cuts each snapshot at least this long after the one before. This and [`VCenter::delay`] undo each other.
+    pub async fn stagger_snapshots(&self, gap: Duration) -> Result<()> {
+        let delays = json!({"snapshotStaggerMs": gap.as_millis()});
+        self.command("delay", delays).await
+    }
 }
