@@ -5,6 +5,7 @@ mod bench;
 mod certificates;
 mod console;
 mod crash_sweep;
+mod freezing;
 mod groups;
 mod logins;
 mod long_tasks;
@@ -13,6 +14,7 @@ mod neighbours;
 mod operations;
 mod ownership;
 mod privileges;
+mod restoring;
 mod sandbox;
 mod stand_ins;
 mod sync;
@@ -26,7 +28,8 @@ use std::process::ExitCode;
 use volwarden_sandbox::{Result, run_suites};
 
 /// These suites take longest, and so start first: none should run alone at the end.
-const LONGEST: [&str; 9] = [
+const LONGEST: [&str; 10] = [
+    "freezing",
     "ownership",
     "ownership_unknowns",
     "crash_sweep",
@@ -47,10 +50,12 @@ fn main() -> Result<ExitCode> {
         certificates::suites(),
         console::suites(),
         crash_sweep::suites(),
+        freezing::suites(),
         groups::suites(),
         neighbours::suites(),
         operations::suites(),
         privileges::suites(),
+        restoring::suites(),
         sandbox::suites(),
         stand_ins::suites(),
         vcenters::suites(),

@@ -7,7 +7,8 @@ use volwarden_sandbox::{
     Namespace, Options, Result, Sandbox, ensure, ensure_eq, eventually, fixtures,
 };
 
-use super::manual::{CHECK, GROUP_SNAPSHOTS, INSTALL, ORPHANS, UPGRADE, VM_SNAPSHOTS};
+use super::manual::{BACKUPS, CHECK, GROUP_SNAPSHOTS, INSTALL, ORPHANS, UPGRADE, VM_SNAPSHOTS};
+use crate::restoring::scheduled::{fall_due, succeeded};
 
 pub fn cluster() -> Options {
     Options::default().without_chart()
@@ -27,6 +28,7 @@ pub async fn the_guides_work_in_order(sandbox: Sandbox) -> Result {
     tokio::try_join!(
         Box::pin(a_revert_undoes_a_write(&sandbox)),
         Box::pin(a_group_is_restored(&sandbox)),
+        Box::pin(a_scheduled_group_is_restored(&sandbox)),
         Box::pin(orphans_are_taken_back_and_removed(&sandbox)),
     )?;
     UPGRADE.follow(&sandbox).await
@@ -75,6 +77,26 @@ async fn a_group_is_restored(sandbox: &Sandbox) -> Result {
         Ok(())
     })
     .await
+}
+
+async fn a_scheduled_group_is_restored(sandbox: &Sandbox) -> Result {
+    let [schedule, list, copy, replace, grow, resume] = BACKUPS.steps();
+    let vcenter = sandbox.vcenter();
+    let (library, [books, _]) = with_claims(sandbox, "library", ["books", "index"]).await?;
+    schedule.follow(sandbox).await?;
+    fall_due(&library, 0).await?;
+    succeeded(&library, 0).await?;
+    list.follow(sandbox).await?;
+    vcenter.write_token(&books, "a mistake").await?;
+
+    for (steps, claim) in [(copy, "books-copy"), (replace, "books")] {
+        steps.follow(sandbox).await?;
+        let restored = library.volume_id(claim).await?;
+        ensure_eq!(vcenter.read_token(&restored).await?.token, "books");
+    }
+    grow.follow(sandbox).await?;
+    ensure_eq!(vcenter.volume(&books).await?.snapshots.len(), 0);
+    resume.follow(sandbox).await
 }
 
 async fn orphans_are_taken_back_and_removed(sandbox: &Sandbox) -> Result {

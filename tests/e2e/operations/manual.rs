@@ -15,15 +15,19 @@ pub struct Guide<const BLOCKS: usize>(&'static str);
 pub const INSTALL: Guide<3> = Guide("install.md");
 pub const VM_SNAPSHOTS: Guide<5> = Guide("vm-snapshots.md");
 pub const GROUP_SNAPSHOTS: Guide<3> = Guide("group-snapshots.md");
+pub const RUNNING_DATABASE: Guide<4> = Guide("running-database.md");
+pub const BACKUPS: Guide<6> = Guide("backups.md");
 pub const ORPHANS: Guide<3> = Guide("orphans.md");
 pub const CHECK: Guide<2> = Guide("check-manifests.md");
 const LEAVING: Guide<3> = Guide("upgrade-and-uninstall.md");
 const RENDERED: Guide<3> = Guide("rendered-manifests.md");
 
-pub const PAGES: [&str; 7] = [
+pub const PAGES: [&str; 9] = [
     INSTALL.0,
     VM_SNAPSHOTS.0,
     GROUP_SNAPSHOTS.0,
+    RUNNING_DATABASE.0,
+    BACKUPS.0,
     ORPHANS.0,
     CHECK.0,
     LEAVING.0,
@@ -67,6 +71,7 @@ impl Steps {
         let (script, expected) = self.read()?;
         let script = script
             .replace("charts/volwarden", &sandbox.chart().to_string_lossy())
+            .replace("volwarden restore", "volwarden restore --yes")
             .replace("drain -A", "drain -A --yes");
 
         let dir = sandbox.dir();

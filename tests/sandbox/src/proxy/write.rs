@@ -20,7 +20,7 @@ pub struct Write {
 }
 
 impl Write {
-    /// `None` for a read, and for a Lease: those are renewed all the time, and no test means them by "a write".
+    /// `None` for a read, a dry run and a Lease: Leases are renewed all the time, and no test means them by "a write".
     pub(super) fn parse(pod: &str, method: &Method, uri: &Uri, body: &[u8]) -> Option<Self> {
         if method.is_safe() {
             return None;
@@ -34,6 +34,8 @@ impl Write {
             _ => ("", path),
         };
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        let is_dry_run = uri.query().is_some_and(|query| query.contains("dryRun=All"))
+            || body["dryRun"].is_array();
         let name = path.get(1).copied().or(body["metadata"]["name"].as_str());
         let write = Self {
             pod: pod.to_owned(),
@@ -44,7 +46,7 @@ impl Write {
             name: name.unwrap_or_default().to_owned(),
             body,
         };
-        (write.resource != "leases").then_some(write)
+        (write.resource != "leases" && !is_dry_run).then_some(write)
     }
 }
 
