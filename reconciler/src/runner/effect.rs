@@ -7,7 +7,7 @@ use itertools::Itertools;
 use volwarden_shared::{Key, Kind, Meta, Write};
 use volwarden_vsphere::{Registered, VolumeId};
 
-use super::{call::Call, events::Event, queue::Next};
+use super::{call::Call, events::Event, queue::Next, report::Report};
 use crate::volume::{Action, Failure, Outcome, given};
 
 /// One round's work. Its stages run one after another.
@@ -45,6 +45,7 @@ pub enum Effect {
     /// To the vCenter with this host.
     Call(String, Call),
     Event(Event),
+    Await(Report),
 }
 
 pub enum Answer {

@@ -69,11 +69,6 @@ impl Events {
             (_, true) => warn!(kind, %object, reason, note = event.note, "warned"),
             (_, false) => info!(kind, %object, reason, note = event.note, "announced"),
         }
-        self.send_unlogged(event);
-    }
-
-    /// For what is in the log already.
-    pub fn send_unlogged(&self, event: Event) {
         if self.0.try_send(event).is_err() {
             debug!("dropped an event: too many are waiting");
         }

@@ -1,9 +1,12 @@
 //! What a job is.
 
 use std::fmt::Display;
+use std::time::Duration;
+
+use volwarden_vsphere::VolumeId;
 
 use super::{effect::Plan, queue::Next};
-use crate::volume::{Guard, Outcome};
+use crate::volume::{Action, Guard, Outcome};
 
 /// A round of work is [`observe`](Self::observe), [`plan`](Self::plan), the plan's effects, and
 /// [`remember`](Self::remember). The state-space search drives the same three.
@@ -37,4 +40,7 @@ pub trait Job {
         outcomes: &[Outcome],
         memory: &mut Self::Memory,
     ) -> Result<Next, Self::Error>;
+
+    /// Then takes how long each call took, however it ended. That is only for messages.
+    fn remember_durations(_: Vec<(VolumeId, Action, Duration)>, _: &mut Self::Memory) {}
 }

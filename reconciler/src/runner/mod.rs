@@ -6,9 +6,10 @@ mod events;
 mod job;
 mod operations;
 mod queue;
+mod report;
 mod rounds;
 
 pub use self::effect::{Answer, Chain, Effect, Performer, Plan, Stage};
 pub use self::events::{Event, Events};
 pub use self::queue::{Next, Queue, Workers, backoff};
-pub use self::{call::Call, job::Job, rounds::Runner};
+pub use self::{call::Call, job::Job, report::Report, rounds::Runner};

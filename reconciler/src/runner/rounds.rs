@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, info, info_span, warn};
 use volwarden_shared::ApiServer;
-use volwarden_vsphere::{Error, MoRef, NotSent, Unknown};
+use volwarden_vsphere::{Error, MoRef, NotSent, Unknown, VolumeId};
 
 use super::call::Call;
 use super::effect::{Answer, Chain, Effect, Performer};
@@ -15,7 +16,7 @@ use super::job::Job;
 use super::operations::Operations;
 use super::queue::Next;
 use crate::vcenters::Vcenters;
-use crate::volume::{Failure, Operation};
+use crate::volume::{Action, Failure, Operation};
 
 /// The longest workflow takes about ten. Past this, the work gives its turn to others.
 const MOST_ROUNDS: usize = 30;
@@ -53,14 +54,20 @@ impl Runner {
         memory: &mut J::Memory,
     ) -> Result<Next, J::Error> {
         let owner = format!("{} {key}", J::NAME);
-        let (runner, owner) = (self, owner.as_str());
-        let round = Round { runner, owner };
+        let owner = owner.as_str();
         let rounds = async {
             for _ in 0..MOST_ROUNDS {
                 let mut guard = self.operations.locks.guard(owner.to_owned());
                 let plan = J::plan(&job.observe(key, memory, &mut guard).await?);
+                let round = Round {
+                    runner: self,
+                    owner,
+                    durations: Mutex::default(),
+                };
                 let outcomes = plan.perform(&round).await;
-                match job.remember(&plan, &outcomes, memory)? {
+                let next = job.remember(&plan, &outcomes, memory)?;
+                J::remember_durations(round.durations.into_inner(), memory);
+                match next {
                     Next::Again => {}
                     next => return Ok(next),
                 }
@@ -74,6 +81,7 @@ impl Runner {
 struct Round<'a> {
     runner: &'a Runner,
     owner: &'a str,
+    durations: Mutex<Vec<(VolumeId, Action, Duration)>>,
 }
 
 impl Performer for Round<'_> {
@@ -88,6 +96,9 @@ impl Performer for Round<'_> {
             Effect::Event(event) => {
                 self.runner.events.send(event);
                 Ok(Answer::Done)
+            }
+            Effect::Await(report) => {
+                (report.wait(&self.runner.server).await).map(|()| Answer::Done)
             }
         };
         let Err(failure) = &answer else {
@@ -141,7 +152,11 @@ impl Round<'_> {
                 }
             }
         };
+        let started = Instant::now();
         let (reply, ()) = tokio::join!(sending, storing);
+        let timed = chain.purposes.iter().cloned();
+        let timed = timed.filter_map(|(volume, action)| Some((volume?, action, started.elapsed())));
+        self.durations.lock().extend(timed);
         if let Err(Error::Unknown(Unknown::TaskUnfinished { .. })) = &reply {
             let running = operations_of(tasks.borrow().clone());
             operations.store(&running).await;

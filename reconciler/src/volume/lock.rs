@@ -19,9 +19,16 @@ pub struct VolumeLocks {
     table: Arc<Mutex<Table>>,
 }
 
+/// In the order in which they are taken.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Lockable {
+    Volume(VolumeId),
+    Node(String),
+}
+
 #[derive(Default)]
 struct Table {
-    locks: HashMap<VolumeId, Weak<AsyncMutex<()>>>,
+    locks: HashMap<Lockable, Weak<AsyncMutex<()>>>,
     /// Those that no worker waits for, with their outcomes once they have ended.
     operations: HashMap<VolumeId, (Operation, Option<Outcome>)>,
 }
@@ -41,7 +48,7 @@ pub enum Access {
 pub struct Guard {
     locks: VolumeLocks,
     pub owner: String,
-    held: BTreeMap<VolumeId, OwnedMutexGuard<()>>,
+    held: BTreeMap<Lockable, OwnedMutexGuard<()>>,
     /// How this owner's operations on those volumes ended while it was not waiting for them.
     pub ended: Vec<(VolumeId, Action, Outcome)>,
 }
@@ -73,7 +80,7 @@ impl VolumeLocks {
         operations.retain(|_, (operation, outcome)| outcome.is_none() || !is_old(operation));
     }
 
-    fn lock_of(&self, id: &VolumeId) -> Arc<AsyncMutex<()>> {
+    fn lock_of(&self, id: &Lockable) -> Arc<AsyncMutex<()>> {
         let locks = &mut self.table.lock().locks;
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
@@ -86,8 +93,20 @@ impl Guard {
     /// Takes the locks in one order, so that two callers cannot deadlock, and within one bounded wait.
     /// What was read of a volume before this may be out of date.
     pub async fn lock(&mut self, ids: impl IntoIterator<Item = VolumeId>) {
+        self.take(ids.into_iter().map(Lockable::Volume).collect())
+            .await;
+    }
+
+    /// Whether it got them all. A VM's disks may be snapshotted in turn, so other such work would lengthen a freeze.
+    pub async fn lock_nodes(&mut self, names: impl IntoIterator<Item = String>) -> bool {
+        let nodes: BTreeSet<_> = names.into_iter().map(Lockable::Node).collect();
+        self.take(nodes.clone()).await;
+        nodes.iter().all(|node| self.held.contains_key(node))
+    }
+
+    async fn take(&mut self, ids: BTreeSet<Lockable>) {
         let deadline = Instant::now() + self.locks.patience;
-        for id in BTreeSet::from_iter(ids) {
+        for id in ids {
             let lock = self.locks.lock_of(&id);
             let held = match lock.clone().try_lock_owned() {
                 Ok(held) => Some(held),
@@ -96,12 +115,13 @@ impl Guard {
             };
             let Some(held) = held else { continue };
             let operations = &mut self.locks.table.lock().operations;
-            if let Some((operation, Some(outcome))) = operations.get(&id)
+            if let Lockable::Volume(id) = &id
+                && let Some((operation, Some(outcome))) = operations.get(id)
                 && operation.owner == self.owner
             {
                 let ended = (id.clone(), operation.action, outcome.clone());
                 self.ended.push(ended);
-                operations.remove(&id);
+                operations.remove(id);
             }
             self.held.insert(id, held);
         }
@@ -109,7 +129,7 @@ impl Guard {
 
     pub fn access(&self, id: &VolumeId) -> Access {
         match self.locks.table.lock().operations.get(id) {
-            _ if !self.held.contains_key(id) => Access::Locked,
+            _ if !self.held.contains_key(&Lockable::Volume(id.clone())) => Access::Locked,
             // An outcome that came after the lock was taken is for the next round.
             Some((operation, outcome)) if outcome.is_none() || operation.owner == self.owner => {
                 Access::Running(operation.clone())

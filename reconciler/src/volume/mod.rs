@@ -4,10 +4,11 @@
 //! | --- | --- |
 //! | What state is it in? | [`phase`], and [`protection`] for a job that only has to keep away |
 //! | Who has its disk, and which files are its? | [`users`], [`nodes`], [`files`]; each answer is a [`fact`] |
-//! | May I work on it now? | [`lock`] |
+//! | May I work on it now? | [`lock`], [`cuts`] |
 //! | Is a call still running, and how did it end? | [`operation`] |
 //! | What should CNS say of it? | [`metadata`] |
 
+pub mod cuts;
 pub mod fact;
 pub mod files;
 pub mod lock;
@@ -18,6 +19,7 @@ pub mod phase;
 pub mod protection;
 pub mod users;
 
+pub use self::cuts::being_cut;
 pub use self::fact::Fact;
 pub use self::files::{DiskFile, Files};
 pub use self::lock::{Access, Guard, VolumeLocks};

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use volwarden_shared::{Cache, Kind, Meta, View, view, views::PersistentVolume};
+use volwarden_shared::{Cache, Key, Kind, Meta, View, or_default, view, views::PersistentVolume};
 
 /// For how long [`Nodes::detached_at`] is known.
 pub const DETACHES_REMEMBERED: Duration = Duration::from_hours(1);
@@ -45,6 +45,12 @@ impl Nodes {
         attachments.map(|it| it.spec.node_name.clone()).min()
     }
 
+    /// Whether that very VolumeAttachment still exists.
+    pub fn has(&self, name: &str, uid: &str) -> bool {
+        let found = self.attachments.get(&Key::cluster(name));
+        found.is_some_and(|it| it.metadata.uid == uid)
+    }
+
     pub fn detached_at(&self, pvs: &[Arc<PersistentVolume>]) -> Option<Timestamp> {
         let detaches = self.detaches.lock();
         let times = pvs.iter().filter_map(|pv| detaches.get(&pv.metadata.name));
@@ -56,8 +62,23 @@ impl Nodes {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct NodeAttachment {
-    metadata: Meta,
+    pub metadata: Meta,
     spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    status: Status,
+}
+
+impl NodeAttachment {
+    pub fn node(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    /// By which the node knows the disk. `None` while it is being attached or detached.
+    pub fn disk_uuid(&self) -> Option<&str> {
+        let is_settled = self.status.attached && !self.metadata.is_terminating();
+        let uuid = self.status.attachment_metadata.disk_uuid.as_deref();
+        uuid.filter(|_| is_settled)
+    }
 }
 
 view!(
@@ -77,4 +98,18 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Source {
     persistent_volume_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    attached: bool,
+    #[serde(deserialize_with = "or_default")]
+    attachment_metadata: Published,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+struct Published {
+    #[serde(rename = "diskUUID")]
+    disk_uuid: Option<String>,
 }

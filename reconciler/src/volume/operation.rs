@@ -38,6 +38,12 @@ pub enum Action {
     RemoveOrphan,
     #[strum(to_string = "snapshot the volume")]
     Snapshot,
+    #[strum(to_string = "have a node's disks found and flushed")]
+    Prepare,
+    #[strum(to_string = "have a node's disks held still")]
+    Hold,
+    #[strum(to_string = "have a node's disks released")]
+    Release,
     #[strum(to_string = "delete a snapshot of the volume")]
     DeleteSnapshot,
     #[strum(to_string = "attach the volume through CNS")]

@@ -17,6 +17,9 @@ use crate::soap::{Element, Fragment};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A database may be frozen until we learn that its snapshot is cut.
+const LONGEST_PAUSE_FOR_A_CUT: Duration = Duration::from_millis(100);
+pub(crate) const CUT: &str = "CnsCreateSnapshots";
 
 /// A task that has ended.
 pub(crate) struct Finished {
@@ -147,7 +150,7 @@ async fn poll(connection: Arc<Connection>, mut arrivals: mpsc::UnboundedReceiver
     loop {
         let due = waiters
             .iter()
-            .map(|waiter| next_poll(waiter.since, polled_at, failing))
+            .map(|waiter| next_poll(waiter.method, waiter.since, polled_at, failing))
             .min();
         tokio::select! {
             biased;
@@ -167,13 +170,14 @@ async fn poll(connection: Arc<Connection>, mut arrivals: mpsc::UnboundedReceiver
 }
 
 /// Pausing for a tenth of a task's age delays its caller by a twentieth on average, however long it runs.
-fn next_poll(since: Instant, polled_at: Instant, failing: bool) -> Instant {
-    let pause = if failing {
-        LONGEST_PAUSE
-    } else {
-        polled_at.saturating_duration_since(since) / 10
+fn next_poll(method: &str, since: Instant, polled_at: Instant, failing: bool) -> Instant {
+    let tenth = polled_at.saturating_duration_since(since) / 10;
+    let pause = match method {
+        _ if failing => LONGEST_PAUSE,
+        CUT => tenth.min(LONGEST_PAUSE_FOR_A_CUT),
+        _ => tenth.min(LONGEST_PAUSE),
     };
-    polled_at.max(since) + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    polled_at.max(since) + pause.max(SHORTEST_PAUSE)
 }
 
 impl Waiter {
@@ -253,12 +257,14 @@ mod tests {
         let since = Instant::now();
         let pause = |age, failing| {
             let polled_at = since + Duration::from_millis(age);
-            (next_poll(since, polled_at, failing) - polled_at).as_millis()
+            (next_poll("", since, polled_at, failing) - polled_at).as_millis()
         };
         assert_eq!(
             [0, 200, 3_000, 60_000].map(|age| pause(age, false)),
             [10, 20, 300, 1_000]
         );
         assert_eq!(pause(0, true), 1_000);
+        let late = since + Duration::from_secs(12);
+        assert_eq!((next_poll(CUT, since, late, false) - late).as_millis(), 100);
     }
 }

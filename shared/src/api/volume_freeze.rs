@@ -9,6 +9,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,13 @@ impl VolumeFreeze {
             Some(FreezePhase::Prepared | FreezePhase::Held)
         );
         is_open && self.spec.request.freeze && self.spec.step != FreezeStep::Prepare
+    }
+
+    /// Whether the agent should long since have reported its thaw, however late the freeze began.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        let (request, created) = (&self.spec.request, self.metadata.creation_timestamp);
+        let due = created.and_then(|then| then.checked_add(request.patience() * 3).ok());
+        self.may_be_frozen() && due.is_some_and(|due| due < now)
     }
 }
 
@@ -95,6 +103,11 @@ pub struct FreezeRequest {
 impl FreezeRequest {
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_millis.into())
+    }
+
+    /// How long the reconciler waits for `Prepared`, and then for `Held`.
+    pub fn patience(&self) -> Duration {
+        self.timeout().max(Duration::from_secs(10))
     }
 }
 

@@ -1,18 +1,21 @@
 //! Turns a step into effects. Pure.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::chain;
 use jiff::Timestamp;
 use serde_json::json;
+use volwarden_shared::api::{FreezeStep, VolumeFreeze};
 use volwarden_shared::markers::group as markers;
-use volwarden_shared::views::group::GroupContent;
+use volwarden_shared::views::group::{Consistency, GroupContent, GroupSnapshot, Sources};
 use volwarden_shared::{MetaPatch, Verb, Write};
 use volwarden_vsphere::VolumeId;
 
+use super::cut;
 use super::problem::Problem;
 use super::record::{Phase, Record};
-use super::step::{Publication, Step};
+use super::step::{Proof, Publication, Step};
 use super::world::World;
 use crate::runner::{Call, Chain, Effect, Event, Next, Plan, Stage};
 use crate::volume::Action;
@@ -30,13 +33,15 @@ pub fn of(world: &World, step: Step) -> Plan<Note> {
     let writes = |action, effects: Vec<Effect>| Stage::new([Chain::new(None, action, effects)]);
     let record = |effects| writes(Action::Record, effects);
     let stages = match &step {
-        Step::Cut(intent) => {
+        Step::Cut(intent, requests) => {
             let snapshot =
                 |id: &VolumeId| vec![Call::CreateSnapshot(id.clone(), content.description(id))];
             let mut calls = calls(world, Action::Snapshot, snapshot);
             calls.all_or_nothing = true;
-            vec![record(vec![mark(intent)]), calls]
+            let intent = record(chain!(record_sources(world), [mark(intent)]).collect());
+            chain!([intent], cut::watched(requests, calls)).collect()
         }
+        Step::Thaw(_) | Step::Discard(_) => return of_freezes(step),
         Step::Delete(doomed) => vec![calls(world, Action::DeleteSnapshot, |id| {
             let its = doomed.iter().filter(|snapshot| snapshot.volume == *id);
             its.map(|snapshot| Call::DeleteSnapshot(id.clone(), snapshot.id.clone()))
@@ -63,6 +68,28 @@ pub fn of(world: &World, step: Step) -> Plan<Note> {
     Plan { stages, next, note }
 }
 
+/// For a step that needs no content.
+pub fn of_freezes(step: Step) -> Plan<Note> {
+    let thaw = |it: &VolumeFreeze| cut::advance(&it.metadata.key(), FreezeStep::Release);
+    let discard = |it: &VolumeFreeze| Write::delete::<VolumeFreeze>(&it.metadata);
+    let writes: Vec<_> = match &step {
+        Step::Thaw(freezes) => freezes.iter().map(thaw).collect(),
+        Step::Discard(freezes) => freezes.iter().map(discard).collect(),
+        _ => return Plan::in_order([], Next::Rest, Note::default()),
+    };
+    let chains = writes
+        .into_iter()
+        .map(|it| Chain::new(None, Action::Release, [it]));
+    Plan {
+        stages: vec![Stage::new(chains)],
+        next: Next::Again,
+        note: Note {
+            step,
+            ..Note::default()
+        },
+    }
+}
+
 /// The members side by side, and each one's calls in turn, since a volume's tasks must not overlap.
 fn calls(world: &World, action: Action, calls_for: impl Fn(&VolumeId) -> Vec<Call>) -> Stage {
     let chains = world.members().filter_map(|member| {
@@ -78,6 +105,56 @@ fn calls(world: &World, action: Action, calls_for: impl Fn(&VolumeId) -> Vec<Cal
 
 fn mark(patch: &MetaPatch) -> Effect {
     Write::mark::<GroupContent>(patch).into()
+}
+
+/// A namespace's users cannot read contents, and a restore may come after the claims are gone.
+fn record_sources(world: &World) -> Option<Effect> {
+    let sources: Sources = world.members().filter_map(|it| it.source.clone()).collect();
+    annotate_group(world, &[(markers::SOURCES, sources.text())])
+}
+
+/// Whatever the group's version, which the snapshot controller is busy changing.
+fn annotate_group(world: &World, wanted: &[(&str, Option<String>)]) -> Option<Effect> {
+    let group = &world.group.as_ref()?.metadata;
+    let differs =
+        |(name, value): &(&str, Option<String>)| group.annotation(name) != value.as_deref();
+    let annotations: BTreeMap<_, _> = wanted.iter().cloned().collect();
+    let patch = json!({"metadata": {"uid": group.uid, "annotations": annotations}});
+    let write = Write::patch::<GroupSnapshot>(&group.key(), patch);
+    wanted.iter().any(differs).then(|| write.into())
+}
+
+/// It goes before the status, so that whoever sees a ready group sees how consistent it is.
+fn record_proof(world: &World, proof: Proof) -> impl Iterator<Item = Effect> {
+    let wanted = [
+        (markers::CONSISTENCY, Some(proof.consistency.to_string())),
+        (markers::FROZEN_FOR, proof.frozen_for.map(in_milliseconds)),
+    ];
+    let set = |patch: MetaPatch, (name, value): &(&str, Option<String>)| {
+        patch.annotation(name, value.as_deref())
+    };
+    let patch = wanted.iter().fold(world.content.metadata.patch(), set);
+    chain!(
+        annotate_group(world, &wanted),
+        patch.if_needed().as_ref().map(mark)
+    )
+}
+
+fn announcement(publication: &Publication) -> String {
+    let skew = publication.skew.map(in_milliseconds);
+    let cut = skew.map_or_else(|| "cut".to_owned(), |skew| format!("cut within {skew}"));
+    let Some(proof) = publication.proof else {
+        return "the snapshot is ready".to_owned();
+    };
+    match (proof.consistency, proof.frozen_for.map(in_milliseconds)) {
+        (Consistency::Single, _) => "the snapshot is ready".to_owned(),
+        (Consistency::Detached, _) => format!("{cut}, with no volume attached"),
+        (Consistency::PerVolume, _) => {
+            format!("{cut}; the members agree only if nothing wrote in that time")
+        }
+        (_, Some(stall)) => format!("{cut} while frozen for {stall}, and no disk was written to"),
+        (_, None) => format!("{cut}, and no disk was written to"),
+    }
 }
 
 fn publish(world: &World, publication: &Publication) -> Vec<Effect> {
@@ -97,23 +174,27 @@ fn publish(world: &World, publication: &Publication) -> Vec<Effect> {
     }
     // This fails if the attempt's number has advanced, so a rollback and a publication exclude each other.
     let write = Write::replace_status::<GroupContent>(&content.metadata, &status);
-    let note = match publication.skew.map(format_skew) {
-        None => "the snapshot is ready".to_owned(),
-        Some(skew) if world.needs_quiet() => format!("cut within {skew}, with no volume attached"),
-        Some(skew) => {
-            format!("cut within {skew}; the members agree only if nothing wrote in that time")
-        }
-    };
+    let note = announcement(publication);
     let announce = |group| Effect::from(Event::normal(group, "GroupSnapshotPublished", &note));
     let label = (content.phase() == Phase::Cutting).then(|| finish(content, publication.skew));
-    chain!([write.into()], world.group.iter().map(announce), label).collect()
+    let proof = publication
+        .proof
+        .into_iter()
+        .flat_map(|it| record_proof(world, it));
+    chain!(
+        proof,
+        [write.into()],
+        world.group.iter().map(announce),
+        label
+    )
+    .collect()
 }
 
 fn finish(content: &GroupContent, skew: Option<Duration>) -> Effect {
     let patch = content.metadata.patch();
     let patch = patch.label(markers::ATTEMPT_STATE, Some(markers::PUBLISHED));
     let patch = patch.annotation(markers::BEING_CREATED, None);
-    mark(&patch.annotation(markers::SKEW, skew.map(format_skew).as_deref()))
+    mark(&patch.annotation(markers::SKEW, skew.map(in_milliseconds).as_deref()))
 }
 
 fn report(world: &World, problem: &Problem) -> Vec<Effect> {
@@ -139,6 +220,6 @@ fn report(world: &World, problem: &Problem) -> Vec<Effect> {
 }
 
 /// Whole milliseconds, rounded up so that it never understates.
-fn format_skew(skew: Duration) -> String {
-    format!("{}ms", skew.as_nanos().div_ceil(1_000_000))
+fn in_milliseconds(time: Duration) -> String {
+    format!("{}ms", time.as_nanos().div_ceil(1_000_000))
 }

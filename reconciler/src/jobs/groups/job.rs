@@ -1,9 +1,13 @@
 //! The job as the runner sees it, and what it keeps of each round.
 
+use std::time::Duration;
+
 use tracing::warn;
 use volwarden_shared::ObjectError;
+use volwarden_vsphere::VolumeId;
 
 use super::effects::{self, Note};
+use super::freeze;
 use super::memory::{Cut, Key, Memory};
 use super::metrics::GroupMetrics;
 use super::observe::Observer;
@@ -13,7 +17,7 @@ use super::world::{Observation, Settings};
 use crate::cluster::Cluster;
 use crate::context::Context;
 use crate::runner::{Job, Next, Plan};
-use crate::volume::{Guard, Outcome};
+use crate::volume::{Action, Guard, Outcome};
 
 pub struct Groups {
     pub(super) observer: Observer,
@@ -48,6 +52,9 @@ impl Job for Groups {
     fn plan(observation: &Observation) -> Plan<Note> {
         match observation {
             Observation::World(world) => effects::of(world, plan(world)),
+            Observation::Gone(freezes) => {
+                effects::of_freezes(freeze::tidy(freezes, None).unwrap_or_default())
+            }
             Observation::Later(next) => Plan::in_order([], *next, Note::default()),
         }
     }
@@ -67,18 +74,21 @@ impl Job for Groups {
         }
         match step {
             // Without the intent no call was sent.
-            Step::Cut(_) if outcomes.first().is_some_and(Result::is_ok) => {
-                memory.cut = Some(Cut {
+            Step::Cut(..) if outcomes.first().is_some_and(Result::is_ok) => {
+                let cut = Cut {
                     attempt: note.attempt,
                     started: note.read_at,
                     ended: now,
                     ..Cut::default()
-                });
+                };
+                let actions = plan.chains().flat_map(|it| &it.purposes).map(|it| it.1);
+                memory.cut = Some(cut.with_outcomes(actions.zip(outcomes)));
             }
             Step::Delete(_) => {}
             _ if !succeeded => return Ok(Next::Backoff),
             Step::Publish(publication) => self.metrics.published(publication.skew),
             Step::Finish(skew) => self.metrics.published(*skew),
+            Step::Discard(freezes) => self.metrics.thawed(freezes),
             Step::Report(problem) => self.metrics.reported(problem),
             Step::NoEffect => warn!(step = ?last, "a step had no effect"),
             _ => {}
@@ -95,5 +105,13 @@ impl Job for Groups {
             memory.last = Some(step.clone());
         }
         Ok(plan.next)
+    }
+
+    fn remember_durations(calls: Vec<(VolumeId, Action, Duration)>, memory: &mut Memory) {
+        let cuts = calls.into_iter().filter(|it| it.1 == Action::Snapshot);
+        if let Some(cut) = &mut memory.cut {
+            cut.took
+                .extend(cuts.map(|(volume, _, took)| (volume, took)));
+        }
     }
 }

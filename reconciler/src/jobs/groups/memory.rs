@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use volwarden_shared::api::VolumeFreeze;
 use volwarden_shared::views::group::GroupContent;
-
 use volwarden_vsphere::{Fault, FaultKind, VolumeId};
 
 use super::record::{Phase, Record};
@@ -22,6 +23,13 @@ pub struct Key {
 impl Key {
     pub fn of(content: &GroupContent) -> Self {
         let (name, uid) = (content.metadata.name.clone(), content.metadata.uid.clone());
+        Self { name, uid }
+    }
+
+    /// The content that asked for it, which may be gone.
+    pub fn behind(freeze: &VolumeFreeze) -> Self {
+        let request = &freeze.spec.request;
+        let (name, uid) = (request.content.clone(), request.content_uid.clone());
         Self { name, uid }
     }
 }
@@ -52,6 +60,13 @@ pub struct Cut {
     /// No call was sent later.
     pub ended: Timestamp,
     pub misses: BTreeMap<VolumeId, Miss>,
+    /// Whether every effect was seen to succeed in its turn. A call that ends later ends after the thaw.
+    pub was_flawless: bool,
+    /// Whether it is certain that no agent was asked to hold.
+    pub held_nothing: bool,
+    /// Why an agent could not be asked, or that it did not answer.
+    pub unanswered: Option<String>,
+    pub took: BTreeMap<VolumeId, Duration>,
 }
 
 /// Why a call is not known to have left a snapshot that can be published.
@@ -79,6 +94,7 @@ impl Memory {
                 started: None,
                 ended: now,
                 misses: content.volumes().into_iter().map(in_doubt).collect(),
+                ..Cut::default()
             });
             self.doubted_at = Some(now);
         }
@@ -111,6 +127,24 @@ impl Memory {
 }
 
 impl Cut {
+    /// Takes each of the attempt's chains, by what it was for, with its outcome.
+    pub(super) fn with_outcomes<'a>(
+        mut self,
+        chains: impl Iterator<Item = (Action, &'a Outcome)>,
+    ) -> Self {
+        (self.was_flawless, self.held_nothing) = (true, true);
+        for (action, outcome) in chains {
+            self.held_nothing &= !(action == Action::Hold && self.was_flawless);
+            self.was_flawless &= outcome.is_ok();
+            if let (Action::Prepare | Action::Hold | Action::Release, Err(Failure::Cluster(why))) =
+                (action, outcome)
+            {
+                self.unanswered.get_or_insert_with(|| why.clone());
+            }
+        }
+        self
+    }
+
     pub(super) fn doubts(&self, volume: &VolumeId) -> bool {
         matches!(self.misses.get(volume), Some(Miss::InDoubt(_)))
     }

@@ -12,9 +12,11 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::warn;
+use volwarden_shared::api::VolumeFreeze;
 use volwarden_shared::views::group::GroupContent;
 use volwarden_shared::{Key, ObjectError, markers};
 
+use super::freeze::Freeze;
 use super::observe::Observer;
 use super::problem::Problem;
 use crate::gauges;
@@ -26,6 +28,7 @@ pub struct GroupMetrics {
     published: Counter,
     problems: Family<[(&'static str, &'static str); 1], Counter>,
     skew: Histogram,
+    frozen: Histogram,
 }
 
 impl GroupMetrics {
@@ -34,6 +37,7 @@ impl GroupMetrics {
             published: Counter::default(),
             problems: Family::default(),
             skew: Histogram::new(exponential_buckets(0.01, 4.0, 8)),
+            frozen: Histogram::new(exponential_buckets(0.125, 2.0, 12)),
         }
     }
 
@@ -41,6 +45,13 @@ impl GroupMetrics {
         self.published.inc();
         if let Some(skew) = skew {
             self.skew.observe(skew.as_secs_f64());
+        }
+    }
+
+    pub fn thawed(&self, freezes: &[VolumeFreeze]) {
+        for millis in freezes.iter().filter_map(|it| it.status.frozen_for_millis) {
+            self.frozen
+                .observe(Duration::from_millis(millis).as_secs_f64());
         }
     }
 
@@ -71,6 +82,22 @@ impl GroupMetrics {
         metrics.register("group_snapshot_errors", help, self.problems.clone());
         let help = "The time from the first to the last snapshot of a group of several volumes";
         metrics.register("group_snapshot_skew_seconds", help, self.skew.clone());
+        let help = "How long a node's file systems were frozen for one attempt, published or not";
+        metrics.register("group_snapshot_frozen_seconds", help, self.frozen.clone());
+        let (freezes, context) = (observer.freezes.cache.clone(), observer.context.clone());
+        gauges::at_each_scrape(metrics, move |scrape| {
+            let overdue = freezes
+                .all()
+                .into_iter()
+                .filter(|it| it.is_overdue(context.now()));
+            let overdue = overdue.map(|it| Freeze::seen(Arc::unwrap_or_clone(it), &context.nodes));
+            let help = "Freezes past their deadline whose agent has not reported the thaw";
+            scrape.gauge(
+                "freezes_overdue",
+                help,
+                overdue.filter(Freeze::awaits_thaw).count(),
+            )
+        });
 
         let changed = Arc::new(Notify::new());
         let (groups, contents) = (&observer.groups.cache, &observer.contents.cache);

@@ -3,9 +3,12 @@
 //! CNS has no group and no call for several volumes. So a group is one snapshot a volume, each
 //! with a description that names the content and the attempt, and is published whole or rolled back.
 
+mod cut;
 mod effects;
+mod freeze;
 mod imported;
 mod job;
+mod members;
 mod memory;
 mod metrics;
 mod observe;
@@ -59,6 +62,7 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
         context.nodes.attachments.filled().await;
         // Attempts that another process left in doubt must be known before any new one starts.
         contents.filled().await;
+        job.observer.freezes.cache.filled().await;
         feed(&job.observer, queue, memories.clone());
         workers.run(GROUPS_AT_ONCE, &work).await;
     };
@@ -82,10 +86,33 @@ fn feed(observer: &Observer, queue: Queue<Key>, memories: Arc<Mutex<HashMap<Key,
             }
         }
     });
+    let on_freeze = queue.clone();
+    observer.freezes.cache.on_change(move |old, new| {
+        new.or(old)
+            .into_iter()
+            .for_each(|it| on_freeze.add(Key::behind(it)));
+    });
+    let (freezes, on_detach) = (observer.freezes.cache.clone(), queue.clone());
+    observer
+        .context
+        .nodes
+        .attachments
+        .on_change(move |old, new| {
+            let left = old
+                .filter(|_| new.is_none())
+                .map(|it| freezes.find(it.node()));
+            left.iter()
+                .flatten()
+                .for_each(|it| on_detach.add(Key::behind(it)));
+        });
+    let freezes = observer.freezes.cache.clone();
     observer.contents.cache.on_change(move |old, new| {
         let (was, is) = (old.map(Key::of), new.map(Key::of));
         if let Some(gone) = was.filter(|was| Some(was) != is.as_ref()) {
             memories.lock().remove(&gone);
+            if !freezes.find(&gone.uid).is_empty() {
+                queue.add(gone);
+            }
         }
         if let Some(content) = new.filter(|content| content.is_ours()) {
             queue.add(Key::of(content));

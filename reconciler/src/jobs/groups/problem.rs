@@ -101,9 +101,66 @@ pub enum Problem {
     AtLimit(Name, usize, String),
     #[error(
         "{0} is attached, and CNS cannot cut several volumes at one instant; detach the group's claims, \
-         or use a class with the parameter `consistency: per-volume` to accept cuts at different times"
+         have Volwarden's agent freeze them (the chart value `agent.enabled`, and a class with \
+         `consistency: frozen`), or use a class with the parameter `consistency: per-volume` to accept \
+         cuts at different times"
     )]
     Attached(Name),
+    #[error(
+        "{0} is attached to a VM that is not a node, where no agent can watch it; detach it, or use a \
+         class with the parameter `consistency: per-volume` to accept cuts at different times"
+    )]
+    OnAnotherVm(Name),
+    #[error(
+        "{0} is attached for a claim that is not in the group's namespace, so it cannot be frozen or \
+         watched; create the group again without it"
+    )]
+    NotOwn(Name),
+    #[error(
+        "{0} is being attached or detached, or its VolumeAttachment names no disk; if this lasts, look \
+         at that VolumeAttachment's status"
+    )]
+    Attaching(Name),
+    #[error(
+        "the agent on node {node} has not reported the thaw of an earlier attempt; see that its Pod runs, \
+         or once nothing is frozen there, run `kubectl delete volumefreeze {name}`"
+    )]
+    NotThawed { node: String, name: String },
+    #[error(
+        "{0} was written to while the group was cut, so the attempt was rolled back; use a class with \
+         the parameter `consistency: frozen`, or freeze the volumes yourself until the group is ready"
+    )]
+    Written(Name),
+    #[error(
+        "{0} was written to although it was frozen, so the attempt was rolled back; find what else \
+         thaws it, such as a backup's hook, or what writes to its device"
+    )]
+    WrittenWhileFrozen(Name),
+    #[error(
+        "{0} was written to while the group was cut, so the attempt was rolled back; a raw block volume \
+         cannot be frozen, so pause its writer until the group is ready"
+    )]
+    RawWritten(Name),
+    #[error(
+        "the cuts did not end within {}, so the attempt was rolled back; raise the class's \
+         `freezeTimeout`, which may be up to 5m. They took {}",
+        format_duration(*.0),
+        .1
+    )]
+    TimedOut(Duration, String),
+    #[error(
+        "the agent on node {node} cannot vouch for {subject}, so the attempt was rolled back: {message}"
+    )]
+    Voided {
+        node: String,
+        subject: String,
+        message: String,
+    },
+    #[error(
+        "an attempt was rolled back: {0}; `kubectl volwarden doctor` checks the agents, and a disk that \
+         is slow to flush needs a higher `freezeTimeout` in the class"
+    )]
+    NoAnswer(String),
     #[error(
         "CNS took snapshot {0} but failed to record it, and another try could leak another; remove it \
          with `govc disk.snapshot.rm VOLUME SNAPSHOT`, then create the group again"
@@ -119,7 +176,7 @@ pub enum Problem {
     #[error("CNS did not snapshot {member}, so the whole attempt was rolled back: {reason}")]
     NotCut { member: Name, reason: String },
     #[error(
-        "an attempt was rolled back, because it was interrupted or a volume was attached during it"
+        "an attempt was rolled back, because it was interrupted or a volume was attached or detached during it"
     )]
     Interrupted,
     #[error("CNS did not delete snapshot {handle}: {reason}")]
@@ -141,11 +198,18 @@ pub enum Problem {
     )]
     Observing { action: &'static str, count: usize },
     #[error(
-        "{} after {}, the class's `deadline`; delete the group and create it again. The last failure: {last}",
-        GAVE_UP_MESSAGE,
-        format_duration(*.deadline)
+        "{GAVE_UP_MESSAGE} after {limit}; delete the group and create it again. The last failure: {last}"
     )]
-    GaveUp { deadline: Duration, last: String },
+    GaveUp { limit: Limit, last: String },
+}
+
+/// What ends a group's attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Limit {
+    #[error("{}, the class's `deadline`", format_duration(*.0))]
+    Deadline(Duration),
+    #[error("{0} freezes, to spare the workload")]
+    Freezes(u32),
 }
 
 impl Problem {
@@ -162,9 +226,13 @@ impl Problem {
             | Self::RecordMissing(_)
             | Self::Missing(_)
             | Self::FileVolume(_)
+            | Self::NotOwn(_)
             | Self::InTree(_) => "member",
             Self::AtLimit(..) => "limit",
-            Self::Attached(_) => "attached",
+            Self::Attached(_) | Self::OnAnotherVm(_) | Self::Attaching(_) => "attached",
+            Self::Written(_) | Self::WrittenWhileFrozen(_) | Self::RawWritten(_) => "written",
+            Self::NotThawed { .. } | Self::Voided { .. } | Self::NoAnswer(_) => "agent",
+            Self::TimedOut(..) => "freeze-timeout",
             Self::Unrecorded(_) => "unrecorded",
             Self::Unknown(..) | Self::TaskRunning { .. } | Self::NotCut { .. } => "vcenter",
             Self::Interrupted => "interrupted",

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use volwarden_shared::views::group::{HandlePairs, ListField};
+use volwarden_shared::api::{VolumeFreeze, VolumeFreezeSpec};
+use volwarden_shared::views::group::{Consistency, HandlePairs, ListField};
 use volwarden_shared::{MetaPatch, Write};
 use volwarden_vsphere::Snapshot;
 
@@ -11,8 +12,10 @@ use super::problem::Problem;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Step {
-    /// Store the intent, and then snapshot every member.
-    Cut(MetaPatch),
+    /// Store the intent, and then snapshot every member while these nodes' agents watch.
+    Cut(MetaPatch, Vec<VolumeFreezeSpec>),
+    Thaw(Vec<VolumeFreeze>),
+    Discard(Vec<VolumeFreeze>),
     Publish(Publication),
     /// Label a publication that was interrupted after its status, with its skew.
     Finish(Option<Duration>),
@@ -38,4 +41,13 @@ pub struct Publication {
     pub list: Option<(ListField, HandlePairs)>,
     /// `None` unless we cut several volumes.
     pub skew: Option<Duration>,
+    /// `None` for a group that we did not just cut.
+    pub proof: Option<Proof>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Proof {
+    pub consistency: Consistency,
+    /// The longest stall on any node. `None` if our agents froze nothing.
+    pub frozen_for: Option<Duration>,
 }

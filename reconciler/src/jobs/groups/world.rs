@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use volwarden_shared::Mode;
+use volwarden_shared::api::{FreezeVolume, VolumeFreeze};
 use volwarden_shared::markers::group as markers;
 use volwarden_shared::views::group::{
-    CutMethod, GroupContent, GroupParameters, GroupSnapshot, ListField,
+    CutMethod, GroupContent, GroupParameters, GroupSnapshot, ListField, SourceClaim,
 };
 use volwarden_vsphere::{RunningTask, Snapshot, VolumeId};
 
+use super::freeze::{self, Freeze};
 use super::imported::Imported;
 use super::memory::Memory;
-use super::problem::{Name, Problem};
+use super::problem::{Keeper, Name, Problem};
 use super::record::{Phase, Record};
-
-use super::problem::Keeper;
 use crate::runner::Next;
 use crate::volume::{Doubt, Fact, Operation, Protection};
 
@@ -34,12 +34,17 @@ pub struct Settings {
     /// How long a snapshot call whose reply was lost is given to show, before its group is rolled back.
     #[arg(id = "groups-settle-time", long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub settle_time: Duration,
+    /// Whether the nodes run the agent, without which attached volumes can only be cut as they are.
+    #[arg(long, default_value_t = false, action = clap::ArgAction::Set)]
+    pub agent: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Observation {
     World(Box<World>),
-    /// There is nothing to plan from: the content is gone or has just changed, or other work has a volume.
+    /// The content is gone, and has left these.
+    Gone(Vec<Freeze>),
+    /// There is nothing to plan from: the content has just changed, or other work has a volume.
     Later(Next),
 }
 
@@ -57,6 +62,8 @@ pub struct World {
     pub class: Result<GroupParameters, Problem>,
     /// Empty unless the content is pre-provisioned.
     pub imported: Vec<Imported>,
+    /// Those of the content's own attempts.
+    pub freezes: Vec<Freeze>,
     /// Empty unless the world [needs vCenter](Self::needs_vcenter).
     pub storage: Storage,
     pub memory: Memory,
@@ -74,6 +81,10 @@ pub struct Storage {
     pub version: Option<&'static str>,
     /// `None` where the served CRD would not keep the pairs.
     pub list_field: Option<ListField>,
+    /// Whether another group is snapshotting disks of a node that has a member.
+    pub node_is_busy: bool,
+    /// An earlier freeze of such a node, of any group, whose thaw has not been reported.
+    pub unthawed: Option<VolumeFreeze>,
 }
 
 impl World {
@@ -91,6 +102,9 @@ impl World {
     /// False when nothing in vCenter could change the next step, so that it need not be read.
     pub fn needs_vcenter(&self) -> bool {
         let content = &self.content;
+        if freeze::tidy(&self.freezes, Some(content)).is_some() {
+            return false;
+        }
         let deletes = self.is_deleting() && content.spec.deletion_policy == "Delete";
         if content.spec.source.preprovisioned.is_some() {
             let is_settled = content.status.ready_to_use && content.status.error.is_none();
@@ -132,13 +146,18 @@ impl World {
             && (content.spec.deletion_policy == "Delete" || !content.is_published())
     }
 
-    /// Whether the members must show one instant, which holds only if nothing can write to them.
-    pub fn needs_quiet(&self) -> bool {
-        self.content.spec.source.volume_handles.len() > 1
-            && !self
-                .class
-                .as_ref()
-                .is_ok_and(|class| class.method == CutMethod::PerVolume)
+    /// Whether the class promises that nothing wrote to a member during the cuts.
+    pub fn needs_proof(&self) -> bool {
+        match self.class.as_ref().map(|class| class.method) {
+            Ok(CutMethod::Frozen) => true,
+            Ok(CutMethod::PerVolume) => false,
+            Ok(CutMethod::IfQuiet) | Err(_) => self.content.spec.source.volume_handles.len() > 1,
+        }
+    }
+
+    pub fn freezes_of(&self, attempt: u32) -> impl Iterator<Item = &VolumeFreeze> {
+        let all = self.freezes.iter().map(|freeze| &freeze.object);
+        all.filter(move |freeze| freeze.spec.request.attempt == attempt)
     }
 
     /// Every CNS snapshot of every member, whoever took it.
@@ -172,6 +191,8 @@ impl World {
 pub struct Member {
     pub volume: VolumeId,
     pub name: Name,
+    /// `None` unless a claim in the group's namespace is bound to it.
+    pub source: Option<SourceClaim>,
     pub protection: Protection,
     /// The VM that the volume's record names, if any.
     pub holder: Option<String>,
@@ -214,7 +235,25 @@ pub struct Block {
     pub keepers: Vec<Keeper>,
     /// How many other contents have calls out that may yet take a snapshot of it.
     pub rivals: usize,
-    pub attached: bool,
+    /// How many VMs have it, by its own account.
+    pub consumers: usize,
+    pub attachments: Vec<Attachment>,
     /// When it was last seen to leave a node.
     pub detached_at: Option<Timestamp>,
+}
+
+impl Block {
+    pub fn is_attached(&self) -> bool {
+        self.consumers > 0 || !self.attachments.is_empty()
+    }
+}
+
+/// A node has the member, or is getting or losing it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attachment {
+    pub node: String,
+    /// Whether it is for a claim in the group's own namespace (S7).
+    pub is_own: bool,
+    /// `None` while it is being attached or detached.
+    pub volume: Option<FreezeVolume>,
 }

@@ -181,14 +181,15 @@ impl Site {
         warn!(vcenter, volume, reason, cause, "cannot sync a volume");
         let (job, message) = (&self.shared.job, problem.summary());
         let orphans = job.orphans.cache.find(&volume);
-        let event = match (job.caches.volumes_of(target).first(), orphans.first()) {
+        let mut event = match (job.caches.volumes_of(target).first(), orphans.first()) {
             // An outage says nothing about this volume, and would flood the events.
             _ if reason.ends_with("Unavailable") => return,
             (Some(volume), _) => Event::warning(&**volume, reason, &message),
             (None, Some(orphan)) => Event::warning(&**orphan, reason, &message),
             (None, None) => return,
         };
-        self.shared.runner.events.send_unlogged(event);
+        event.is_repeat = true;
+        self.shared.runner.events.send(event);
     }
 
     fn failure(&self, target: &Target, problem: &Problem) -> VolumeFailure {

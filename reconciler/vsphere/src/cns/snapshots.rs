@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::fault::FaultKind;
 use crate::ids::{SnapshotId, VolumeId};
 use crate::soap::{Effect, Element, Xml};
-use crate::tasks::Finished;
+use crate::tasks::{CUT, Finished};
 
 /// What the CSI driver asks for.
 const PAGE_SIZE: usize = 128;
@@ -32,7 +32,7 @@ impl Client {
             .text("description", description);
         let arguments = Xml::new().nest("snapshotSpecs", spec);
         let read = |result: Element<'_>| read_snapshot(result.require("snapshot")?);
-        self.write_volume("CnsCreateSnapshots", arguments, read)
+        self.write_volume(CUT, arguments, read)
             .await
     }
 

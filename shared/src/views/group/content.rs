@@ -3,8 +3,8 @@ use serde::Deserialize;
 use super::{HandlePairs, ListField, kind};
 use crate::{Key, Meta, markers, or_default, view};
 
-/// A VolumeGroupSnapshotContent of any driver. Indexed by the UID of its group, and by the handle
-/// of each of its snapshots.
+/// A VolumeGroupSnapshotContent of any driver. Indexed by the UID of its group, by the handle
+/// of each of its snapshots, and by each volume that it is cutting.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct GroupContent {
@@ -18,13 +18,21 @@ pub struct GroupContent {
 view!(
     GroupContent,
     kind("VolumeGroupSnapshotContent", "volumegroupsnapshotcontents"),
-    index: |content| std::iter::once(&content.spec.group.uid).chain(content.snapshot_handles()),
+    index: |content| std::iter::once(&content.spec.group.uid).chain(content.snapshot_handles()).chain(content.being_cut()),
 );
 
 impl GroupContent {
     /// Whether it belongs to the vSphere CSI driver.
     pub fn is_ours(&self) -> bool {
         self.spec.driver == markers::DRIVER
+    }
+
+    /// Its volumes, for as long as an attempt's calls may be out.
+    pub fn being_cut(&self) -> &[String] {
+        match self.metadata.label(markers::group::ATTEMPT_STATE) {
+            Some(markers::group::CUTTING) => &self.spec.source.volume_handles,
+            _ => &[],
+        }
     }
 
     /// The snapshots that it was given, or has published.

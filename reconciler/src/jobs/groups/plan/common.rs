@@ -76,6 +76,7 @@ pub fn whole_attempt(world: &World) -> Option<Publication> {
         group_handle: format!("groupsnapshot-{}", content.spec.group.uid),
         created: first,
         skew: (pairs.len() > 1).then(|| last.duration_since(first).unsigned_abs()),
+        proof: None,
         list: Some((world.storage.list_field?, HandlePairs(pairs))),
     })
 }

@@ -7,6 +7,8 @@
 //!     └── delete its snapshots, report ◀── N + 1 ◀──┘
 //! ```
 
+mod agents;
+mod allowance;
 mod common;
 mod preprovisioned;
 mod published;
@@ -15,6 +17,7 @@ mod tests;
 mod unpublished;
 
 use self::common::{await_task, report};
+use super::freeze;
 use super::problem::Problem;
 use super::record::{Phase, Record, handle};
 use super::step::Step;
@@ -24,6 +27,9 @@ const STILL_LISTED: &str = "it is still listed; check that its datastore is acce
 
 pub fn plan(world: &World) -> Step {
     let content = &world.content;
+    if let Some(step) = freeze::tidy(&world.freezes, Some(content)) {
+        return step;
+    }
     let step = match (&content.spec.source.preprovisioned, content.phase()) {
         (Some(given), _) => preprovisioned::plan(world, given),
         (None, Phase::Waiting) => unpublished::plan(world),
@@ -40,11 +46,12 @@ pub fn plan(world: &World) -> Step {
 
 /// Nothing is decided while a task of the content's own runs, and no call is sent while anyone's does (S3).
 fn held_up(world: &World, step: &Step) -> Option<Step> {
-    let sends = matches!(step, Step::Cut(_) | Step::Delete(_));
-    world.members().find_map(|member| {
+    let sends = matches!(step, Step::Cut(..) | Step::Delete(_));
+    let task = world.members().find_map(|member| {
         let (operation, is_own) = member.running.as_ref()?;
         (*is_own || sends).then(|| await_task(world, member, &operation.task, operation.sent_at))
-    })
+    });
+    task.or((sends && world.storage.node_is_busy).then_some(Step::Poll))
 }
 
 /// A deletion that has just failed, or a step that succeeded and is needed again, is followed by a pause.

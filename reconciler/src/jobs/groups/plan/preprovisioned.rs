@@ -41,6 +41,7 @@ pub fn plan(world: &World, given: &PreprovisionedHandles) -> Step {
             created,
             list: None,
             skew: None,
+            proof: None,
         }),
         Err(problem @ (Problem::NoSource | Problem::BadHandle(_))) => {
             report(world, problem, Step::Rest)

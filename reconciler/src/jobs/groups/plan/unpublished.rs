@@ -9,14 +9,14 @@ use volwarden_shared::markers::group as markers;
 
 use super::common::{await_task, delete, idle, report, report_no_group, whole_attempt};
 use super::published::release_once_none_is_left;
-
+use super::{agents, allowance};
 use crate::jobs::groups::memory::Cut;
-use crate::jobs::groups::problem::Problem;
+use crate::jobs::groups::problem::{Limit, Problem};
 use crate::jobs::groups::record::{Phase, Record, handle};
-use crate::jobs::groups::step::Step;
+use crate::jobs::groups::step::{Publication, Step};
 use crate::jobs::groups::world::{Block, Cns, Member, World};
 use crate::runner::backoff;
-use crate::volume::{DETACHES_REMEMBERED, Fact, Protection, is_long};
+use crate::volume::{Fact, Protection, is_long};
 
 /// A snapshot that comes hours after it was asked for would surprise, so there is always a deadline.
 const DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
@@ -55,20 +55,15 @@ pub fn conclude(world: &World) -> Step {
     let Some(cut) = world.memory.of_attempt(world.content.attempt()) else {
         return Step::Poll;
     };
-    match whole_attempt(world) {
-        Some(whole) if world.may_publish() && is_sound(world, cut) => Step::Publish(whole),
-        Some(_) => abandon(world, cut),
-        None => await_doubted(world, cut).unwrap_or_else(|| abandon(world, cut)),
+    let Some(whole) = whole_attempt(world) else {
+        return await_doubted(world, cut).unwrap_or_else(|| abandon(world, cut));
+    };
+    match agents::proof(world, cut) {
+        proof @ Some(_) if world.may_publish() && cut.unrecorded().next().is_none() => {
+            Step::Publish(Publication { proof, ..whole })
+        }
+        _ => abandon(world, cut),
     }
-}
-
-/// Whether a whole attempt keeps the class's promise.
-fn is_sound(world: &World, cut: &Cut) -> bool {
-    let was_quiet = cut.started.is_some_and(|started| {
-        let stayed_detached = |it: &Block| !it.attached && it.detached_at < Some(started);
-        world.blocks().all(stayed_detached) && !world.has_passed(started, DETACHES_REMEMBERED)
-    });
-    cut.unrecorded().next().is_none() && world.class.is_ok() && (was_quiet || !world.needs_quiet())
 }
 
 /// `None` once no call can still land: the settle time is over, and so is every task that may be one.
@@ -98,6 +93,9 @@ fn abandon(world: &World, cut: &Cut) -> Step {
     let patch = world.content.metadata.patch();
     let patch = patch.label(markers::ATTEMPT, Some(&next));
     let patch = patch.label(markers::ATTEMPT_STATE, None);
+    // An interrupted publication may have left these.
+    let patch = patch.annotation(markers::CONSISTENCY, None);
+    let patch = allowance::charge(world, cut, patch.annotation(markers::FROZEN_FOR, None));
     // One that CNS lists after all is rolled back with the rest.
     let is_unlisted = |leftover: &&String| world.snapshots().all(|it| handle(it) != **leftover);
     let leftovers = cut.unrecorded().filter(is_unlisted).join(", ");
@@ -127,7 +125,9 @@ fn roll_back(world: &World) -> Option<Step> {
     let leftovers = content.metadata.annotation(markers::UNRECORDED);
     let failure = leftovers
         .map(|handles| Problem::Unrecorded(handles.to_owned()))
+        .or_else(|| agents::timeout(world, world.memory.cut.as_ref()?))
         .or_else(|| first_failure(world, world.memory.cut.as_ref()?))
+        .or_else(|| agents::doubt(world))
         .unwrap_or(Problem::Interrupted);
     let patch = content.metadata.patch();
     let finished = patch.annotation(markers::BEING_CREATED, None);
@@ -153,7 +153,12 @@ fn give_up(world: &World) -> Step {
         "no attempt could start in time: the content came late, or the reconciler was down or busy",
     );
     let (deadline, last) = (deadline(world), last.to_owned());
-    Step::Report(Problem::GaveUp { deadline, last })
+    let limit = if allowance::is_spent(world) {
+        Limit::Freezes(allowance::MOST_FREEZES)
+    } else {
+        Limit::Deadline(deadline)
+    };
+    Step::Report(Problem::GaveUp { limit, last })
 }
 
 /// Starts an attempt, if every member can be snapshotted and the deadline allows one.
@@ -164,11 +169,23 @@ fn start(world: &World) -> Step {
     let metas = group.chain([&content.metadata]);
     let asked = metas.filter_map(|meta| meta.creation_timestamp).min();
     let due = asked.and_then(|asked| asked.checked_add(deadline(world)).ok());
-    if due.is_some_and(|due| due <= world.now.max(world.storage.read_until)) {
+    let is_late = due.is_some_and(|due| due <= world.now.max(world.storage.read_until));
+    if is_late || allowance::is_spent(world) {
         return give_up(world);
     }
-    if let Some(problem) = refusal(world) {
-        return report(world, problem, Step::Poll);
+    // Being attached comes last, so that nobody stops a database only to learn of another cause.
+    let requests = match refusal(world).map_or_else(|| agents::requests(world), Err) {
+        Ok(requests) => requests,
+        Err(problem) => return report(world, problem, Step::Poll),
+    };
+    if let Some(freeze) = world
+        .storage
+        .unthawed
+        .as_ref()
+        .filter(|_| !requests.is_empty())
+    {
+        let (node, name) = (freeze.spec.node_name.clone(), freeze.metadata.name.clone());
+        return report(world, Problem::NotThawed { node, name }, Step::Poll);
     }
     if world.mode == Mode::Observe {
         let (action, count) = ("take", world.storage.members.len());
@@ -178,7 +195,7 @@ fn start(world: &World) -> Step {
     let last_ended = world.memory.cut.as_ref().map(|cut| cut.ended);
     let too_soon = last_ended.is_some_and(|then| !world.has_passed(then, pause));
     let is_contested = |it: &Block| it.snapshots.len() + it.rivals >= it.limit;
-    if too_soon || world.blocks().any(is_contested) {
+    if too_soon || allowance::is_too_soon(world) || world.blocks().any(is_contested) {
         return Step::Poll;
     }
     let patch = content.metadata.patch();
@@ -187,7 +204,7 @@ fn start(world: &World) -> Step {
         .annotation(markers::BEING_CREATED, Some("yes"))
         .label(markers::ATTEMPT, Some(&content.attempt().to_string()))
         .label(markers::ATTEMPT_STATE, Some(markers::CUTTING));
-    Step::Cut(intent)
+    Step::Cut(intent, requests)
 }
 
 /// The checks that a whole group passes before any snapshot of it is taken.
@@ -205,12 +222,7 @@ fn refusal(world: &World) -> Option<Problem> {
     if let Err(problem) = &world.class {
         return Some(problem.clone());
     }
-    // Being attached comes last, so that nobody stops a database only to learn of another cause.
-    world.storage.members.iter().find_map(unfit).or_else(|| {
-        let mut members = world.storage.members.iter().filter(|_| world.needs_quiet());
-        let attached = members.find(|member| member.block().is_some_and(|block| block.attached))?;
-        Some(Problem::Attached(attached.name.clone()))
-    })
+    world.members().find_map(unfit)
 }
 
 fn unfit(member: &Member) -> Option<Problem> {

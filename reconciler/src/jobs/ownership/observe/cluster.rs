@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::{TryFutureExt, future::try_join_all};
 use volwarden_shared::api::CsiVolumeInfo;
-use volwarden_shared::markers::group::{ATTEMPT_STATE, CUTTING};
 use volwarden_shared::views::{Claim, PersistentVolume, Vm};
 use volwarden_shared::{Key, ObjectError};
 use volwarden_vsphere::VolumeId;
@@ -14,7 +13,7 @@ use super::traces;
 use crate::jobs::ownership::cause::Cause;
 use crate::jobs::ownership::sources::Ownership;
 use crate::jobs::ownership::world::{Subject, Volume, World};
-use crate::volume::{Phase, given};
+use crate::volume::{Phase, being_cut, given};
 
 /// A claim, the PersistentVolume that points back at it (S7), and their volume's id.
 type Binding = (Claim, PersistentVolume, VolumeId);
@@ -123,13 +122,10 @@ pub async fn read_records(job: &Ownership, world: &mut World) -> Result<(), Obje
     let mut own = job.context.volume_infos.get_each(namespace, names).await?;
     let foreign = (volumes.iter()).map(|it| foreign_record(job, namespace, &it.id));
     let foreign = try_join_all(foreign).await?;
-    let mut cutting = job.context.group_contents.all();
-    cutting.retain(|content| content.metadata.label(ATTEMPT_STATE) == Some(CUTTING));
     for (volume, foreign) in volumes.into_iter().zip(foreign) {
         volume.record = own.remove(&name(volume));
         volume.foreign_record = foreign;
-        let mut sources = cutting.iter().map(|content| &content.spec.source);
-        volume.is_being_cut = sources.any(|it| it.volume_handles.contains(&volume.id.0));
+        volume.is_being_cut = !being_cut(&job.context.group_contents, &volume.id).is_empty();
     }
     Ok(())
 }

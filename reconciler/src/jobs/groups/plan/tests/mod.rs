@@ -1,12 +1,15 @@
 //! The planner's table: each case is one change to a plain world, and the step that must follow.
 
+mod attached;
+
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{from_value, json};
+use volwarden_shared::api::FreezeStep;
 use volwarden_shared::markers::group::{self as markers, BEING_DELETED};
-use volwarden_shared::views::group::{GroupParameters, ListField};
+use volwarden_shared::views::group::{CutMethod, GroupParameters, ListField};
 use volwarden_shared::{Key, Mode, Verb};
 use volwarden_vsphere::{MoRef, RunningTask, Snapshot};
 
@@ -16,7 +19,7 @@ use crate::jobs::groups::memory::{Cut, Memory, Miss};
 use crate::jobs::groups::plan::plan;
 use crate::jobs::groups::problem::{Keeper, Name, Problem};
 use crate::jobs::groups::record::{Record, handle};
-use crate::jobs::groups::step::Step;
+use crate::jobs::groups::step::{Publication, Step};
 use crate::jobs::groups::world::{Block, Cns, Member, Settings, Storage, World};
 use crate::runner::Effect;
 use crate::volume::{Action, Fact, Protection};
@@ -61,10 +64,10 @@ fn every_member_is_checked_before_any_is_cut() {
         ("at its limit", |w| (0..3).for_each(|_| w.take_foreign(1)), "report claim shop/b already has the 3"),
         ("another group may take the last slot", |w| { (0..2).for_each(|_| w.take_foreign(1)); w.block(1).rivals = 1; }, "poll"),
         ("another group's unrecorded snapshot", |w| { w.take_foreign(1); w.block(1).unrecorded = std::mem::take(&mut w.block(1).snapshots); }, "report CNS took snapshot b+other0"),
-        ("attached", |w| w.block(1).attached = true, "report claim shop/b is attached"),
-        ("attached, per volume", |w| { w.block(1).attached = true; w.per_volume(); }, "cut 1"),
-        ("attached, alone", |w| { w.block(0).attached = true; w.only_a(); }, "cut 1"),
-        ("attached is told last", |w| { w.block(0).attached = true; w.cns(1, Cns::File); }, "report claim shop/b is a file"),
+        ("attached", |w| w.block(1).consumers = 1, "report claim shop/b is attached"),
+        ("attached, per volume", |w| { w.block(1).consumers = 1; w.per_volume(); }, "cut 1"),
+        ("attached, alone", |w| { w.block(0).consumers = 1; w.only_a(); }, "cut 1"),
+        ("attached is told last", |w| { w.block(0).consumers = 1; w.cns(1, Cns::File); }, "report claim shop/b is a file"),
         ("the same error is not written twice", |w| { w.cns(1, Cns::File); w.run_next_step(); }, "poll"),
         ("another's task holds a member", |w| w.hold(1, false), "poll"),
         ("observe mode", |w| w.mode = Mode::Observe, "report Volwarden would take 2"),
@@ -102,11 +105,11 @@ fn an_attempt_is_published_whole_or_abandoned() {
         ("unknown decides nothing", |w| w.cut_off(1), "report vCenter cannot tell"),
         ("the group was deleted meanwhile", |w| w.delete_the_group("Retain"), "advance to 2"),
         ("the class was deleted meanwhile", |w| w.class = Err(Problem::NoClass("x".into())), "advance to 2"),
-        ("attached meanwhile", |w| w.block(1).attached = true, "advance to 2"),
+        ("attached meanwhile", |w| w.block(1).consumers = 1, "advance to 2"),
         ("attached and detached meanwhile", |w| w.block(1).detached_at = Some(at(56)), "advance to 2"),
         ("detached before", |w| w.block(1).detached_at = Some(at(40)), "publish"),
         ("too long ago to know of detaches", |w| w.now = at(4000), "advance to 2"),
-        ("attached, per volume", |w| { w.block(1).attached = true; w.per_volume(); }, "publish"),
+        ("attached, per volume", |w| { w.block(1).consumers = 1; w.per_volume(); }, "publish"),
         ("after a crash, one volume is adopted", |w| { w.only_a(); w.restart(); }, "publish"),
         ("after a crash, per volume is adopted", |w| { w.per_volume(); w.restart(); }, "publish"),
         ("after a crash, nobody saw that all stayed detached", World::restart, "advance to 2"),
@@ -331,6 +334,7 @@ fn fresh() -> World {
     let member = |volume: &str| Member {
         volume: volume.into(),
         name: Name::Claim(Key::new("shop", volume)),
+        source: None,
         protection: Protection::None,
         holder: None,
         running: None,
@@ -347,12 +351,14 @@ fn fresh() -> World {
             enabled: true,
             concurrency: 16.try_into().unwrap(),
             settle_time: Duration::from_secs(30),
+            agent: false,
         },
         group_version: Some("v1"),
         content: from_value(content).unwrap(),
         group: from_value(group).unwrap(),
         class: Ok(GroupParameters::default()),
         imported: Vec::new(),
+        freezes: Vec::new(),
         storage: Storage {
             members: vec![member("a"), member("b")],
             list_field: Some(ListField::InfoList),
@@ -488,7 +494,7 @@ impl World {
     }
 
     fn per_volume(&mut self) {
-        self.class.as_mut().unwrap().method = volwarden_shared::views::group::CutMethod::PerVolume;
+        self.class.as_mut().unwrap().method = CutMethod::PerVolume;
     }
 
     fn only_a(&mut self) {
@@ -521,7 +527,9 @@ impl World {
     fn run_next_step(&mut self) -> String {
         let (step, told) = (plan(self), outline(self));
         match step {
-            Step::Cut(patch) | Step::Mark(patch) => self.content.metadata = patch.result().clone(),
+            Step::Cut(patch, _) | Step::Mark(patch) => {
+                self.content.metadata = patch.result().clone()
+            }
             Step::Report(problem) => self.fail_with(&problem.to_string()),
             Step::Delete(doomed) => {
                 for member in 0..self.storage.members.len() {
@@ -535,6 +543,10 @@ impl World {
                 status.pairs = publication.list.unwrap_or_default().1;
             }
             Step::Finish(_) => self.label(markers::ATTEMPT_STATE, markers::PUBLISHED),
+            Step::Thaw(_) => {
+                (self.freezes.iter_mut()).for_each(|it| it.object.spec.step = FreezeStep::Release)
+            }
+            Step::Discard(done) => self.freezes.retain(|it| !done.contains(&it.object)),
             Step::Tie(_) | Step::Poll | Step::NoEffect | Step::Rest => {}
         }
         told
@@ -549,7 +561,12 @@ fn outline(world: &World) -> String {
     }
     let (meta, giving_up) = (&world.content.metadata, world.content.giving_up());
     match plan(&world) {
-        Step::Cut(intent) => format!("cut {}", intent.result().label(markers::ATTEMPT).unwrap()),
+        Step::Cut(intent, _) => format!("cut {}", intent.result().label(markers::ATTEMPT).unwrap()),
+        Step::Thaw(freezes) => format!("thaw {}", freezes.len()),
+        Step::Discard(freezes) => format!("discard {}", freezes.len()),
+        Step::Publish(Publication {
+            proof: Some(proof), ..
+        }) => format!("publish as {}", proof.consistency),
         Step::Publish(_) => "publish".into(),
         Step::Delete(doomed) => format!("delete {}.", doomed.iter().map(handle).join(" ")),
         Step::Report(problem) => format!("report {problem}"),
