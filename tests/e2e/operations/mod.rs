@@ -7,7 +7,7 @@ mod guard;
 mod guides;
 pub mod leaving;
 pub mod links;
-mod manual;
+pub mod manual;
 mod rendered;
 mod rights;
 
