@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use volwarden_shared::api::CsiVolumeInfo;
+use volwarden_shared::api::{CsiVolumeInfo, VolumeFreeze};
 use volwarden_shared::{Key, ObjectError};
 
 use super::at_risk::{Subject, claim_of};
@@ -41,6 +41,8 @@ pub enum Refusal {
     /// Every vCenter has answered that it does not have them.
     Absent(Vec<Subject>),
     Unconfirmed(Vec<Subject>, Unanswered),
+    /// Their agents were asked to thaw, and have not answered.
+    Frozen(Vec<VolumeFreeze>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +82,12 @@ impl fmt::Display for Refusal {
                 writeln!(f, "The cause: {cause}")?;
                 "Restore access to vCenter, which `kubectl volwarden doctor` checks, then try again."
             }
+            Self::Frozen(freezes) => {
+                let heading = "these nodes may still be frozen, and their agents have not answered";
+                list(f, heading, freezes.iter().map(describe_freeze))?;
+                "Get each node's agent running; or thaw by hand, as the runbook says under VolwardenFreezeOverdue, \
+                 and run `kubectl delete volumefreeze NAME`. Then try again."
+            }
         };
         write!(f, "No finalizer or hold was removed. {remedy}")
     }
@@ -111,4 +119,10 @@ fn describe(record: &CsiVolumeInfo) -> String {
     };
     let (claim, state) = (claim_of(record), record.status.ownership_state);
     format!("claim {claim}: {state}{holder}")
+}
+
+fn describe_freeze(freeze: &VolumeFreeze) -> String {
+    let (name, spec) = (&freeze.metadata.name, &freeze.spec);
+    let (node, group) = (&spec.node_name, &spec.request.group);
+    format!("node {node}: VolumeFreeze {name}, of group {group}")
 }

@@ -1,12 +1,13 @@
 //! Leaving without damage: what Helm's hooks run before an uninstall, or an upgrade that stops a job.
 //!
 //! A disk that is out of CNS has only Volwarden to bring it back, so leaving is refused while there may be one.
-//! Otherwise the finalizers and holds go, since nobody would be left to remove them.
+//! So it is while a node may be frozen. Otherwise the finalizers and holds go, since nobody would be left to remove them.
 
 mod at_risk;
 mod deployment;
 mod error;
 mod evidence;
+mod freezes;
 mod markers;
 mod plan;
 
@@ -94,6 +95,9 @@ async fn leave(
 
     let stop_and_clear = async {
         reconciler.stop().await?;
+        if plan.stopping.contains(&Job::Groups) {
+            freezes::end(client).await?;
+        }
         // A transfer may have started since the first check.
         let in_cns = check().await?;
         if plan.ends_mutations {

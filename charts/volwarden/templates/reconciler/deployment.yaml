@@ -35,9 +35,7 @@ spec:
             - --groups={{ .Values.groups.enabled }}
             - --groups-concurrency={{ int64 .Values.groups.concurrency }}
             - --groups-settle-time={{ .Values.groups.settleTime }}
-            {{- if include "volwarden.agent.isEnabled" . }}
-            - --agent=true
-            {{- end }}
+            - --agent={{ include "volwarden.agent.isEnabled" . | default "false" }}
             - --sync={{ .Values.sync.enabled }}
             - --sync-interval={{ .Values.sync.interval }}
             - --sync-concurrency={{ int64 .Values.sync.concurrency }}

@@ -1,6 +1,6 @@
 {{- /*
-Before Volwarden goes, or one of its jobs is switched off, a hook makes sure that no disk is out of CNS and then
-removes our finalizers. It runs as the reconciler, the one account that VM Operator lets release a hold.
+Before Volwarden goes, or one of its jobs is switched off, a hook makes sure that no disk is out of CNS or frozen, and
+then removes our finalizers. It runs as the reconciler, the one account that VM Operator lets release a hold.
 */}}
 {{- $reconciler := dict "root" $ "component" "reconciler" }}
 {{- $deployment := include "volwarden.componentName" $reconciler }}
@@ -28,7 +28,7 @@ install that adopts applied manifests, runs it only when it has work and an acco
 {{- $c := dict "root" $ "component" $component }}
 {{- $name := include "volwarden.componentName" $c }}
 {{- $annotations := dict "helm.sh/hook" $hook.events "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
-{{- /* The VMs' holds count even if ownership is off, when the reconciler itself may not see them. */}}
+{{- /* The VMs' holds count even if ownership is off, when the reconciler itself may not see them. An older release's role has no VolumeFreezes. */}}
 {{- $roles := dict
   "Role" (list
     (dict "apiGroups" (list "apps") "resources" (list "deployments") "resourceNames" (list $deployment) "verbs" (list "get" "patch"))
@@ -36,6 +36,7 @@ install that adopts applied manifests, runs it only when it has work and an acco
     (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list")))
   "ClusterRole" (list
     (dict "apiGroups" (list "vmoperator.vmware.com") "resources" (list "virtualmachines") "verbs" (list "list"))
+    (dict "apiGroups" (list "volwarden.io") "resources" (list "volumefreezes") "verbs" (list "list" "patch" "delete"))
     (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations")
       "resourceNames" (list $webhook) "verbs" (list "delete"))) }}
 {{- range $kind, $rules := $roles }}
