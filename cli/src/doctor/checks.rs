@@ -15,7 +15,7 @@ use super::{
         Check, Finding, REPAIR,
         Severity::{Early, Failed, Warning},
     },
-    ownership, velero, volumes,
+    freezing, ownership, velero, volumes,
 };
 use crate::{groups::Groups, output::age, release::Component};
 
@@ -42,6 +42,7 @@ pub(super) fn diagnose(facts: Option<&Facts>) -> Vec<Finding> {
     findings.extend(ownership::diagnose(facts, &all));
     findings.extend(volumes::diagnose(facts, &all));
     findings.extend(groups(facts));
+    findings.extend(freezing::diagnose(facts));
     findings
 }
 

@@ -8,12 +8,13 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::ListParams};
 use volwarden_shared::{
     Key, ObjectError, Objects, View,
-    api::{CsiVolumeInfo, FullSync, OrphanVolume},
+    api::{CsiVolumeInfo, FullSync, OrphanVolume, VolumeFreeze},
     markers::{attachment::RIVAL_EVENT, probe},
     views::{Attachment, Capabilities, Claim, ConfigMap, Vm, group::GroupContentCrd},
 };
 
 use super::{
+    agents::Agents,
     dry_runs::{self, DryRun},
     velero,
     views::SingleAttachment,
@@ -49,6 +50,7 @@ pub(super) struct Facts {
     pub probe_claim: Option<Claim>,
     pub group_crd: Option<GroupContentCrd>,
     pub groups: Groups,
+    pub agents: Agents,
     /// Of all Deployments, while group snapshots are on.
     pub images: Vec<String>,
 }
@@ -127,6 +129,7 @@ impl Facts {
         }
         if facts.reconciler.is_on("groups") {
             facts.groups = Groups::read(client, "").await?;
+            facts.agents = Agents::read(client, &facts.reconciler).await?;
             facts.images = velero::images(client).await.map_err(unreadable)?;
         }
         facts.group_crd = Objects::new(client.clone())
@@ -187,6 +190,7 @@ async fn unserved(client: &Client) -> Result<Vec<&'static str>, ObjectError> {
         missing::<CsiVolumeInfo>(client).await?,
         missing::<FullSync>(client).await?,
         missing::<OrphanVolume>(client).await?,
+        missing::<VolumeFreeze>(client).await?,
         missing::<Attachment>(client).await?,
         missing::<SingleAttachment>(client).await?,
         missing::<Vm>(client).await?,

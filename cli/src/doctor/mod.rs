@@ -1,9 +1,11 @@
 //! `kubectl volwarden doctor`: gathers [`facts`], changing nothing, and judges them with pure checks.
 
+mod agents;
 mod checks;
 mod dry_runs;
 mod facts;
 mod finding;
+mod freezing;
 mod ownership;
 #[cfg(test)]
 mod tests;

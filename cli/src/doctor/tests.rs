@@ -264,6 +264,41 @@ fn a_group_with_no_content_and_a_content_with_no_group_fail() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn a_missing_agent_and_an_overdue_freeze_are_named() {
+    fn agents(facts: &mut Facts, ready: &[&str], needed: &[&str]) {
+        facts.reconciler.arguments.push("--agent=true".into());
+        facts.agents.ready = ready.iter().map(ToString::to_string).collect();
+        facts.agents.needed = needed.iter().map(ToString::to_string).collect();
+    }
+    fn class(facts: &mut Facts, driver: &str, consistency: &str) {
+        let class = json!({"metadata": {"name": "live"}, "driver": driver, "parameters": {"consistency": consistency}});
+        facts.groups.classes.push(serde_json::from_value(class).unwrap());
+    }
+    fn freeze(facts: &mut Facts, created: i64, phase: &str) {
+        let request = json!({"group": "shop/nightly", "content": "", "contentUID": "", "attempt": 1, "freeze": true, "timeoutMillis": 30_000, "volumes": []});
+        let spec = json!({"nodeName": "a", "step": "Release", "request": request});
+        let freeze = json!({"metadata": {"name": "left", "creationTimestamp": minute(created)}, "spec": spec, "status": {"phase": phase}});
+        facts.agents.freezes.push(serde_json::from_value(freeze).unwrap());
+    }
+    const OURS: &str = volwarden_shared::markers::DRIVER;
+    check(&[
+        (|f| class(f, OURS, "frozen"), "agent", Failed, "class live cannot freeze"),
+        (|f| class(f, OURS, "per-volume"), "agent", Skipped, "it is off"),
+        (|f| class(f, "other", "frozen"), "agent", Skipped, "it is off"),
+        (|f| { class(f, OURS, "frozen"); agents(f, &["a", "b"], &["a"]) }, "agent", Ok, "ready on 2"),
+        (|f| agents(f, &["a"], &["a", "b"]), "agent", Early, "such as b"),
+        (|f| agents(f, &[], &[]), "agent", Early, "enforce=privileged"),
+        (|f| { agents(f, &[], &[]); f.agents.is_partial = true }, "agent", Warning, "may not list"),
+        (|f| { agents(f, &[], &[]); f.unserved.push("VolumeFreeze") }, "agent", Failed, "no CRD"),
+        (|f| { agents(f, &["a"], &["a"]); freeze(f, 50, "Held") }, "agent", Failed, "shop/nightly may still be frozen on node a"),
+        (|f| freeze(f, 50, "Held"), "agent", Failed, "delete volumefreeze left"),
+        (|f| { agents(f, &["a"], &["a"]); freeze(f, 60, "Held") }, "agent", Ok, "ready on 1"),
+        (|f| { agents(f, &["a"], &["a"]); freeze(f, 50, "Released") }, "agent", Ok, "ready on 1"),
+    ]);
+}
+
+#[test]
 fn a_refused_hold_shows_the_missing_privilege_to_someone_who_cannot_try_it() {
     let mut facts = Facts {
         hold_dry_run: DryRun::Impossible(String::new()),

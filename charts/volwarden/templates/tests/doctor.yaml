@@ -34,6 +34,9 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents, volumegroupsnapshots]
     verbs: [list]
+  # A node can be frozen although the agent is off.
+  - {apiGroups: [volwarden.io], resources: [volumefreezes], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
@@ -45,6 +48,9 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [volwarden-reconciler], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims], resourceNames: [volwarden-probe], verbs: [get]}
+  {{- if include "volwarden.agent.isEnabled" . }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
   # For a dry run, whose denial shows that the API server reaches the webhook. A real create would be denied too.
   - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos], verbs: [create]}
 ---
