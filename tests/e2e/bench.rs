@@ -5,25 +5,30 @@ use std::num::NonZeroUsize;
 use volwarden_bench::{Benchmark, Effort};
 use volwarden_sandbox::{Result, Sandbox, Suite};
 
+/// `freeze` shares the sandbox of the suite `agent`.
 pub fn suites() -> Vec<Suite> {
     use Benchmark::{Admission, Attach, Repair, Sync};
 
-    let name = |benchmark: Benchmark| format!("bench_{benchmark:?}").to_lowercase();
-    let add = |suite: Suite, benchmark| {
-        suite
-            .section(&name(benchmark))
-            .exclusive_named("gives_its_figures", move |sandbox| {
-                gives_its_figures(sandbox, benchmark)
-            })
-    };
     let suite = |first: Benchmark| add(Suite::new(name(first), first.options()), first);
     // The other two count all the volumes that CNS has.
     vec![add(suite(Attach), Admission), suite(Repair), suite(Sync)]
 }
 
+pub fn add(suite: Suite, benchmark: Benchmark) -> Suite {
+    suite
+        .section(&name(benchmark))
+        .exclusive_named("gives_its_figures", move |sandbox| {
+            gives_its_figures(sandbox, benchmark)
+        })
+}
+
+fn name(benchmark: Benchmark) -> String {
+    format!("bench_{benchmark:?}").to_lowercase()
+}
+
 async fn gives_its_figures(sandbox: Sandbox, benchmark: Benchmark) -> Result {
     let effort = Effort {
-        size: NonZeroUsize::new(8),
+        size: NonZeroUsize::new(if benchmark == Benchmark::Freeze { 2 } else { 8 }),
         runs: NonZeroUsize::MIN,
     };
     let figures = benchmark.measure(&sandbox, effort).await?.to_json();

@@ -1,6 +1,7 @@
 //! The end-to-end tests: real binaries, installed by Helm, in sandboxes.
 
 mod admission;
+mod agent;
 mod bench;
 mod certificates;
 mod console;
@@ -46,6 +47,7 @@ fn main() -> Result<ExitCode> {
         ownership::suites(),
         sync::suites(),
         admission::suites(),
+        agent::suites(),
         bench::suites(),
         certificates::suites(),
         console::suites(),

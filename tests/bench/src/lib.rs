@@ -5,6 +5,7 @@
 mod admission;
 mod attach;
 mod figures;
+mod freeze;
 mod population;
 mod repair;
 mod sync;
@@ -25,6 +26,8 @@ pub enum Benchmark {
     Repair,
     /// 16 claims added to one VM at once, on a slow vCenter, and then one each to 100 VMs.
     Attach,
+    /// A frozen group of 8 volumes on 2 nodes, under a running writer. It needs root.
+    Freeze,
 }
 
 /// How much work to do.
@@ -60,6 +63,7 @@ impl Benchmark {
         match self {
             Self::Sync | Self::Repair => Options::default().bare(),
             Self::Admission | Self::Attach => Options::default(),
+            Self::Freeze => Options::default().nodes(2).loop_disks().agent(),
         }
     }
 
@@ -69,6 +73,7 @@ impl Benchmark {
             Self::Sync => sync::measure(sandbox, effort).await?,
             Self::Repair => repair::measure(sandbox, effort).await?,
             Self::Attach => attach::measure(sandbox, effort).await?,
+            Self::Freeze => freeze::measure(sandbox, effort).await?,
         };
         sandbox.ensure_no_breach().await?;
         Ok(figures)

@@ -31,6 +31,7 @@ pub async fn what_is_queried_is_exported_and_what_is_exported_is_documented(
         for pod in [
             sandbox.reconciler().pods().await?,
             sandbox.webhook().pods().await?,
+            vec![sandbox.node("sandbox").agent().await?],
         ]
         .concat()
         {

@@ -12,7 +12,7 @@ pub fn suites() -> Vec<Suite> {
         .set("ownership.pollInterval=1s")
         .set("ownership.settleTime=2s");
     vec![
-        Suite::new("console", options.clone())
+        Suite::new("console", options.clone().agent())
             .test(commands::status_and_explain_cover_every_kind_of_volume)
             .test(commands::a_watch_follows_a_volume_until_it_is_deleted)
             .test(commands::a_pause_is_asked_about_and_holds_until_resumed)

@@ -5,7 +5,7 @@ mod chart;
 mod first_install;
 mod guard;
 mod guides;
-pub mod leaving;
+mod leaving;
 pub mod links;
 pub mod manual;
 mod rendered;
@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use volwarden_sandbox::{
     Namespace, Options, Result, Sandbox, Suite, ensure_eq, eventually, fixtures,
 };
+
+pub use leaving::{is_refused_saying, uninstall};
 
 /// Short, since several tests wait for a Lease to expire, yet long enough for a leader on a busy machine.
 const SHORT_LEASE: &str = "leaderElection.leaseSeconds=9";
