@@ -2,8 +2,10 @@
 
 mod consistency;
 mod database;
+mod failures;
 mod guide;
 mod postgres;
+mod refusals;
 pub mod scene;
 
 use volwarden_sandbox::{Options, Suite};
@@ -23,5 +25,9 @@ pub fn suite(name: &str) -> Suite {
 pub fn suites() -> Vec<Suite> {
     let parts = [consistency::add_to, postgres::add_to, guide::add_to];
     let add = |suite, add_to: &fn(Suite) -> Suite| add_to(suite).section("freezing");
-    vec![parts.iter().fold(suite("freezing"), add)]
+    vec![
+        parts.iter().fold(suite("freezing"), add),
+        // These mostly wait for deadlines, which the others need not wait for.
+        failures::add_to(refusals::add_to(suite("freezing_failures"))),
+    ]
 }
