@@ -123,6 +123,9 @@ admission:
     group-lossy-version: enforce
     group-selector: enforce
     group-class: enforce
+    schedule-time: enforce
+    schedule-selector: enforce
+    schedule-retention: enforce
     claim-has-snapshots: enforce
     volume-has-groups: enforce
   # Who may change a VM's ownership, remove our markers and write CsiVolumeInfos.

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use jiff::Timestamp;
 use tracing::{error, info};
 
-use volwarden_reconciler::jobs::{groups, ownership, sync};
+use volwarden_reconciler::jobs::{groups, ownership, schedules, sync};
 use volwarden_reconciler::leader::{self, Election};
 use volwarden_reconciler::runner::{Events, Runner};
 use volwarden_reconciler::vcenters::{self, Vcenters};
@@ -164,10 +164,12 @@ async fn run_jobs(
     // A job does nothing until it is awaited.
     let ownership_job = ownership::run(context.clone(), runner.clone(), ownership.clone());
     let sync_job = sync::run(context.clone(), runner.clone(), sync.clone());
+    let schedules_job = schedules::run(context.clone(), runner.clone());
     tokio::select! {
         never = ownership_job, if ownership.enabled => match never {},
         never = sync_job, if sync.enabled => match never {},
         never = groups::run(context, runner, groups.clone()), if groups.enabled => match never {},
+        never = schedules_job, if groups.enabled => match never {},
         else => std::future::pending().await,
     }
 }

@@ -139,6 +139,14 @@ groups:
         annotations:
           summary: A node's agent has no watchdog, and so freezes nothing.
           description: "Frozen groups with a volume on the node of {{ $labels.pod }} fail. Read the log of its container `watchdog`."
+      - alert: VolwardenScheduleOverdue
+        # The range bridges a change of leader, and `for` outlasts it, so that a catch-up run does not fire it.
+        expr: max without (instance, pod) (max_over_time(volwarden_schedule_overdue_seconds[10m])) > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A schedule has not taken its group snapshot.
+          description: "A successful run is {{ $value | humanizeDuration }} overdue. `kubectl get groupsnapshotschedules -A -o wide` says which, and why."
 
   - name: volwarden.health
     rules:

@@ -13,3 +13,6 @@ rules:
   - apiGroups: [vmoperator.vmware.com]
     resources: [virtualmachines, virtualmachinesnapshots]
     verbs: [get, list, watch]
+  - apiGroups: [volwarden.io]
+    resources: [groupsnapshotschedules]
+    verbs: [get, list, watch]

@@ -2,4 +2,5 @@
 
 pub mod groups;
 pub mod ownership;
+pub mod schedules;
 pub mod sync;

@@ -6,6 +6,7 @@
 //! | Who has its disk, and which files are its? | [`users`], [`nodes`], [`files`]; each answer is a [`fact`] |
 //! | May I work on it now? | [`lock`], [`cuts`] |
 //! | Is a call still running, and how did it end? | [`operation`] |
+//! | How many snapshots may it have, and what keeps each? | [`slots`] |
 //! | What should CNS say of it? | [`metadata`] |
 
 pub mod cuts;
@@ -17,6 +18,7 @@ pub mod nodes;
 pub mod operation;
 pub mod phase;
 pub mod protection;
+pub mod slots;
 pub mod users;
 
 pub use self::cuts::being_cut;

@@ -62,6 +62,10 @@ pub enum Action {
     Consolidate,
     #[strum(to_string = "power the VM off")]
     PowerOff,
+    #[strum(to_string = "create the run's group")]
+    StartRun,
+    #[strum(to_string = "delete an old group")]
+    Prune,
 }
 
 /// How a piece of work ended. A registration says which id CNS has for the disk.

@@ -201,7 +201,7 @@ pub async fn check_denies_what_the_cluster_denies(sandbox: Sandbox) -> Result {
         .filter(|case| !case.denied.is_empty())
         .collect();
     denials.dedup_by_key(|case| &case.rule);
-    ensure_eq!(denials.len(), 18);
+    ensure_eq!(denials.len(), 21);
     for case in denials {
         let check = sandbox
             .plugin("check -o json -f - --old")

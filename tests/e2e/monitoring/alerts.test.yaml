@@ -132,6 +132,31 @@ tests:
       - {expr: *firing, eval_time: 90m, exp_samples: []}
       - {expr: *firing, eval_time: 121m, exp_samples: *unrecorded}
 
+  - name: a nightly schedule fails for a week, through a change of leader, and then succeeds
+    interval: 1m
+    input_series:
+      - {series: 'volwarden_leader{pod="a"}', values: 1x10200}
+      - {series: 'volwarden_webhook_certificate_expiry_timestamp_seconds{pod="c"}', values: 7776000x10200}
+      - {series: 'volwarden_schedule_overdue_seconds{pod="a"}', values: 0+60x3000 stale}
+      - {series: 'volwarden_schedule_overdue_seconds{pod="b"}', values: _x3005 180300+60x7075 0x100}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 75m, exp_samples: []}
+      - {expr: *firing, eval_time: 76m, exp_samples: &overdue [{labels: '{alertname="VolwardenScheduleOverdue"}', value: 1}]}
+      - {expr: *firing, eval_time: 3003m, exp_samples: *overdue}
+      - {expr: *firing, eval_time: 3012m, exp_samples: *overdue}
+      - {expr: *firing, eval_time: 7d, exp_samples: *overdue}
+      - {expr: *firing, eval_time: 10092m, exp_samples: []}
+
+  - name: a schedule that is resumed owes a run only until it has caught up
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: volwarden_schedule_overdue_seconds, values: 0x4 604800x2 0x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 16m, exp_samples: []}
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+
   - name: a bad Secret, and one vCenter of two that stays down
     interval: 1m
     input_series:

@@ -23,7 +23,9 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
         [
             "csivolumeinfos.cns.vmware.com",
             "fullsyncs.volwarden.io",
-            "orphanvolumes.volwarden.io"
+            "groupsnapshotschedules.volwarden.io",
+            "orphanvolumes.volwarden.io",
+            "volumefreezes.volwarden.io"
         ]
     );
 

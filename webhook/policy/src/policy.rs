@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
-use volwarden_shared::api::{CsiVolumeInfo, VolumeFreeze};
+use volwarden_shared::api::{CsiVolumeInfo, GroupSnapshotSchedule, VolumeFreeze};
 use volwarden_shared::views::group::{
     GroupClass, GroupContent, GroupSnapshot, VolumeSnapshot, VolumeSnapshotContent,
 };
@@ -16,7 +16,7 @@ use crate::kinds::{
     Violation, attachment, claim, claim_markers, group_class, group_content, group_member,
     group_snapshot, persistent_volume,
     pod::{self, Pod},
-    vm, vm_markers, vm_snapshot, volume_freeze, volume_info, volume_snapshot,
+    schedule, vm, vm_markers, vm_snapshot, volume_freeze, volume_info, volume_snapshot,
 };
 use crate::review::{Change, Write};
 use crate::rule::{self, Action};
@@ -71,7 +71,7 @@ impl fmt::Display for Finding {
 
 impl Policy {
     /// The kinds that have a rule or a mutation.
-    pub const KINDS: [Kind; 13] = [
+    pub const KINDS: [Kind; 14] = [
         Vm::KIND,
         VmSnapshot::KIND,
         Attachment::KIND,
@@ -84,6 +84,7 @@ impl Policy {
         GroupSnapshot::KIND,
         GroupClass::KIND,
         GroupContent::KIND,
+        GroupSnapshotSchedule::KIND,
         VolumeFreeze::KIND,
     ];
 
@@ -151,6 +152,9 @@ impl Policy {
             }
             _ if review.is::<GroupClass>() => self.judge(review, cluster, group_class::validate),
             _ if review.is::<GroupContent>() => self.judge_content(review, cluster),
+            _ if review.is::<GroupSnapshotSchedule>() => {
+                self.judge(review, cluster, schedule::validate)
+            }
             // Nobody is exempt: the reconciler may no more write a status than anyone else.
             _ if review.is::<VolumeFreeze>() => {
                 (review.read(&self.accounts)).map(|write| volume_freeze::validate(&write))

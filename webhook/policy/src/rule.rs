@@ -23,6 +23,9 @@ pub enum Rule {
     GroupLossyVersion,
     GroupSelector,
     GroupClass,
+    ScheduleTime,
+    ScheduleSelector,
+    ScheduleRetention,
     ClaimHasSnapshots,
     VolumeHasGroups,
     FreezeSpecWriter,
@@ -30,7 +33,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 23] = [
         Self::VmOwnershipImmutable,
         Self::VmClaimHeld,
         Self::VmClaimRepeated,
@@ -47,6 +50,9 @@ impl Rule {
         Self::GroupLossyVersion,
         Self::GroupSelector,
         Self::GroupClass,
+        Self::ScheduleTime,
+        Self::ScheduleSelector,
+        Self::ScheduleRetention,
         Self::ClaimHasSnapshots,
         Self::VolumeHasGroups,
         Self::FreezeSpecWriter,
@@ -71,6 +77,9 @@ impl Rule {
             Self::GroupLossyVersion => "group-lossy-version",
             Self::GroupSelector => "group-selector",
             Self::GroupClass => "group-class",
+            Self::ScheduleTime => "schedule-time",
+            Self::ScheduleSelector => "schedule-selector",
+            Self::ScheduleRetention => "schedule-retention",
             Self::ClaimHasSnapshots => "claim-has-snapshots",
             Self::VolumeHasGroups => "volume-has-groups",
             Self::FreezeSpecWriter => "freeze-spec-writer",
@@ -157,6 +166,18 @@ impl Rule {
             Self::GroupSelector => {
                 "Denies a VolumeGroupSnapshot with `matchExpressions`, which the stock controller \
                  ignores, or with an empty selector, which takes every claim in the namespace."
+            }
+            Self::ScheduleTime => {
+                "Denies a GroupSnapshotSchedule whose `schedule` is not a CronJob's five fields or macro, \
+                 or is never due, or whose `timeZone` is not an IANA name."
+            }
+            Self::ScheduleSelector => {
+                "Denies a GroupSnapshotSchedule with `matchExpressions`, an empty selector, or a label \
+                 that no claim can have."
+            }
+            Self::ScheduleRetention => {
+                "Denies a GroupSnapshotSchedule that could free no snapshot slot, since its class has \
+                 `deletionPolicy: Retain` or is another driver's, and one whose `keep` is below 1."
             }
             Self::ClaimHasSnapshots => {
                 "Only warns, when a claim grows whose volume has snapshots: the driver expands it only \

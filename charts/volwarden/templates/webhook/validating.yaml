@@ -56,6 +56,9 @@ webhooks:
   {{- include $hook (merge (dict "name" "group-class" "resources" "volumegroupsnapshotclasses"
     "operations" "CREATE UPDATE") $groups) | nindent 2 }}
 
+  {{- include $hook (merge (dict "name" "schedule" "group" "volwarden.io" "resources" "groupsnapshotschedules"
+    "operations" "CREATE UPDATE" "when" "request.operation == 'CREATE' || object.?spec != oldObject.?spec") $any) | nindent 2 }}
+
   {{- include $hook (merge (dict "name" "vm" "resources" "virtualmachines" "operations" "CREATE UPDATE") $vmOperator) | nindent 2 }}
 
   {{- include $hook (merge (dict "name" "vm-snapshot" "resources" "virtualmachinesnapshots" "operations" "UPDATE"

@@ -9,12 +9,13 @@ use volwarden_shared::views::group::{GroupSnapshot, SourceClaim, VolumeSnapshotC
 use volwarden_shared::{Cache, ObjectError};
 use volwarden_vsphere::{Snapshot, Volume, VolumeId, VolumeKind};
 
-use super::problem::{Keeper, Name};
-use super::record::{PREFIX, Phase, Record, handle};
+use super::problem::Name;
+use super::record::{PREFIX, Phase, Record};
 use super::world::{Attachment, Block, Cns, Member, World};
 use crate::context::Context;
 use crate::vcenters::Vcenter;
 use crate::volume::nodes::NodeAttachment;
+use crate::volume::slots::Keeper;
 use crate::volume::{Access, Guard, Protection, being_cut, live_records};
 
 pub struct Members<'a> {
@@ -100,27 +101,9 @@ impl Members<'_> {
         found.iter().map(describe).collect()
     }
 
-    /// A group comes first, since its members' deletion leaves their snapshots to it.
     fn keeper(&self, snapshot: &Snapshot) -> Keeper {
-        let handle = handle(snapshot);
-        if let Some(content) = self.context.group_contents.find(&handle).first() {
-            let (kind, bound) = ("volumegroupsnapshotcontent", &content.spec.group);
-            if content.spec.deletion_policy != "Delete" {
-                return Keeper::Retained(kind, content.metadata.name.clone());
-            }
-            let group = self.groups.get(&bound.key());
-            return match group.filter(|group| group.metadata.uid == bound.uid) {
-                Some(_) => Keeper::Object("volumegroupsnapshot", bound.key()),
-                None => Keeper::Object(kind, content.metadata.key()),
-            };
-        }
-        match self.snapshot_contents.find(&handle).first() {
-            Some(it) if it.spec.deletion_policy == "Delete" && it.group_handle().is_none() => {
-                Keeper::Object("volumesnapshot", it.spec.snapshot.key())
-            }
-            Some(it) => Keeper::Retained("volumesnapshotcontent", it.metadata.name.clone()),
-            None => Keeper::None,
-        }
+        let contents = &self.context.group_contents;
+        Keeper::of(snapshot, self.groups, contents, self.snapshot_contents)
     }
 
     /// `None` if the volume or its disk turns out to be gone.

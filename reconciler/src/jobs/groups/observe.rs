@@ -10,7 +10,7 @@ use volwarden_shared::views::group::{
     VolumeSnapshotContent,
 };
 use volwarden_shared::{Key, ObjectError, markers};
-use volwarden_vsphere::{ClusterFlavor, RunningTask};
+use volwarden_vsphere::RunningTask;
 
 use super::freeze::Freeze;
 use super::imported::{Imported, OwnedSnapshot};
@@ -22,11 +22,8 @@ use super::world::{Observation, Settings, Storage, World};
 use crate::cluster::{Cluster, Live, Watched};
 use crate::context::Context;
 use crate::runner::Next;
-use crate::vcenters::Vcenter;
+use crate::volume::slots::supervisor_limit;
 use crate::volume::{Access, Fact, Guard};
-
-/// A Supervisor's driver takes its limit from this ConfigMap and key in the claim's namespace.
-const SUPERVISOR_LIMITS: (&str, &str) = ("cns-csi-limits", "max-snapshots-per-volume");
 
 pub struct Observer {
     pub context: Context,
@@ -202,15 +199,14 @@ impl Observer {
             Some(doubt) if doubt.has_arrived(world.now) => self.unwatched_tasks().await,
             _ => BTreeMap::new(),
         };
+        let (vcenters, namespace) = (&self.context.vcenters, &world.content.spec.group.namespace);
         let reader = Members {
             context: &self.context,
             groups: &self.groups.cache,
             snapshot_contents: &self.snapshot_contents.cache,
             world,
             guard,
-            supervisor_limit: self
-                .supervisor_limit(&world.content.spec.group.namespace)
-                .await?,
+            supervisor_limit: supervisor_limit(vcenters, &self.config_maps, namespace).await?,
         };
         let members = reader.read().await?;
         let version = self.contents.live.version().await?;
@@ -231,33 +227,5 @@ impl Observer {
         let tasks = join_all(vcenters.iter().map(|it| it.reads.unwatched_cns_tasks())).await;
         let hosts = vcenters.iter().map(|it| it.host.clone());
         hosts.zip(tasks.into_iter().map(Fact::from)).collect()
-    }
-
-    /// `None` unless the cluster is a Supervisor.
-    async fn supervisor_limit(&self, namespace: &str) -> Result<Option<usize>, ObjectError> {
-        let vcenters = self.context.vcenters.current().unwrap_or_default();
-        let is_supervisor = |it: &Vcenter| it.cluster.flavor == ClusterFlavor::Workload;
-        if !vcenters.iter().any(is_supervisor) {
-            return Ok(None);
-        }
-        let (name, key) = SUPERVISOR_LIMITS;
-        let limits = self.config_maps.get(&Key::new(namespace, name)).await?;
-        let setting = limits.as_ref().and_then(|limits| limits.data.get(key));
-        Ok(Some(read_supervisor_limit(setting.map(String::as_str))))
-    }
-}
-
-/// The driver's default is 4, and it caps a setting at 32.
-fn read_supervisor_limit(setting: Option<&str>) -> usize {
-    let limit = setting.and_then(|text| text.trim().parse().ok());
-    limit.unwrap_or(4).min(32)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_supervisors_limit_has_a_default_and_a_cap() {
-        let settings = [None, Some("8\n"), Some("100"), Some("many")];
-        assert_eq!(settings.map(super::read_supervisor_limit), [4, 8, 32, 4]);
     }
 }

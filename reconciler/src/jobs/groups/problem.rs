@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use volwarden_shared::Key;
-use volwarden_vsphere::Snapshot;
 
 use super::record::GAVE_UP_MESSAGE;
 
@@ -15,35 +14,6 @@ pub enum Name {
     Claim(Key),
     #[strum(to_string = "volume {0:?}")]
     Volume(String),
-}
-
-/// What keeps a snapshot that counts against a volume's limit, and so how to remove it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Keeper {
-    /// Deleting the object of this kind and key deletes the snapshot.
-    Object(&'static str, Key),
-    /// The content of this kind and name has it under `Retain`, so no deletion in Kubernetes reaches it.
-    Retained(&'static str, String),
-    /// Only CNS has it.
-    None,
-}
-
-impl Keeper {
-    /// Names the snapshot, and the command that removes it.
-    pub fn remedy(&self, snapshot: &Snapshot) -> String {
-        let (id, description) = (&snapshot.id, &snapshot.description);
-        let in_cns = format!("`govc volume.snapshot.rm {id} {}`", snapshot.volume);
-        match self {
-            Self::Object(kind, Key { namespace, name }) => match namespace.as_str() {
-                "" => format!("{id} with `kubectl delete {kind} {name}`"),
-                _ => format!("{id} with `kubectl -n {namespace} delete {kind} {name}`"),
-            },
-            Self::Retained(kind, name) => {
-                format!("{id}, which {kind} {name} retains, with {in_cns}")
-            }
-            Self::None => format!("{id} ({description:?}), which only CNS has, with {in_cns}"),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -9,6 +9,8 @@ use volwarden_shared::markers::group as markers;
 use volwarden_shared::views::group::{GroupContent, HandlePair};
 use volwarden_vsphere::{Snapshot, VolumeId};
 
+pub use crate::volume::slots::handle;
+
 /// Starts the description of every snapshot that we take. VMware's CNS manager would take a
 /// description that starts with `snapshot` for an orphan.
 pub const PREFIX: &str = "groupsnapshot-";
@@ -110,9 +112,4 @@ impl Record for GroupContent {
         let message = self.status.error.as_ref().map(|it| it.message.as_str());
         message.filter(|message| !message.is_empty())
     }
-}
-
-/// A snapshot's handle, in the form that the stock driver restores from.
-pub fn handle(snapshot: &Snapshot) -> String {
-    format!("{}+{}", snapshot.volume, snapshot.id)
 }

@@ -16,9 +16,10 @@ use volwarden_vsphere::{RunningTask, Snapshot, VolumeId};
 use super::freeze::{self, Freeze};
 use super::imported::Imported;
 use super::memory::Memory;
-use super::problem::{Keeper, Name, Problem};
+use super::problem::{Name, Problem};
 use super::record::{Phase, Record};
 use crate::runner::Next;
+use crate::volume::slots::Keeper;
 use crate::volume::{Doubt, Fact, Operation, Protection};
 
 #[derive(Clone, Debug, clap::Args)]

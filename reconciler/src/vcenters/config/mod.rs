@@ -57,11 +57,23 @@ pub struct SnapshotLimits {
 
 impl SnapshotLimits {
     pub fn for_datastore(&self, url: &str) -> usize {
+        let limit = self.granular(url).map(|(_, limit)| limit).or(self.global);
+        limit.unwrap_or(DEFAULT_MAX_SNAPSHOTS)
+    }
+
+    /// The key that sets that limit.
+    pub fn setting_for(&self, url: &str) -> String {
+        match self.granular(url) {
+            Some((kind, _)) => format!("granular-max-snapshots-per-block-volume-{kind}"),
+            None => "global-max-snapshots-per-block-volume".to_owned(),
+        }
+    }
+
+    fn granular(&self, url: &str) -> Option<(&'static str, usize)> {
         let url = url.to_ascii_lowercase();
         let kinds = [("vsan", self.vsan), ("vvol", self.vvol)];
-        let specific = kinds.into_iter().find(|(kind, _)| url.contains(kind));
-        let limit = specific.and_then(|(_, limit)| limit).or(self.global);
-        limit.unwrap_or(DEFAULT_MAX_SNAPSHOTS)
+        let (kind, limit) = kinds.into_iter().find(|(kind, _)| url.contains(kind))?;
+        Some((kind, limit?))
     }
 }
 

@@ -11,6 +11,7 @@ mod group_pairs;
 pub(crate) mod group_snapshot;
 pub(crate) mod persistent_volume;
 pub(crate) mod pod;
+pub(crate) mod schedule;
 mod snapshot_warnings;
 pub(crate) mod vm;
 pub(crate) mod vm_markers;

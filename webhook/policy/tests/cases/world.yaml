@@ -141,12 +141,18 @@
   driver: csi.vsphere.vmware.com
   deletionPolicy: Delete
 - {<<: *class, metadata: {name: standby}}
+- {<<: *class, metadata: {name: retaining}, deletionPolicy: Retain}
 - {<<: *class, metadata: {name: invalid, annotations: *default, finalizers: [example.com/other]}, parameters: {speed: high}}
 
 - apiVersion: groupsnapshot.storage.k8s.io/v1
   kind: VolumeGroupSnapshot
   metadata: {name: invalid, namespace: shop, finalizers: [example.com/other]}
   spec: {source: {selector: {matchExpressions: [{key: app, operator: Exists}]}}}
+
+- apiVersion: volwarden.io/v1alpha1
+  kind: GroupSnapshotSchedule
+  metadata: {name: invalid, namespace: shop}
+  spec: {schedule: nightly, selector: {}}
 
 - &content
   apiVersion: groupsnapshot.storage.k8s.io/v1

@@ -9,9 +9,10 @@ const DB_UID: &str = "uid-db";
 const WORLD: &str = include_str!("../cases/world.yaml");
 const CONTENT_CRD: &str = include_str!("../cases/content-crd.yaml");
 const STOCK_WRITES: &str = include_str!("../cases/stock-writes.yaml");
-const CASES: [&str; 5] = [
+const CASES: [&str; 6] = [
     include_str!("../cases/volumes.yaml"),
     include_str!("../cases/groups.yaml"),
+    include_str!("../cases/schedules.yaml"),
     include_str!("../cases/snapshots.yaml"),
     include_str!("../cases/freezes.yaml"),
     include_str!("../cases/mutations.yaml"),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use volwarden_shared::Mode;
 use volwarden_shared::markers::group as markers;
+use volwarden_shared::views::group::DEFAULT_DEADLINE;
 
 use super::common::{await_task, delete, idle, report, report_no_group, whole_attempt};
 use super::published::release_once_none_is_left;
@@ -18,8 +19,6 @@ use crate::jobs::groups::world::{Block, Cns, Member, World};
 use crate::runner::backoff;
 use crate::volume::{Fact, Protection, is_long};
 
-/// A snapshot that comes hours after it was asked for would surprise, so there is always a deadline.
-const DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
 const LONGEST_PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_mins(1);
 
 pub fn plan(world: &World) -> Step {
