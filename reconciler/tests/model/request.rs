@@ -59,7 +59,7 @@ impl Request {
                     }
                 }
             }
-            Effect::Event(_) => {}
+            Effect::Event(_) | Effect::Await(_) => {}
         }
         let depends_on = guard | stored;
         Self {
