@@ -17,6 +17,7 @@ mod ownership;
 mod privileges;
 mod restoring;
 mod sandbox;
+mod schedules;
 mod stand_ins;
 mod sync;
 mod takeover;
@@ -59,6 +60,7 @@ fn main() -> Result<ExitCode> {
         privileges::suites(),
         restoring::suites(),
         sandbox::suites(),
+        schedules::suites(),
         stand_ins::suites(),
         vcenters::suites(),
         velero::suites(),

@@ -25,8 +25,13 @@ pub fn suite(name: &str) -> Suite {
 pub fn suites() -> Vec<Suite> {
     let parts = [consistency::add_to, postgres::add_to, guide::add_to];
     let add = |suite, add_to: &fn(Suite) -> Suite| add_to(suite).section("freezing");
+    let scheduled =
+        crate::schedules::capacity::a_run_that_waits_for_its_node_is_neither_created_nor_frozen;
     vec![
-        parts.iter().fold(suite("freezing"), add),
+        parts
+            .iter()
+            .fold(suite("freezing"), add)
+            .exclusive(scheduled),
         // These mostly wait for deadlines, which the others need not wait for.
         failures::add_to(refusals::add_to(suite("freezing_failures"))),
     ]

@@ -40,7 +40,9 @@ pub fn suites() -> Vec<Suite> {
         })
         .recent_snapshot_controller();
     let observed = Suite::new("groups_observed", options().set("mode=observe"))
-        .test(refusals::observe_mode_says_what_it_would_take_and_takes_nothing);
+        .test(refusals::observe_mode_says_what_it_would_take_and_takes_nothing)
+        .section("schedules_observed")
+        .test(crate::schedules::refusals::observe_mode_creates_no_group);
     [shared, observed]
         .into_iter()
         .chain(versions::suites())

@@ -97,6 +97,30 @@ fn feed(observer: &Observer, queue: &Queue<Key>) {
             on_schedule.add(schedule.metadata.key());
         }
     });
+    // Those that take the same claims share their slots.
+    let (wake, claims) = (
+        waker(schedules, queue),
+        observer.context.claims.cache.clone(),
+    );
+    schedules.on_change(move |old, new| {
+        let share =
+            |it: &GroupSnapshotSchedule| (it.spec.keep, it.spec.suspend, it.spec.selector.clone());
+        let Some(changed) = new.or(old).filter(|_| old.map(share) != new.map(share)) else {
+            return;
+        };
+        let namespace = &changed.metadata.namespace;
+        let mut taken = claims.in_namespace(namespace);
+        taken.retain(|claim| {
+            old.into_iter()
+                .chain(new)
+                .any(|it| it.spec.selector.selects(&claim.metadata))
+        });
+        wake(Some(namespace), &|it| {
+            taken
+                .iter()
+                .any(|claim| it.spec.selector.selects(&claim.metadata))
+        });
+    });
     let wake = waker(schedules, queue);
     observer.classes.on_change(move |old, new| {
         let name = new.or(old).map(|class| &class.metadata.name);
