@@ -74,8 +74,8 @@ pub async fn only_a_nodes_own_agent_reports_on_its_freeze(sandbox: Sandbox) -> R
     let create = sandbox.kubectl("create -f -").manifests(&[copy]);
 
     ns.kubectl("create serviceaccount admin").run().await?;
-    let binding = "create rolebinding admin --clusterrole=admin --serviceaccount";
-    let account = format!("{}:admin", ns.name());
+    let binding = "create rolebinding admin --clusterrole=admin";
+    let account = format!("--serviceaccount={}:admin", ns.name());
     ns.kubectl(binding).arg(account).run().await?;
     let tenant = ns.kubectl("create token admin").run().await?;
     let own = agent_token(&sandbox, Some(NODE_1)).await?;
