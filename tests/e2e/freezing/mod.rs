@@ -23,7 +23,12 @@ pub fn suite(name: &str) -> Suite {
 }
 
 pub fn suites() -> Vec<Suite> {
-    let parts = [consistency::add_to, postgres::add_to, guide::add_to];
+    let parts = [
+        consistency::add_to,
+        postgres::add_to,
+        guide::add_to,
+        crate::restoring::scheduled::add_to,
+    ];
     let add = |suite, add_to: &fn(Suite) -> Suite| add_to(suite).section("freezing");
     let scheduled =
         crate::schedules::capacity::a_run_that_waits_for_its_node_is_neither_created_nor_frozen;

@@ -8,7 +8,7 @@ use volwarden_sandbox::{
 };
 
 use super::manual::{BACKUPS, CHECK, GROUP_SNAPSHOTS, INSTALL, ORPHANS, UPGRADE, VM_SNAPSHOTS};
-use crate::restoring::scheduled::{fall_due, succeeded};
+use crate::schedules::scene::Schedule;
 
 pub fn cluster() -> Options {
     Options::default().without_chart()
@@ -84,8 +84,9 @@ async fn a_scheduled_group_is_restored(sandbox: &Sandbox) -> Result {
     let vcenter = sandbox.vcenter();
     let (library, [books, _]) = with_claims(sandbox, "library", ["books", "index"]).await?;
     schedule.follow(sandbox).await?;
-    fall_due(&library, 0).await?;
-    succeeded(&library, 0).await?;
+    let nightly = Schedule::existing(&library, "nightly");
+    nightly.edit(json!({"timeZone": null})).await?;
+    nightly.run().await?;
     list.follow(sandbox).await?;
     vcenter.write_token(&books, "a mistake").await?;
 

@@ -3,13 +3,15 @@
 use futures::future::try_join_all;
 use serde_json::json;
 use volwarden_sandbox::{
-    Moment, Namespace, Result, Sandbox, Suite, ensure, ensure_eq, eventually, proxy::nth,
+    Moment, Namespace, Result, Sandbox, Suite, ensure_eq, eventually, proxy::nth,
 };
 
 use super::scene::{CLAIM, PV, administrator, has_all, pods_run, refused, stateful_set};
-use crate::groups::scene::{GROUP, Scene, text};
+use crate::{
+    groups::scene::{GROUP, Scene, text},
+    schedules::scene::Schedule,
+};
 
-const SCHEDULE: &str = "GroupSnapshotSchedule";
 const CLAIMS: [&str; 2] = ["data-db-0", "data-db-1"];
 
 /// For the sandbox that has loop disks and the agent.
@@ -20,32 +22,10 @@ pub fn add_to(suite: Suite) -> Suite {
         .test(claims_that_came_back_empty_get_their_old_data)
 }
 
-/// Has a run of the schedule `nightly` fall due, by moving it to this minute of the last New Year.
-pub async fn fall_due(ns: &Namespace, minute: u8) -> Result {
-    let spec = json!({"spec": {"schedule": format!("{minute} 0 1 1 *")}});
-    ns.patch(SCHEDULE, "nightly", &spec).await?;
-    if minute == 0 {
-        let long_ago = json!({"status": {"lastScheduleTime": "2000-01-01T00:00:00Z"}});
-        ns.patch_status(SCHEDULE, "nightly", &long_ago).await?;
-    }
-    Ok(())
+struct Database {
+    ns: Namespace,
+    schedule: Schedule,
 }
-
-/// Gives the group of the run that was due at this minute, once the schedule has seen it succeed.
-pub async fn succeeded(ns: &Namespace, minute: u8) -> Result<String> {
-    eventually("the run has succeeded", || async {
-        let status = ns.get(SCHEDULE, "nightly").await?["status"].take();
-        let group = text(&status["lastSuccessfulGroup"]);
-        ensure!(
-            group.ends_with(&format!("{minute:02}")),
-            "its status is {status}"
-        );
-        Ok(group.to_owned())
-    })
-    .await
-}
-
-struct Database(Namespace);
 
 impl Database {
     /// Running, with `monday` on its disks, and a schedule that keeps one frozen group.
@@ -54,31 +34,19 @@ impl Database {
         scene
             .class(json!({"parameters": {"consistency": "frozen"}}))
             .await?;
-        let database = Self(scene.ns);
-        let ns = &database.0;
+        let ns = scene.ns;
         ns.create(&stateful_set()).await?;
-        pods_run(ns, 2).await?;
+        let schedule = Schedule::create(&ns, "nightly", json!({"keep": 1})).await?;
+        pods_run(&ns, 2).await?;
+        let database = Self { ns, schedule };
         database.write("monday").await?;
-        let spec = json!({
-            "schedule": "0 0 1 1 *", "keep": 1, "selector": {"matchLabels": {"app": "db"}},
-            "volumeGroupSnapshotClassName": ns.name(),
-        });
-        let (api, metadata) = ("volwarden.io/v1alpha1", json!({"name": "nightly"}));
-        let schedule =
-            json!({"apiVersion": api, "kind": SCHEDULE, "metadata": metadata, "spec": spec});
-        ns.create(&schedule).await?;
         Ok(database)
-    }
-
-    async fn run(&self, minute: u8) -> Result<String> {
-        fall_due(&self.0, minute).await?;
-        succeeded(&self.0, minute).await
     }
 
     async fn scale(&self, replicas: usize) -> Result {
         let spec = json!({"spec": {"replicas": replicas}});
-        self.0.patch("StatefulSet", "db", &spec).await?;
-        pods_run(&self.0, replicas).await
+        self.ns.patch("StatefulSet", "db", &spec).await?;
+        pods_run(&self.ns, replicas).await
     }
 
     /// With no sync: the freeze or the unmount must flush it.
@@ -94,12 +62,16 @@ impl Database {
     }
 
     async fn shell(&self, script: &str) -> Result<String> {
-        try_join_all(CLAIMS.map(|claim| self.0.disk(claim))).await?;
-        self.0.with_claims(&CLAIMS, "sh -c").arg(script).run().await
+        try_join_all(CLAIMS.map(|claim| self.ns.disk(claim))).await?;
+        self.ns
+            .with_claims(&CLAIMS, "sh -c")
+            .arg(script)
+            .run()
+            .await
     }
 
     async fn pvs(&self) -> Result<Vec<String>> {
-        let claims = try_join_all(CLAIMS.map(|claim| self.0.get(CLAIM, claim))).await?;
+        let claims = try_join_all(CLAIMS.map(|claim| self.ns.get(CLAIM, claim))).await?;
         let names = claims
             .iter()
             .map(|it| text(&it["spec"]["volumeName"]).to_owned());
@@ -107,16 +79,16 @@ impl Database {
     }
 
     async fn delete_claims(&self) -> Result {
-        try_join_all(CLAIMS.map(|claim| self.0.delete(CLAIM, claim))).await?;
-        try_join_all(CLAIMS.map(|claim| self.0.gone(CLAIM, claim))).await?;
+        try_join_all(CLAIMS.map(|claim| self.ns.delete(CLAIM, claim))).await?;
+        try_join_all(CLAIMS.map(|claim| self.ns.gone(CLAIM, claim))).await?;
         Ok(())
     }
 }
 
 async fn a_damaged_stateful_set_goes_back_to_its_scheduled_group(sandbox: Sandbox) -> Result {
     let database = Database::new(&sandbox).await?;
-    let ns = &database.0;
-    let (group, old) = (database.run(0).await?, database.pvs().await?);
+    let ns = &database.ns;
+    let (group, old) = (database.schedule.run().await?, database.pvs().await?);
     database.write("damaged").await?;
     let listed = ns.plugin("groups -o json").json().await?["items"][0].take();
     ensure_eq!(
@@ -157,14 +129,14 @@ async fn a_damaged_stateful_set_goes_back_to_its_scheduled_group(sandbox: Sandbo
 
 async fn claims_that_came_back_empty_get_their_old_data(sandbox: Sandbox) -> Result {
     let database = Database::new(&sandbox).await?;
-    let ns = &database.0;
-    let good = database.run(0).await?;
+    let ns = &database.ns;
+    let good = database.schedule.run().await?;
     database.scale(0).await?;
     database.delete_claims().await?;
     database.scale(2).await?;
     database.shell("! test -e data-db-0/rows").await?;
-    let pruned = database.run(1).await?;
-    let last = database.run(2).await?;
+    let pruned = database.schedule.run().await?;
+    let last = database.schedule.run().await?;
     ns.gone(GROUP, &pruned).await?;
     database.scale(0).await?;
 
@@ -177,10 +149,10 @@ async fn claims_that_came_back_empty_get_their_old_data(sandbox: Sandbox) -> Res
     let mut killed = restore.spawn(ns.name())?;
     hold.reached().await?;
     killed.kill().await?;
-    fall_due(ns, 3).await?;
+    let due = database.schedule.fall_due().await?;
     eventually("the due run waits for the restore", || async {
-        let status = ns.get(SCHEDULE, "nightly").await?["status"].take();
-        has_all(text(&status["nextScheduleTime"]), &["-01-01T00:03"])?;
+        let status = database.schedule.status().await?;
+        has_all(text(&status["nextScheduleTime"]), &["T00:03"])?;
         has_all(&status["conditions"].to_string(), &["\"Restoring\""])
     })
     .await?;
@@ -192,7 +164,7 @@ async fn claims_that_came_back_empty_get_their_old_data(sandbox: Sandbox) -> Res
     ensure_eq!(names, [good.as_str(), last.as_str()]);
 
     restore.run().await?;
-    succeeded(ns, 3).await?;
+    database.schedule.succeeded(&due).await?;
     database.scale(2).await?;
     database.holds("monday").await?;
     database.scale(0).await

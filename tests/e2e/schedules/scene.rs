@@ -46,12 +46,16 @@ impl Schedule {
     /// `spec` is a merge patch of the [`manifest`]'s.
     pub async fn create(ns: &Namespace, name: &str, spec: Value) -> Result<Self> {
         ns.create(&manifest(ns.name(), name, spec)).await?;
-        Ok(Self {
+        Ok(Self::existing(ns, name))
+    }
+
+    pub fn existing(ns: &Namespace, name: &str) -> Self {
+        Self {
             ns: ns.clone(),
             name: name.to_owned(),
             day: days_ago(2),
             minutes: AtomicU8::new(0),
-        })
+        }
     }
 
     pub async fn edit(&self, spec: Value) -> Result {
