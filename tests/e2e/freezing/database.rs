@@ -198,10 +198,14 @@ impl Server<'_> {
         Ok(())
     }
 
-    async fn examine(&self, acknowledged: &Transactions) -> Result<Result<Transactions, Flaw>> {
+    /// The part of [the check](Postgres::check) that follows the start.
+    pub async fn examine(&self, acknowledged: &Transactions) -> Result<Result<Transactions, Flaw>> {
         let thorough = ["--heapallindexed", "--parent-check", "postgres"];
-        if let Err(report) = self.client("pg_amcheck", &thorough).run().await {
-            return Ok(Err(Flaw::Corrupt(report.to_string())));
+        let report = self.client("pg_amcheck", &thorough).output().await?;
+        match report.code {
+            0 => {}
+            2 => return Ok(Err(Flaw::Corrupt(report.stdout))),
+            _ => return Err(Error::failed(format!("pg_amcheck gave {report:?}"))),
         }
         let totals = self.sql(&[TOTALS]).await?;
         if totals.lines().count() != 1 {

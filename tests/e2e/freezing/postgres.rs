@@ -20,8 +20,48 @@ const CHECKPOINT: [&str; 2] = ["SELECT pg_switch_wal()", "CHECKPOINT"];
 
 pub fn add_to(suite: Suite) -> Suite {
     suite
+        .test(the_check_finds_a_lost_commit_a_wrong_balance_and_a_corrupt_index)
         .exclusive(postgres_passes_the_check_from_every_frozen_group)
         .exclusive(postgres_fails_the_check_from_every_per_volume_group)
+}
+
+/// A per-volume group never gets as far as these parts of the check.
+async fn the_check_finds_a_lost_commit_a_wrong_balance_and_a_corrupt_index(
+    sandbox: Sandbox,
+) -> Result {
+    let workload = Workload::new(&sandbox, &[(NODE_1, Format::Ext4); 2]).await?;
+    let postgres = Postgres::install(&workload.ns).await?;
+    let server = postgres.create(pair(&workload)).await?;
+    let commits = server.load(0).await?.finish().await?;
+    let all = acknowledged_before(&commits, Duration::MAX)?;
+    let after = async |damage: &[&str]| {
+        server.sql(damage).await?;
+        server.examine(&all).await
+    };
+    let found = after(&["SELECT"]).await?;
+    ensure!(matches!(&found, Ok(held) if *held == all), "{found:?}");
+
+    let forget = format!(
+        "UPDATE pgbench_history SET filler = '' WHERE filler = '{}'",
+        commits[0].0
+    );
+    let found = after(&[&forget]).await?;
+    ensure!(
+        matches!(&found, Err(Flaw::Lost(lost)) if lost.len() == 1),
+        "{found:?}"
+    );
+    let found =
+        after(&["UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = 1"]).await?;
+    ensure!(matches!(found, Err(Flaw::Unbalanced(_))), "{found:?}");
+    let found = after(&[
+        "UPDATE pg_index SET indisready = false WHERE indrelid = 'pgbench_tellers'::regclass",
+        "INSERT INTO pgbench_tellers VALUES (11, 1, 0)",
+        "UPDATE pg_index SET indisready = true WHERE NOT indisready",
+    ])
+    .await?;
+    ensure!(matches!(found, Err(Flaw::Corrupt(_))), "{found:?}");
+    server.stop().await?;
+    workload.remove().await
 }
 
 async fn postgres_passes_the_check_from_every_frozen_group(sandbox: Sandbox) -> Result {
