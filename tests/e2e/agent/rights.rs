@@ -61,12 +61,11 @@ pub async fn only_a_nodes_own_agent_reports_on_its_freeze(sandbox: Sandbox) -> R
     let group = workload.snapshot(parameters).await?;
     gate.fired().await?;
     let freeze = workload.freezes().await?.remove(0);
-    let name = text(&freeze["metadata"]["name"]);
 
+    // Given a name, kubectl would first read the status, which no agent may.
     let patch = |options: &str, body: &str| {
-        sandbox.kubectl(&format!(
-            "patch volumefreeze {name} --type merge {options} -p {body}"
-        ))
+        let line = format!("patch -f - --type merge {options} -p {body}");
+        sandbox.kubectl(&line).stdin(freeze.to_string())
     };
     let report = patch("--subresource status", r#"{"status":{"phase":"Released"}}"#);
     let release = patch("", r#"{"spec":{"step":"Release"}}"#);
@@ -89,10 +88,10 @@ pub async fn only_a_nodes_own_agent_reports_on_its_freeze(sandbox: Sandbox) -> R
         (report.clone(), "freeze-status-writer: "),
         (release.clone(), "freeze-spec-writer: "),
         (create.clone(), "freeze-spec-writer: "),
-        (with(&report, &tenant), "is forbidden: User"),
-        (with(&create, &tenant), "is forbidden: User"),
-        (with(&release, &own), "is forbidden: User"),
-        (with(&create, &own), "is forbidden: User"),
+        (with(&report, &tenant), "cannot patch"),
+        (with(&create, &tenant), "cannot create"),
+        (with(&release, &own), "cannot patch"),
+        (with(&create, &own), "cannot create"),
     ] {
         let said = command.refused().await?;
         ensure!(said.contains(refusal), "{refusal:?} is not in: {said}");
