@@ -6,7 +6,7 @@ use volwarden_shared::api::{
 };
 
 use super::{
-    fault::{fault, interrupted, no_watchdog, thawed_by_other},
+    fault::{deadline_passed, fault, interrupted, no_watchdog, thawed_by_other},
     messages::{Effect, Froze, Object, Outcome, Seen, Thawed},
     record::{Guard, Mark, Record},
 };
@@ -103,11 +103,7 @@ impl Attempt {
         if guard == Some(Guard::Asked) && seen.is_overdue {
             Some(no_watchdog())
         } else if guard.is_some() && seen.is_overdue {
-            let message = format!(
-                "the node thawed at its deadline, after {:?}: raise the class's freezeTimeout",
-                self.request.timeout()
-            );
-            Some(fault(FaultReason::DeadlinePassed, &message))
+            Some(deadline_passed(self.request.timeout()))
         } else if seen.is_stopping {
             Some(interrupted())
         } else if !is_wanted {

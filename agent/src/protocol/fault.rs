@@ -1,5 +1,7 @@
 //! Why an attempt is void, in words for the group's error.
 
+use std::time::Duration;
+
 use volwarden_shared::api::{FaultReason, FreezeFault};
 
 /// `handle` is empty for a fault of the whole node.
@@ -17,6 +19,14 @@ pub(crate) fn fault_of(
 
 pub(super) fn fault(reason: FaultReason, message: &str) -> FreezeFault {
     fault_of("", reason, message)
+}
+
+pub(super) fn deadline_passed(timeout: Duration) -> FreezeFault {
+    let message = format!(
+        "the node thawed at its deadline, after {timeout:?}: raise the class's freezeTimeout if the \
+         cuts are slow, or see why the reconciler or the API server did not answer"
+    );
+    fault(FaultReason::DeadlinePassed, &message)
 }
 
 pub(super) fn interrupted() -> FreezeFault {

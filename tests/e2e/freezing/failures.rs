@@ -99,8 +99,14 @@ impl Frozen {
         Ok(())
     }
 
-    /// A later attempt may rightly succeed, so this follows the first one's cut, and reads the error from its event.
+    /// And the writer has seen no error.
     async fn is_rolled_back(self, words: &[&str]) -> Result {
+        self.leaves_nothing(words).await?;
+        self.writer.stop().await.map(drop)
+    }
+
+    /// A later attempt may rightly succeed, so this follows the first one's cut, and reads the error from its event.
+    async fn leaves_nothing(&self, words: &[&str]) -> Result {
         let workload = &self.workload;
         eventually("the attempt is rolled back", || async {
             let is_kept = workload.snapshots().await?.contains(&self.first_cut);
@@ -121,7 +127,7 @@ impl Frozen {
         for disk in &self.disks {
             disk.thawed().await?;
         }
-        self.writer.stop().await.map(drop)
+        Ok(())
     }
 }
 
@@ -184,10 +190,12 @@ async fn agent_and_watchdog_each_keep_the_deadline_alone(sandbox: Sandbox) -> Re
 async fn the_workloads_pod_is_deleted(sandbox: Sandbox) -> Result {
     let (frozen, cut) = Frozen::on(&sandbox, [NODE_1; 2], SHORT).await?;
     frozen.workload.ns.delete("Pod", NODE_1).await?;
-    frozen.thaws_at_the_deadline().await?;
+    frozen.faults("DeadlinePassed").await?;
     cut.release().await?;
-    let disks = frozen.disks.clone();
-    frozen.is_rolled_back(&["rolled back"]).await?;
+    frozen.leaves_nothing(&["rolled back"]).await?;
+    // It could not end while frozen. Its claims have left with the Pod, so its last round may fail.
+    let Frozen { writer, disks, .. } = frozen;
+    writer.stop().await.ok();
     eventually("nothing of the agent's keeps the disks", || async {
         ensure!(!disks.iter().any(Disk::has_device), "one is attached");
         Ok(())

@@ -24,6 +24,7 @@ pub fn add_to(suite: Suite) -> Suite {
         .exclusive(a_volume_must_be_attached_to_the_agents_own_node)
         .exclusive(the_staging_path_must_be_the_disks_own_mount)
         .exclusive(an_attempt_has_its_node_until_deleted_and_a_copy_freezes_nothing)
+        .exclusive(a_node_that_cannot_thaw_yet_takes_no_other_attempt)
         .exclusive(an_idle_agent_writes_nothing)
 }
 
@@ -216,6 +217,33 @@ async fn an_attempt_has_its_node_until_deleted_and_a_copy_freezes_nothing(
     ensure!(!disk.is_frozen().await?, "the copy froze it");
     let after = record(&sandbox, NODE_1)?;
     ensure_eq!(after.lines().nth(1), before.lines().nth(1));
+    Ok(())
+}
+
+/// A freeze outlives an unmount, which nothing hinders while agent and watchdog are both dead.
+async fn a_node_that_cannot_thaw_yet_takes_no_other_attempt(sandbox: Sandbox) -> Result {
+    let requests = Requests::new(&sandbox).await?;
+    let (disk, staging) = (
+        &requests.disks[0],
+        requests.disks[0].staging_path().display(),
+    );
+    let key = requests.prepared("first").await?;
+    requests.hold(&key).await?;
+    requests.reaches(&key, FreezePhase::Held).await?;
+    sandbox.node(NODE_1).kill_agent_and_watchdog().await?;
+    sandbox.on_machine("umount").arg(&staging).run().await?;
+    sandbox.agents().start().await?;
+
+    let other = requests.volume(1).await?;
+    let second = requests.create("second", NODE_1, &other, "Prepare").await?;
+    (requests.is_refused(&second, FaultReason::Busy, "yet to thaw")).await?;
+    requests.reaches(&key, FreezePhase::Held).await?;
+    ensure!(disk.is_frozen().await?, "it is not frozen");
+
+    let mount = sandbox.on_machine("mount").arg(disk.device().display());
+    mount.arg(&staging).run().await?;
+    (requests.is_refused(&key, FaultReason::Interrupted, "restarted")).await?;
+    ensure!(!disk.is_frozen().await?, "it is still frozen");
     Ok(())
 }
 
