@@ -75,8 +75,10 @@ struct Shape {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     nodes: Option<u8>,
     /// What a Pod's claim is. With loop, `with-claims NAMESPACE CLAIM... -- COMMAND` runs a workload on it.
-    #[arg(long, value_name = "KIND", default_value = "none")]
-    disks: Disks,
+    ///
+    /// By default none, but the demo has loop disks where it can.
+    #[arg(long, value_name = "KIND")]
+    disks: Option<Disks>,
     /// Run a build of a real program in place of its stand-in. Repeatable.
     ///
     /// NAME is snapshot-controller, csi-snapshotter, csi-provisioner, csi-attacher, csi-driver or syncer.
@@ -91,6 +93,14 @@ struct Shape {
 }
 
 impl Shape {
+    fn demo_options(mut self) -> Options {
+        if self.disks != Some(Disks::None) && demo::check_freezing().is_ok() {
+            self.disks = Some(Disks::Loop);
+            return self.options().agent();
+        }
+        self.options()
+    }
+
     fn options(self) -> Options {
         let mut options = Options::default()
             .vcenter(&self.vcenter)
@@ -98,7 +108,7 @@ impl Shape {
         if self.bare {
             options = options.bare();
         }
-        if self.disks == Disks::Loop {
+        if self.disks == Some(Disks::Loop) {
             options = options.loop_disks();
         }
         if self.no_chart {
@@ -134,7 +144,7 @@ async fn run(command: Command) -> Result {
         }
         Command::Demo(shape) => {
             with_sandbox(
-                shape.options(),
+                shape.demo_options(),
                 demo::tell,
                 Err(Error::failed("interrupted")),
             )

@@ -78,7 +78,7 @@ pub async fn tell(story: &Story) -> Result {
     )
 }
 
-async fn ready_members(ns: &Namespace) -> Result<Vec<Value>> {
+pub(super) async fn ready_members(ns: &Namespace) -> Result<Vec<Value>> {
     ensure_eq!(
         ns.get("VolumeGroupSnapshot", "nightly").await?["status"]["readyToUse"],
         true

@@ -1,5 +1,6 @@
 //! `cargo demo`: Volwarden's story, told with real commands and checked as it goes.
 
+mod freezing;
 mod groups;
 mod install;
 mod ownership;
@@ -9,7 +10,7 @@ mod sync;
 use futures::{FutureExt, future::LocalBoxFuture};
 pub use story::Story;
 
-use crate::{Result, Sandbox};
+use crate::{Programs, Result, Sandbox, check_loop_disks};
 
 type Chapter = (
     &'static str,
@@ -29,10 +30,19 @@ const CHAPTERS: &[Chapter] = &[
     ("A group snapshot", |story| {
         groups::tell(story).boxed_local()
     }),
+    ("A group snapshot of a running workload", |story| {
+        freezing::tell(story).boxed_local()
+    }),
     ("Drift, and an orphan", |story| {
         sync::tell(story).boxed_local()
     }),
 ];
+
+/// Fails, with the reason, where the chapter that freezes a workload cannot be told.
+pub fn check_freezing() -> Result {
+    check_loop_disks()?;
+    Programs::check_agent()
+}
 
 /// Tells every chapter, and fails at the first check that does not hold.
 pub async fn tell(sandbox: &Sandbox) -> Result {

@@ -17,8 +17,9 @@ use super::{
 use crate::{AtPath, Error, Result, ensure};
 
 const BIN_DIR: &str = "VOLWARDEN_BIN_DIR";
+const AGENT: &str = "volwarden-agent";
 const PRODUCT: [&str; 4] = [
-    "volwarden-agent",
+    AGENT,
     "volwarden-webhook",
     "volwarden-reconciler",
     "kubectl-volwarden",
@@ -70,6 +71,15 @@ impl Programs {
             profile: "dev",
             tools,
         })
+    }
+
+    /// Fails if the binaries are given, and the agent is not among them.
+    pub(crate) fn check_agent() -> Result {
+        ensure!(
+            env::var_os(BIN_DIR).is_none() || prebuilt(AGENT).is_some(),
+            "the folder in {BIN_DIR} has no {AGENT}"
+        );
+        Ok(())
     }
 
     pub(crate) fn tool(&self, name: &str) -> PathBuf {
