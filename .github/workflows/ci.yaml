@@ -25,7 +25,10 @@ jobs:
         with:
           init-shell: none
       - uses: Swatinem/rust-cache@v2
-      - run: .ci/run
+      # As root, since the tests on loop disks are ignored without it.
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
+      - if: always()
+        run: sudo chown -R "$(id -u)" target ~/.cargo
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

@@ -6,6 +6,7 @@ mod bench;
 mod certificates;
 mod console;
 mod crash_sweep;
+mod disks;
 mod freezing;
 mod groups;
 mod logins;
@@ -53,6 +54,7 @@ fn main() -> Result<ExitCode> {
         certificates::suites(),
         console::suites(),
         crash_sweep::suites(),
+        disks::suites(),
         freezing::suites(),
         groups::suites(),
         neighbours::suites(),

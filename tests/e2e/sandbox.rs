@@ -10,7 +10,7 @@ use volwarden_sandbox::{
     eventually,
 };
 
-const CARGO_SANDBOX: &str = env!("CARGO_BIN_EXE_volwarden-sandbox");
+pub const CARGO_SANDBOX: &str = env!("CARGO_BIN_EXE_volwarden-sandbox");
 pub const IDLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/neighbours/idle.sh");
 
 pub fn suites() -> Vec<Suite> {
