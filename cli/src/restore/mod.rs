@@ -181,11 +181,8 @@ async fn check(reader: &Reader, plan: &Plan, world: &mut World) -> Result<(), Fa
     if !reasons.is_empty() {
         return Err(refusal(world, &reasons).into());
     }
-    if let hidden @ [_, ..] = world.hidden().as_slice() {
-        output::warn(&format!(
-            "you may not read {}, so only the driver will show whether it can restore the group",
-            hidden.join(", ")
-        ));
+    for warning in report::warnings(plan, world) {
+        output::warn(&warning);
     }
     Ok(())
 }

@@ -77,6 +77,41 @@ pub(super) fn consistency(world: &World, now: Timestamp) -> String {
     format!("Group {}{when} {how}.", group.metadata.key())
 }
 
+/// What the user may not expect, and does not stop the restore.
+pub(super) fn warnings(plan: &Plan, world: &World) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let hidden @ [_, ..] = world.hidden().as_slice() {
+        warnings.push(format!(
+            "you may not read {}, so only the driver will show whether it can restore the group",
+            hidden.join(", ")
+        ));
+    }
+    if plan.unmade(&world.present).next().is_none() {
+        let anew = if plan.replaces() {
+            "run the command once more after this"
+        } else {
+            "choose another suffix"
+        };
+        warnings.push(format!(
+            "an earlier run made these claims, and they keep what was written since; to restore anew, {anew}"
+        ));
+    }
+    let selector = world.group.selector().filter(|_| plan.replaces());
+    let is_left_out = |claim: &&Meta| {
+        let has = |(name, value): (&String, &String)| claim.label(name) == Some(value);
+        selector.is_some_and(|it| it.match_labels.iter().all(has))
+            && plan.targets.iter().all(|it| it.name != claim.name)
+    };
+    let left_out = world.present.claims.iter().map(View::meta);
+    let left_out = left_out.filter(is_left_out).map(|it| &it.name).join(", ");
+    if !left_out.is_empty() {
+        warnings.push(format!(
+            "these claims match the group's selector but are not in it, and keep their present data: {left_out}"
+        ));
+    }
+    warnings
+}
+
 pub(super) fn question(plan: &Plan, present: &Present) -> String {
     let line = |target: &Target| {
         let (name, source) = (&target.name, &target.source);

@@ -448,3 +448,17 @@ fn the_last_lines_name_the_old_volumes_and_their_groups() {
     let last = "pvc-data-db-1 (was data-db-1) is needed by nightly";
     assert!(text.ends_with(last), "{text}");
 }
+
+#[test]
+fn claims_that_keep_their_present_data_are_pointed_out() {
+    let said = |world: &World| {
+        let plan = Plan::new(world, Naming::Replace, None).unwrap();
+        report::warnings(&plan, world).concat()
+    };
+    let mut world = world();
+    assert_eq!(said(&world), "");
+    replace(&mut world, 7);
+    assert!(said(&world).contains("an earlier run made these claims"));
+    world.present.claims.push(claim("data-db-2", "later", ""));
+    assert!(said(&world).ends_with("present data: data-db-2"));
+}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::{Invocation, Namespace, Result, proxy::Write};
+use crate::{Invocation, Namespace, Result, ensure_eq, eventually, proxy::Write};
 
 /// Uses the plugin in one namespace, through [the proxy](crate::Sandbox::proxy).
 pub struct Account {
@@ -31,6 +31,9 @@ impl Namespace {
                 "subjects": [{"kind": "ServiceAccount", "namespace": self.name(), "name": caller}],
             });
             self.apply(&[role, binding]).await?;
+            if let Some(rule) = rules.get(0) {
+                eventually("RBAC has seen the role", || self.allows(&caller, rule)).await?;
+            }
         }
         let sandbox = self.sandbox();
         let (access, server) = (sandbox.access(), sandbox.proxy().server_for(&caller));
@@ -41,6 +44,20 @@ impl Namespace {
             kubeconfig: (sandbox.folder()).write(&format!("{caller}.kubeconfig"), &kubeconfig)?,
             caller,
         })
+    }
+
+    async fn allows(&self, account: &str, rule: &Value) -> Result {
+        let spec = json!({
+            "user": format!("system:serviceaccount:{}:{account}", self.name()),
+            "resourceAttributes": {
+                "namespace": self.name(), "group": rule["apiGroups"][0],
+                "resource": rule["resources"][0], "verb": rule["verbs"][0],
+            },
+        });
+        let (api, kind) = ("authorization.k8s.io/v1", "SubjectAccessReview");
+        let review = json!({"apiVersion": api, "kind": kind, "metadata": {}, "spec": spec});
+        ensure_eq!(self.create(&review).await?["status"]["allowed"], true);
+        Ok(())
     }
 }
 
