@@ -64,8 +64,8 @@ pub async fn only_a_nodes_own_agent_reports_on_its_freeze(sandbox: Sandbox) -> R
 
     // Given a name, kubectl would first read the status, which no agent may.
     let patch = |options: &str, body: &str| {
-        let line = format!("patch -f - --type merge {options} -p {body}");
-        sandbox.kubectl(&line).stdin(freeze.to_string())
+        let command = sandbox.kubectl(&format!("patch -f - --type merge {options} -p"));
+        command.arg(body).stdin(freeze.to_string())
     };
     let report = patch("--subresource status", r#"{"status":{"phase":"Released"}}"#);
     let release = patch("", r#"{"spec":{"step":"Release"}}"#);
