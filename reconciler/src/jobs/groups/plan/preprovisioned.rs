@@ -32,7 +32,8 @@ pub fn plan(world: &World, given: &PreprovisionedHandles) -> Step {
         // A tied member's snapshot is ours to delete, which in observe mode we would not.
         let members = world.imported.iter();
         let ties = members.filter_map(|it| tie(world, it)).collect_vec();
-        let is_due = world.mode == Mode::Enforce && !ties.is_empty();
+        // The snapshot controller fails a member whose group it cannot find, as Velero's stub has none.
+        let is_due = world.mode == Mode::Enforce && world.group.is_some() && !ties.is_empty();
         return if is_due { Step::Tie(ties) } else { Step::Rest };
     }
     match first_cut(world, given) {

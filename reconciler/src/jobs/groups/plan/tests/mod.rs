@@ -294,6 +294,7 @@ fn a_ready_preprovisioned_group_ties_its_members() {
         ("tied", |w| { w.import(Some("old"), Some(&["g"])); w.import(Some("old"), None); }, "rest"),
         ("another group's", |w| w.import(Some("new"), Some(&[])), "rest"),
         ("no group to own it yet", |w| { w.import(Some("old"), Some(&[])); w.group = None; w.content.spec.group.uid.clear(); }, "rest"),
+        ("a stub, whose group never comes", |w| { w.import(None, Some(&[])); w.group = None; w.content.spec.group.uid.clear(); }, "rest"),
         ("observe mode", |w| { w.import(None, None); w.mode = Mode::Observe; }, "rest"),
     ]);
 }
