@@ -28,6 +28,7 @@ pub fn suites() -> Vec<Suite> {
         postgres::add_to,
         guide::add_to,
         crate::restoring::scheduled::add_to,
+        crate::velero::hooks::add_to,
     ];
     let add = |suite, add_to: &fn(Suite) -> Suite| add_to(suite).section("freezing");
     let scheduled =

@@ -1,6 +1,7 @@
 //! Velero's backup, restore and deletion of a group, as a stand-in makes its writes.
 
 mod backups;
+pub mod hooks;
 mod stand_in;
 mod warnings;
 

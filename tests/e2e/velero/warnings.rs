@@ -25,7 +25,7 @@ pub async fn growing_a_claim_or_deleting_its_pv_names_the_groups(sandbox: Sandbo
     let named = r#"VolumeGroupSnapshot "nightly" of schedule "ledger"; "#;
 
     let grow = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
-    let grow = scene.ns.kubectl("patch pvc data-0 -p").arg(grow);
+    let grow = scene.ns.kubectl(&format!("patch pvc data-0 -p '{grow}'"));
     passes_with(grow, &["Warning: claim-has-snapshots: ", named]).await?;
 
     let claim = scene.ns.get("PersistentVolumeClaim", "data-1").await?;
