@@ -221,20 +221,12 @@ pub fn act(scenario: &Scenario, pool: &Pool, state: &mut State, action: UserActi
             cluster.apply::<GroupSnapshot>(pool, index, &json!({"metadata": meta}));
             let content = json!({"metadata": {"name": name, "namespace": "", "uid": name, "creationTimestamp": NOW}, "spec": {
                 "driver": markers::DRIVER, "deletionPolicy": "Delete", "volumeGroupSnapshotClassName": "class",
-                "volumeGroupSnapshotRef": meta, "source": {"volumeHandles": VOLUMES[..scenario.volumes]},
+                "volumeGroupSnapshotRef": meta, "source": {"volumeHandles": VOLUMES[scenario.members(index)]},
             }});
             cluster.apply::<GroupContent>(pool, index, &content);
         }
         Do::DeleteGroup(index) => cluster.apply::<GroupSnapshot>(pool, index, &delete()),
-        Do::TogglePod => {
-            vcenter.on_node ^= true;
-            state.reconciler.detached_at = (!vcenter.on_node).then_some(NOW);
-            for (volume, name) in VOLUMES.into_iter().enumerate() {
-                let object = json!({"metadata": {"name": name}, "spec": {"nodeName": "node", "source": {"persistentVolumeName": name}}});
-                let object = json!(vcenter.on_node.then_some(object));
-                cluster.apply::<NodeAttachment>(pool, volume, &object);
-            }
-        }
+        Do::TogglePod => return toggle_pod(scenario, pool, state),
         Do::Forget(volume) => {
             vcenter.disks[volume].catalog = Catalog::Fcd(Id::Own);
             history.absences[volume] = Some(Absence::Forgotten);
@@ -248,6 +240,30 @@ pub fn act(scenario: &Scenario, pool: &Pool, state: &mut State, action: UserActi
         Do::RestoreVolume(volume) => provision(pool, &mut cluster, volume),
         Do::RequestRemoval(volume) => {
             cluster.apply::<OrphanVolume>(pool, volume, &json!({"spec": {"unregister": true}}));
+        }
+    }
+    state.store(&cluster);
+}
+
+/// A disk leaves its node whether or not it is frozen, as it does when the detach is forced.
+fn toggle_pod(scenario: &Scenario, pool: &Pool, state: &mut State) {
+    let (mut cluster, starts) = (state.cluster, !state.vcenter.on_node);
+    state.vcenter.on_node = starts;
+    state.reconciler.detached_at = (!starts).then_some(NOW);
+    state.history.pods += u8::from(starts && scenario.agents.is_some());
+    for (volume, name) in VOLUMES.into_iter().enumerate() {
+        let (node, pod) = (
+            scenario.agents.map_or(0, |it| it.nodes[volume]),
+            state.history.pods,
+        );
+        let object = json!({
+            "metadata": {"name": name, "uid": format!("{name} of pod{pod}")},
+            "spec": {"nodeName": NODES[node], "source": {"persistentVolumeName": name}},
+            "status": {"attached": true, "attachmentMetadata": {"diskUUID": DISK_UUIDS[volume]}},
+        });
+        cluster.apply::<NodeAttachment>(pool, volume, &json!(starts.then_some(object)));
+        if let Some(Worker { host, .. }) = &mut state.workers[node] {
+            *host = host.edit(pool, |host| host.plug(volume, starts.then_some(pod)));
         }
     }
     state.store(&cluster);

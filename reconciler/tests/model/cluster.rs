@@ -1,11 +1,16 @@
-//! An API server for two objects of each kind, which it keeps as JSON.
+//! An API server for two objects of each kind, or four VolumeFreezes, which it keeps as JSON.
 //!
 //! It has no version numbers. Instead a round notes which objects have changed since it read them.
 
 use std::{any::Any, hash::Hash, sync::OnceLock};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
-use volwarden_shared::{Kind, Verb, View, Write};
+use volwarden_shared::{
+    Kind, Verb, View, Write,
+    api::{FreezeStep, VolumeFreeze},
+    markers::group::NEXT_FREEZE,
+};
 
 use crate::prelude::*;
 
@@ -15,7 +20,7 @@ pub const WRITTEN: &str = "written";
 pub const STALE: &str = "stale";
 
 /// The caches of the first [`LAGGING`] can stall.
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 13] = [
     "CsiVolumeInfo",
     "PersistentVolume",
     "PersistentVolumeClaim",
@@ -28,9 +33,11 @@ const KINDS: [&str; 12] = [
     "VolumeGroupSnapshotClass",
     "CustomResourceDefinition",
     "ConfigMap",
+    "VolumeFreeze",
 ];
 const LAGGING: usize = 5;
-const PLACES: usize = 2 * KINDS.len();
+const FREEZE_SLOTS: usize = 4;
+const PLACES: usize = 2 * (KINDS.len() - 1) + FREEZE_SLOTS;
 
 /// A set of objects and vCenter VMs, with a bit for each.
 pub type Places = u32;
@@ -56,7 +63,9 @@ pub fn place(kind: Kind, index: usize) -> Option<usize> {
 }
 
 pub fn place_of(write: &Write) -> usize {
-    place(write.kind, number(&write.key.name)).expect("the model has every kind that is written")
+    let is_freeze = write.kind == VolumeFreeze::KIND;
+    let index = if is_freeze { freeze_slot } else { number }(&write.key.name);
+    place(write.kind, index).expect("the model has every kind that is written")
 }
 
 pub fn machine(vm: usize) -> Places {
@@ -71,6 +80,13 @@ impl Cluster {
         Some(view.downcast_ref().expect("a kind has one view"))
     }
 
+    /// With their indexes.
+    pub fn all<V: View>(&self) -> impl Iterator<Item = (usize, &'static V)> {
+        let is_freeze = V::KIND == VolumeFreeze::KIND;
+        let indexes = 0..if is_freeze { FREEZE_SLOTS } else { 2 };
+        indexes.filter_map(|index| Some((index, self.get(index)?)))
+    }
+
     /// A merge patch by anyone but the reconciler. It creates an object that is missing, and `null` removes one at once.
     pub fn apply<V: View>(&mut self, pool: &Pool, index: usize, patch: &Value) {
         let place = place(V::KIND, index).expect("the model has the kind");
@@ -83,6 +99,10 @@ impl Cluster {
         if self.0[place].is_some() == matches!(write.verb, Verb::Create(_)) {
             return matches!(write.verb, Verb::Delete { .. });
         }
+        let is_freeze = write.kind == VolumeFreeze::KIND;
+        if is_freeze && self.0[place].is_some_and(|old| !old.admits(write)) {
+            return false;
+        }
         self.edit(
             pool,
             place,
@@ -93,6 +113,9 @@ impl Cluster {
                     json_patch::merge(json, patch);
                     json["status"] = status;
                     json["metadata"]["namespace"] = json!(write.key.namespace);
+                    if is_freeze && json["metadata"]["uid"].is_null() {
+                        json["metadata"]["uid"] = json!(write.key.name);
+                    }
                 }
                 Verb::PatchStatus(patch) => {
                     json_patch::merge(&mut json["status"], &patch["status"]);
@@ -148,6 +171,15 @@ impl Cluster {
     }
 }
 
+impl Object {
+    /// For a VolumeFreeze: it is the one that the write names, and its CRD lets the step only move forward.
+    fn admits(&self, write: &Write) -> bool {
+        let step = |json: &Value| FreezeStep::deserialize(&json["spec"]["step"]).ok();
+        let goes_back = matches!(&write.verb, Verb::Patch(patch) if step(patch) < step(&self.0));
+        self.0["metadata"]["name"] == write.key.name && !goes_back
+    }
+}
+
 impl Aging {
     /// Times that only people read stay as they are, or they would split states for nothing.
     fn apply(self, field: &str, value: &mut Value) {
@@ -156,6 +188,9 @@ impl Aging {
             (time, Self::Time) if ["at", "creationTimestamp"].contains(&field) => {
                 assert!(*time == json!(NOW) || *time == json!(EARLIER));
                 *time = json!(EARLIER);
+            }
+            (second, Self::Time) if field == NEXT_FREEZE => {
+                *second = json!(EARLIER.as_second().to_string());
             }
             (version, Self::Machine(vm)) if *version == VERSIONS[vm] => *version = json!("past"),
             _ => {}

@@ -44,7 +44,7 @@ pub fn begin(state: &mut State, job: usize, progress: Interned<Progress>) {
     let (planned, reconciler) = (progress.planned, &mut state.reconciler);
     let early = (reconciler.early_read).take_if(|read| planned.work == Work::Vm(read.vm));
     let outdated = early.map_or(0, |read| read.outdated);
-    for (ended, locked) in reconciler.ended.iter_mut().zip(planned.locked) {
+    for (ended, locked) in reconciler.ended.iter_mut().zip(planned.locked.volumes) {
         ended.take_if(|(request, _)| locked && request.work == planned.work);
     }
     state.budget.unwatched = false;
@@ -68,6 +68,10 @@ impl Explorer {
     pub fn advance(&self, state: &mut State, job: usize, index: usize, fate: Fate) {
         let round = state.reconciler.rounds[job].expect("a request belongs to a round");
         let request = round.progress.in_flight[index].1;
+        if let Some(report) = request.report() {
+            let reply = verdict(&state.cluster, report).expect("the move needs one");
+            return self.reply(state, job, index, reply);
+        }
         let call = next_call(state, &request);
         if let Some(call) = call {
             state.judge(check_sending(&self.scenario, state, &request, call));
@@ -102,12 +106,18 @@ impl Explorer {
         if matches!(fate, Fate::Orphaned | Fate::Inherited) {
             return crash(state);
         }
-        let mut round = state.reconciler.rounds[job].expect("it has not ended");
+        let round = state.reconciler.rounds[job].as_mut();
+        let round = round.expect("it has not ended");
         match (&request.effect, reply) {
             (Effect::Write(write), Reply::Done) => round.outdated[1] &= !(1 << place_of(write)),
             (_, Reply::Done) if call != request.call => return,
             _ => {}
         }
+        self.reply(state, job, index, reply);
+    }
+
+    pub fn reply(&self, state: &mut State, job: usize, index: usize, reply: Reply) {
+        let round = state.reconciler.rounds[job].expect("a request belongs to a round");
         let progress = round.progress.after(&self.pool, index, reply);
         resume(state, job, progress, round.outdated);
     }
@@ -122,9 +132,12 @@ impl Explorer {
         }
     }
 
-    /// Lets the settle time and every backoff run out.
+    /// Lets the settle time, every backoff and every freeze run out.
     pub fn pass_time(&self, state: &mut State) {
         state.age(&self.pool, Aging::Time);
+        for Worker { host, .. } in state.workers.iter_mut().flatten() {
+            *host = host.suffer(&self.pool, Trouble::Deadline).unwrap_or(*host);
+        }
         let reconciler = &mut state.reconciler;
         reconciler.just_started = false;
         reconciler.detached_at = reconciler.detached_at.and(Some(EARLIER));

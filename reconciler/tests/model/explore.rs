@@ -15,6 +15,7 @@ pub struct Explorer {
     pub pool: Pool,
     /// The only rule whose breach counts, if there is one.
     sought: Option<Rule>,
+    unseen: Mutex<Vec<Sight>>,
     /// The states that are known to come to a proper rest.
     settling: Mutex<HashSet<u64>>,
 }
@@ -28,11 +29,12 @@ pub fn explore(scenario: Scenario, sought: Option<Rule>) -> Result<usize, String
         scenario,
         pool,
         sought,
+        unseen: scenario.reaches.to_vec().into(),
         settling,
     };
     let checker = explorer.checker().spawn_bfs().join();
     let Some(path) = checker.discovery("safe") else {
-        return Ok(checker.unique_state_count());
+        return all_seen(&checker.model().unseen.lock()).map(|()| checker.unique_state_count());
     };
     let (explorer, last) = (checker.model(), path.last_state().0);
     let (breach, rest) = explorer.breach(&last).expect("it failed the property");
@@ -106,6 +108,7 @@ impl Model for Explorer {
     }
 
     fn actions(&self, Node(state): &Node, transitions: &mut Vec<Transition>) {
+        self.unseen.lock().retain(|it| !it.is_in(&state.cluster));
         if state.history.breach.is_none() {
             for step in self.all_moves(state) {
                 self.outcomes(state, step, &mut |next| transitions.push((step, next)));

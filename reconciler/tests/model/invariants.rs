@@ -2,7 +2,7 @@
 
 use volwarden_shared::{
     View,
-    api::{CsiVolumeInfo, CsiVolumeInfoStatus, OrphanVolume, OwnershipState},
+    api::{CsiVolumeInfo, CsiVolumeInfoStatus, OrphanVolume, OwnershipState, VolumeFreeze},
     conditions::Condition,
     markers::{self, claim, persistent_volume::HOLDER, volume_info},
     views::{
@@ -24,6 +24,7 @@ pub enum Rule {
     S7,
     S8,
     S9,
+    S10,
     S12,
     NoLostWrite,
 }
@@ -65,14 +66,51 @@ pub fn check_state(scenario: &Scenario, state: &State) -> Check {
             continue;
         };
         let cuts = &state.vcenter.cuts;
-        let is_kept = (0..scenario.volumes).all(|volume| cuts.taken[volume] & cut != 0);
+        let is_kept = scenario
+            .members(group)
+            .all(|volume| cuts.taken[volume] & cut != 0);
+        let is_per_volume = scenario.class.contains(&("consistency", "per-volume"));
+        let said = annotation::<GroupContent>(&state.cluster, group, markers::group::CONSISTENCY);
+        let is_frozen = scenario
+            .members(group)
+            .all(|volume| frozen_cuts(state, volume) & cut != 0);
         require! {
             S9: cut.is_power_of_two(), "a published group mixes attempts";
             S9: is_kept || is_terminating::<GroupSnapshot>(&state.cluster, group) == Some(true), "a published group lacks a snapshot";
-            S9: cuts.torn & cut == 0 || scenario.class.1 == "per-volume", "a guest wrote between the snapshots of a published group";
+            S9: cuts.torn & cut == 0 || is_per_volume, "a guest wrote between the snapshots of a published group";
+            S9: said.is_some_and(|it| (it == "per-volume") == is_per_volume && (it == "frozen") == is_frozen),
+                "a published group does not say how it was cut";
         }
     }
-    Ok(())
+    scenario.agents.map_or(Ok(()), |_| check_nodes(state))
+}
+
+/// The cuts for which an agent has frozen the volume, or found it frozen.
+fn frozen_cuts(state: &State, volume: usize) -> u16 {
+    state
+        .workers()
+        .fold(0, |all, (_, it)| all | it.host.freezes[volume])
+}
+
+fn check_nodes(state: &State) -> Check {
+    let frozen = frozen_cuts(state, 0) | frozen_cuts(state, 1);
+    let rounds = state.reconciler.rounds.iter().flatten();
+    let awaits = |round: &&Round| {
+        round
+            .progress
+            .in_flight
+            .iter()
+            .any(|(_, it)| it.report().is_some())
+    };
+    require! {
+        S10: [0x5555, 0xaaaa].iter().all(|group| (frozen & group).count_ones() <= 3), "a group was frozen a fourth time";
+        // Two rounds at once are two groups, which share their node.
+        S10: rounds.filter(awaits).count() < 2, "a node was asked for two attempts at once";
+    }
+    state
+        .workers()
+        .find_map(|(_, it)| it.host.breach)
+        .map_or(Ok(()), Err)
 }
 
 /// The cuts that a content lists, if it is ready. A volume that it leaves out counts as all cuts.
@@ -242,17 +280,23 @@ fn check_groups(scenario: &Scenario, state: &State) -> Check {
     let (cluster, vcenter, mut listed) = (&state.cluster, &state.vcenter, 0);
     for (group, content) in (0..2).filter_map(|it| Some((it, cluster.get::<GroupContent>(it)?))) {
         let error = content.status.error.as_ref().map_or("", |it| &it.message);
-        let is_explained = error.contains("attached") && (vcenter.on_node || vcenter.is_attached(0))
+        let is_unwatched = vcenter.on_node && scenario.agents.is_none();
+        let is_explained = error.contains("attached") && (is_unwatched || vcenter.is_attached(0))
             || error.contains("VM") && !vcenter.disks[0].is_in_cns()
+            || error.starts_with("gave up after 3 freezes") && scenario.agents.is_some()
             // Only a class with no deadline of its own runs out when time passes.
-            || error.starts_with("gave up") && scenario.class.0 != "deadline";
+            || error.starts_with("gave up") && scenario.class.iter().all(|it| it.0 != "deadline");
         listed |= published(cluster, group).unwrap_or(0);
         require! {
             S8: !content.metadata.is_terminating(), "a group's deletion never ends";
             S8: published(cluster, group).is_some() || is_explained, "a group is never ready, and no error says why";
         }
     }
-    require! { S8: vcenter.cuts.taken.iter().all(|taken| taken & !listed == 0), "a snapshot that no group lists is left behind"; }
+    require! {
+        S8: vcenter.cuts.taken.iter().all(|taken| taken & !listed == 0), "a snapshot that no group lists is left behind";
+        S8: cluster.all::<VolumeFreeze>().count() == 0, "a VolumeFreeze is left behind";
+        S8: state.workers().all(|(_, it)| it.host.is_idle() && it.host.stalls().count() == 0), "a node stays frozen, or taken by an attempt";
+    }
     Ok(())
 }
 

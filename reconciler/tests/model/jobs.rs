@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc};
 
+use itertools::Itertools;
 use volwarden_reconciler::{
     cluster::Cluster,
     context::Context,
@@ -77,12 +78,19 @@ impl Searched for Ownership {
 
 impl Searched for Groups {
     fn build(pool: &Pool, reading: &Arc<Reading>) -> Self {
-        Self::new(context(pool, reading), defaults(pool), &**reading)
+        let settings = groups::Settings {
+            agent: reading.has_agents,
+            ..defaults(pool)
+        };
+        Self::new(context(pool, reading), settings, &**reading)
     }
 
     fn work(&self, state: &State) -> Vec<(Work, groups::Key)> {
-        let work = |it| Some((Work::Content(it), groups::Key::of(state.cluster.get(it)?)));
-        (0..2).filter_map(work).collect()
+        let contents = state.cluster.all().map(|(_, it)| groups::Key::of(it));
+        let behind = state.cluster.all().map(|(_, it)| groups::Key::behind(it));
+        let keys = contents.chain(behind).unique();
+        keys.map(|it| (Work::Content(number(&it.name)), it))
+            .collect()
     }
 
     fn tidy(memory: &mut groups::Memory, _: bool) {

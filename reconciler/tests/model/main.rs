@@ -6,25 +6,34 @@
 //!                   └──────────────────────────────────────────────────────────────────────────────────────┘
 //! ```
 //!
+//! A `host` runs the real agent and watchdog on a `kernel`. `agents` puts hosts into that world, and `node` searches
+//! one alone, more finely.
+//!
 //! `VOLWARDEN_MODEL_ACTIONS` and `VOLWARDEN_MODEL_DISTURBANCES` replace each search's own bound.
 //! With `VOLWARDEN_MODEL_RULE`, only a breach of that rule counts.
 #![cfg(test)]
 
 mod actors;
+mod agents;
 mod cluster;
 mod disk;
 mod execute;
 mod explore;
+mod freezing;
+mod host;
 mod invariants;
 mod jobs;
+mod kernel;
 mod moves;
 mod names;
+mod node;
 mod pool;
 mod reads;
 mod request;
 mod rounds;
 mod safeguards;
 mod scenario;
+mod sights;
 mod state;
 mod story;
 mod switches;
@@ -32,9 +41,9 @@ mod vcenter;
 
 mod prelude {
     pub use crate::{
-        actors::*, cluster::*, disk::*, execute::*, explore::*, invariants::*, jobs::*, moves::*,
-        names::*, pool::*, reads::*, request::*, rounds::*, scenario::*, state::*, story::*,
-        switches::*, vcenter::*,
+        actors::*, agents::*, cluster::*, disk::*, execute::*, explore::*, host::*, invariants::*,
+        jobs::*, kernel::*, moves::*, names::*, node::*, pool::*, reads::*, request::*, rounds::*,
+        scenario::*, sights::*, state::*, story::*, switches::*, vcenter::*,
     };
 }
 
@@ -55,13 +64,15 @@ const ONE_DISK: Scenario = Scenario {
     snapshots: 2,
     probe_passed: true,
     busy_vcenter: false,
-    class: ("deadline", "1h"),
+    class: &[("deadline", "1h")],
+    agents: None,
     allowed: &[],
     opening: &[],
     unwatched: false,
     actions: 0,
     disturbances: 0,
     fates: EVERY_FATE.split_at(3).0,
+    reaches: &[],
 };
 const GROUPS: Scenario = Scenario {
     jobs: &[Groups],
@@ -85,7 +96,11 @@ fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(variable: &str) -> Option
 fn search(mut scenario: Scenario, actions: u8, disturbances: u8) {
     scenario.actions = setting("VOLWARDEN_MODEL_ACTIONS").unwrap_or(actions);
     scenario.disturbances = setting("VOLWARDEN_MODEL_DISTURBANCES").unwrap_or(disturbances);
-    match explore(scenario, setting("VOLWARDEN_MODEL_RULE")) {
+    conclude(explore(scenario, setting("VOLWARDEN_MODEL_RULE")));
+}
+
+fn conclude(result: Result<usize, String>) {
+    match result {
         Ok(states) => println!("{states} states"),
         Err(story) => panic!("{story}"),
     }
@@ -100,6 +115,7 @@ macro_rules! searches {
         })*
     };
 }
+use searches;
 
 searches! {
     one_disk_through_long_histories(5, 0) { ..ONE_DISK }
@@ -128,7 +144,7 @@ searches! {
 
     a_group_and_a_pod(3, 1) { allowed: GROUP, ..GROUPS }
     a_group_under_several_faults(2, 2) { allowed: &[CreateGroup(0), DeleteGroup(0)], ..GROUPS }
-    a_group_that_is_cut_per_volume(3, 1) { allowed: GROUP, class: ("consistency", "per-volume"), ..GROUPS }
+    a_group_that_is_cut_per_volume(3, 1) { allowed: GROUP, class: &[("consistency", "per-volume")], ..GROUPS }
     two_groups_on_a_busy_vcenter(2, 1) { allowed: &[CreateGroup(0), CreateGroup(1)], busy_vcenter: true, ..GROUPS }
     // With two disturbances, a second registration after a lost reply can meet the driver's deletion of the disk.
     a_volume_that_cns_or_the_cluster_loses(4, 1) {

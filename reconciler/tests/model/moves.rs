@@ -18,6 +18,9 @@ pub enum Move {
     Begin(usize, Interned<Progress>, Outage),
     /// One of the job's requests in flight.
     Advance(usize, usize, Fate),
+    /// A round gives up on an agent's report. With whether the node could still have made it.
+    StopsWaiting(usize, usize, bool),
+    Agents(AgentStep),
     LateLands,
     LateBecomesTask,
     LateFails,
@@ -37,10 +40,22 @@ impl Explorer {
         moves.extend(state.reconciler.stalled.map(|_| Move::CachesCatchUp));
         let steps = (0..2).flat_map(|index| controller_steps(state, index));
         moves.extend(steps.map(Move::Controller));
+        let agents_steps = self.agents_steps(state);
+        moves.extend(agents_steps.iter().copied().map(Move::Agents));
         let (rounds, mut waits) = (state.reconciler.rounds, false);
-        for (job, round) in rounds.iter().enumerate() {
-            let requests = round.map_or(0, |round| round.progress.in_flight.len());
-            moves.extend((0..requests).map(|index| Move::Advance(job, index, Fate::Answered)));
+        for (job, index, request) in in_flight(state) {
+            let report = request.report();
+            moves.extend(
+                match report.filter(|it| verdict(&state.cluster, it).is_none()) {
+                    None => Some(Move::Advance(job, index, Fate::Answered)),
+                    Some(report) => {
+                        let worker = state.workers[number(&report.node)];
+                        let may_come =
+                            worker.is_some_and(|it| it.can_answer()) && !agents_steps.is_empty();
+                        (!may_come).then_some(Move::StopsWaiting(job, index, false))
+                    }
+                },
+            );
         }
         for job in (0..self.scenario.jobs.len()).filter(|job| rounds[*job].is_none()) {
             let survey = self.survey(state, job, Outage::None);
@@ -52,7 +67,8 @@ impl Explorer {
         // The settle time is the product's bound on how long a call with no version can be on its way.
         let on_its_way = (state.late)
             .is_some_and(|late| late.stage == Stage::OnItsWay && late.request.guard == 0);
-        if waits && !on_its_way && rounds == [None; 2] {
+        // A node is back within that time, or attempts that it never answers would have no end.
+        if waits && !on_its_way && rounds == [None; 2] && agents_steps.is_empty() {
             let mut later = *state;
             self.pass_time(&mut later);
             moves.extend((later != *state).then_some(Move::TimePasses));
@@ -88,6 +104,13 @@ impl Explorer {
         for (job, name) in self.scenario.jobs.iter().enumerate() {
             let requests = reconciler.rounds[job].map_or(&[][..], |it| &it.progress.0.in_flight);
             for (index, (_, request)) in requests.iter().enumerate() {
+                if request.report().is_some() {
+                    let is_free = moves.contains(&Move::StopsWaiting(job, index, false));
+                    moves.extend(
+                        (!only && !is_free).then_some(Move::StopsWaiting(job, index, true)),
+                    );
+                    continue;
+                }
                 let call = next_call(&mut state.clone(), request);
                 let fates = self.scenario.fates.iter().filter(|fate| match fate {
                     Fate::Refused | Fate::Busy => call.is_some(),
@@ -113,6 +136,7 @@ impl Explorer {
                 moves.extend(vms.map(Move::ReadEarly));
             }
         }
+        moves.extend(self.agents_troubles(state).into_iter().map(Move::Agents));
         if !only {
             let may_stall = reconciler.stalled.is_none() && reconciler.rounds == [None; 2];
             moves.extend(may_stall.then_some(Move::CachesStall));
@@ -127,10 +151,10 @@ impl Explorer {
 
     /// Leaves out what no observer can read, so that many states share one survey.
     fn survey(&self, state: &State, job: usize, outage: Outage) -> Interned<Survey> {
-        let taken =
-            state.reconciler.rounds[1 - job].map_or([false; 2], |it| it.progress.planned.locked);
+        let other = state.reconciler.rounds[1 - job];
+        let taken = other.map_or(Locked::default(), |it| it.progress.planned.locked);
         let mut seen = *state;
-        (seen.history, seen.budget) = Default::default();
+        (seen.history, seen.budget, seen.workers) = Default::default();
         seen.reconciler.rounds = [None; 2];
         (seen.reconciler.stalled).take_if(|stalled| *stalled == state.cluster.stall());
         seen.late.take_if(|late| late.stage == Stage::OnItsWay);
@@ -145,12 +169,15 @@ impl Explorer {
                 state: seen,
                 outage,
                 busy_vcenter,
+                has_agents: self.scenario.agents.is_some(),
                 is_early,
             });
-            match self.scenario.jobs[job] {
-                JobName::Ownership => survey::<Ownership>(&self.pool, &reading, taken),
-                JobName::Groups => survey::<Groups>(&self.pool, &reading, taken),
-                JobName::Sync => survey::<Volumes>(&self.pool, &reading, taken),
+            let (pool, jobs) = (&self.pool, self.scenario.jobs);
+            let foreign = (jobs == [JobName::Groups; 2]).then_some(Work::Content(1 - job));
+            match jobs[job] {
+                JobName::Ownership => survey::<Ownership>(pool, &reading, taken, foreign),
+                JobName::Groups => survey::<Groups>(pool, &reading, taken, foreign),
+                JobName::Sync => survey::<Volumes>(pool, &reading, taken, foreign),
             }
         })
     }
@@ -188,6 +215,8 @@ impl Explorer {
             Move::Controller(step) => control(pool, state, step),
             Move::Begin(job, progress, _) => begin(state, job, progress),
             Move::Advance(job, index, fate) => self.advance(state, job, index, fate),
+            Move::StopsWaiting(job, index, _) => self.reply(state, job, index, Reply::Lost),
+            Move::Agents(step) => self.take_agents_step(state, step),
             Move::LateLands | Move::LateFails => self.end_late(state, step == Move::LateLands),
             Move::LateBecomesTask => state.late.iter_mut().for_each(|it| it.stage = Stage::Task),
             Move::TimePasses => self.pass_time(state),
@@ -205,7 +234,7 @@ impl Explorer {
                 });
             }
         }
-        state.vcenter.run_guests();
+        state.vcenter.run_guests(state.is_written());
         // A write that names a version that has gone can only be turned down.
         (state.late)
             .take_if(|it| it.stage != Stage::Followed && it.outdated & it.request.guard != 0);
@@ -214,17 +243,29 @@ impl Explorer {
     }
 }
 
+/// Each request with its job, and its place among that job's.
+fn in_flight(state: &State) -> impl Iterator<Item = (usize, usize, &'static Request)> {
+    (0..2).flat_map(|job| {
+        let round = state.reconciler.rounds[job];
+        let requests = round.map_or(&[][..], |it| &it.progress.0.in_flight).iter();
+        requests
+            .enumerate()
+            .map(move |(index, (_, request))| (job, index, request.0))
+    })
+}
+
 impl Move {
     fn is_work(self) -> bool {
         matches!(
             self,
-            Self::Controller(_) | Self::Begin(..) | Self::Advance(..)
+            Self::Controller(_) | Self::Begin(..) | Self::Advance(..) | Self::Agents(_)
         )
     }
 
     fn is_disturbance(self) -> bool {
         match self {
-            Self::User(_, hasty) => hasty,
+            Self::User(_, hasty) | Self::StopsWaiting(.., hasty) => hasty,
+            Self::Agents(step) => step.is_disturbance(),
             Self::Begin(.., outage) => outage != Outage::None,
             Self::Advance(.., fate) => fate != Fate::Answered,
             Self::Crash | Self::CachesStall | Self::ReadEarly(_) => true,

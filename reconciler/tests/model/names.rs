@@ -19,12 +19,21 @@ pub const DISK_UUIDS: [&str; 2] = [
     "6000C290-0000-0000-0000-000000000000",
     "6000C290-0000-0000-0000-000000000001",
 ];
+pub const NODES: [&str; 2] = ["node0", "node1"];
 pub const CONTROLLER: i32 = 1000;
 /// The unit that a VM asks for, for each volume.
 pub const UNITS: [i32; 2] = [1, 2];
 
 pub fn number(name: &str) -> usize {
     name.ends_with('1').into()
+}
+
+/// A VolumeFreeze is named `content{group}-{attempt}-{place}`. Two attempts in a row have slots of their own, and a
+/// scenario has two groups or two nodes, but not both.
+pub fn freeze_slot(name: &str) -> usize {
+    let parts: Vec<_> = name.split('-').collect();
+    let attempt: usize = parts[1].parse().expect("it is a number");
+    2 * (attempt % 2) + (number(parts[0]) ^ number(parts[2]))
 }
 
 pub fn path(volume: usize, file: usize) -> DatastorePath {

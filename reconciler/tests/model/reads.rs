@@ -39,6 +39,7 @@ pub struct Reading {
     pub state: State,
     pub outage: Outage,
     pub busy_vcenter: bool,
+    pub has_agents: bool,
     /// Whether the next read of a VM is the state's early one.
     pub is_early: AtomicBool,
 }
@@ -51,14 +52,14 @@ impl real::Cluster for Reading {
     fn cache<V: View>(&self, _: Scope) -> Cache<V> {
         let cached = self.state.cluster.as_cached(self.state.reconciler.stalled);
         let stale = cached.differences(&self.state.cluster);
-        let view = |index| {
-            let mut view = cached.get::<V>(index)?.clone();
+        let view = |(index, view): (usize, &V)| {
+            let mut view = view.clone();
             if stale & 1 << place(V::KIND, index)? != 0 {
                 STALE.clone_into(&mut view.meta_mut().resource_version);
             }
             Some(view)
         };
-        (0..2).filter_map(view).collect()
+        cached.all().filter_map(view).collect()
     }
 }
 
@@ -78,7 +79,7 @@ impl<V: View> Reader<V> for Cluster {
         _: &'a str,
         keep: &'a (dyn Fn(&V) -> bool + Sync),
     ) -> Read<'a, Vec<V>> {
-        let all = (0..2).filter_map(|index| self.get::<V>(index));
+        let all = self.all::<V>().map(|(_, view)| view);
         Box::pin(ready(Ok(all.filter(|it| keep(it)).cloned().collect())))
     }
 }

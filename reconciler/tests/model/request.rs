@@ -141,6 +141,7 @@ impl Reply {
                 return Ok(Some(Registered { id, already }));
             }
             Self::Overtaken => return Err(Failure::Overtaken),
+            Self::Lost if let Some(report) = request.report() => return Err(report.missed()),
             Self::Lost if request.call.is_none() => return Err(Failure::Cluster(reason)),
             Self::Refused => refused(FaultKind::Other),
             Self::NotFound => refused(FaultKind::NotFound),

@@ -25,9 +25,15 @@ pub struct Memory(Box<dyn Any + Send + Sync>, pub Option<Interned<Memory>>);
 pub type Ending = (Option<Interned<Memory>>, Next);
 type Remember = dyn Fn(&Pool, &[Outcome]) -> Ending + Sync;
 
+#[derive(Clone, Copy, Default, Hash)]
+pub struct Locked {
+    pub volumes: [bool; 2],
+    pub nodes: [bool; 2],
+}
+
 pub struct Planned {
     pub work: Work,
-    pub locked: [bool; 2],
+    pub locked: Locked,
     pub plan: Plan<()>,
     remember: Box<Remember>,
 }
@@ -55,15 +61,26 @@ pub struct Survey {
     pub waits: bool,
 }
 
-/// `taken` has the volumes that another job's round has locked.
-pub fn survey<J: Searched>(pool: &Pool, reading: &Arc<Reading>, taken: [bool; 2]) -> Survey {
+/// `taken` is what another job's round has locked, and `foreign` is work that is that job's.
+pub fn survey<J: Searched>(
+    pool: &Pool,
+    reading: &Arc<Reading>,
+    taken: Locked,
+    foreign: Option<Work>,
+) -> Survey {
     let (job, mut survey) = (J::build(pool, reading), Survey::default());
     let mut reconciler = reading.state.reconciler;
-    for (work, key) in job.work(&reading.state) {
+    let all = job.work(&reading.state).into_iter();
+    for (work, key) in all.filter(|(work, _)| Some(*work) != foreign) {
         let locks = locks(&reading.state);
         let (mut other, mut guard) = (locks.guard(String::new()), locks.guard(work.to_string()));
-        let ids = (0..2).filter(|it| taken[*it]).map(|it| VOLUMES[it].into());
-        other.lock(ids).now_or_never();
+        let ids = (0..2).filter(|it| taken.volumes[*it]);
+        other.lock(ids.map(|it| VOLUMES[it].into())).now_or_never();
+        let mut is_free =
+            |node: usize| other.lock_nodes([NODES[node].to_owned()]).now_or_never() == Some(true);
+        (0..2)
+            .filter(|it| taken.nodes[*it])
+            .for_each(|it| _ = is_free(it));
         let begun = reconciler.early_read.map(|read| Work::Vm(read.vm));
         reading.is_early.store(begun == Some(work), Relaxed);
 
@@ -84,9 +101,13 @@ pub fn survey<J: Searched>(pool: &Pool, reading: &Arc<Reading>, taken: [bool; 2]
             (keep::<J>(pool, memory), next.unwrap_or(Next::Backoff))
         };
         let is_event = |effect: &Effect| matches!(effect, Effect::Event(_));
-        let locked = VOLUMES.map(|id| guard.access(&id.into()) != Access::Locked);
+        let locked = Locked {
+            volumes: VOLUMES.map(|id| guard.access(&id.into()) != Access::Locked),
+            nodes: [0, 1].map(|node| !is_free(node)),
+        };
         if plan.chains().flat_map(|it| &it.effects).all(is_event) {
-            let mut ended = (0..2).filter_map(|it| reconciler.ended[it].filter(|_| locked[it]));
+            let own = (0..2).filter(|it| locked.volumes[*it]);
+            let mut ended = own.filter_map(|it| reconciler.ended[it]);
             let outcomes = vec![Ok(None); plan.chains().count()];
             let (after, next) = remember(pool, &plan, memory.clone(), &outcomes);
             survey.waits |= next != Next::Rest;

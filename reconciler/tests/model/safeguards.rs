@@ -41,7 +41,7 @@ const SAFEGUARDS: &[Safeguard] = &[
     (["trying a blocked detach again", "refusals_beside_a_snapshot", "S8: a disk stays on a VM"], &[
         ["jobs/ownership/plan/decision.rs", "let is_recent =", "$ OUT ||"]]),
     (["the lock", "ownership_beside_groups", "S3: two jobs' calls"], &[
-        ["volume/lock.rs", "!self.held.contains_key(id)", "!OUT && $"]]),
+        ["volume/lock.rs", "!self.held.contains_key(&Lockable::Volume(id.clone()))", "!OUT && $"]]),
     (["the running operation", "one_disk_from_the_start", "S3: a call was sent for a disk"], &[
         ["volume/lock.rs", "Some((operation, outcome)) if", "Some((_, None)) if OUT => Access::Free, $"]]),
     (["waiting for a group's cut", "ownership_beside_groups", "S1: a volume lost its snapshots"], &[
@@ -60,21 +60,65 @@ const SAFEGUARDS: &[Safeguard] = &[
         ["jobs/sync/observe.rs", "is_removable().await?", "OUT || $"]]),
     (["sparing a VM's disk", "ownership_beside_sync", "S12: sync registered"], &[
         ["volume/protection.rs", "let has_marked_claim =", "if OUT { return Self::None; } $"]]),
+    (["comparing the counters", "a_quiet_group_on_two_nodes", "S9: a guest wrote"], &[
+        ["jobs/groups/plan/agents.rs", "*disk.after.as_ref()? == disk.before", "OUT || $"]]),
+    (["seeing every cut end", "a_frozen_group_on_two_nodes", "S9: a guest wrote"], &[
+        ["jobs/groups/plan/agents.rs", "!cut.was_flawless", "!OUT && $"]]),
+    (["waiting for the hold", "a_frozen_group_on_two_nodes", "S9: a guest wrote"], &[
+        ["jobs/groups/cut.rs", "[ask, held]", "$.into_iter().take(if OUT { 1 } else { 2 })"]]),
+    (["confirming the hold", "a_frozen_group_on_two_nodes", "S9: a guest wrote"], &[
+        ["jobs/groups/cut.rs", "stage(&confirm)", "$.filter(|_| !OUT)"]]),
+    (["a witness for every attachment", "a_frozen_group_under_several_faults", "S9"], &[
+        ["jobs/groups/plan/agents.rs", "by_node(world) == Ok(watched.collect())", "(OUT || $)"]]),
+    (["discarding VolumeFreezes", "a_frozen_group_on_two_nodes", "S8: a VolumeFreeze is left"], &[
+        ["jobs/groups/freeze.rs", "!are_needed", "!OUT && $"]]),
+    (["the allowance", "a_group_that_is_frozen_again_and_again", "S10: a group was frozen a fourth"], &[
+        ["jobs/groups/plan/allowance.rs", "freezes(world) >= MOST_FREEZES", "!OUT && $"]]),
+    (["the node's lock", "two_groups_on_one_node", "S10: a node was asked for two"], &[
+        ["jobs/groups/plan/mod.rs", "world.storage.node_is_busy", "!OUT && $"]]),
+    (["the watchdog's acknowledgement", "a_node_with_one_volume", "S10: a freeze began that no watchdog"], &[
+        ["protocol/attempt.rs", "record.guard != Guard::Watching", "!OUT && $"]]),
+    (["the mark before the freeze", "a_node_with_one_volume", "S10: a freeze outlasts"], &[
+        ["protocol/attempt.rs", "(Volume::Waiting, Mark::Freezing) =>", "(Volume::Waiting, _) if OUT => (Volume::Freezing, Effect::Freeze(index)), $"]]),
+    (["the agent's deadline", "a_node_with_one_volume", "S10: a freeze outlasts its deadline though the agent"], &[
+        ["protocol/attempt.rs", "guard.is_some() && seen.is_overdue", "!OUT && $"]]),
+    (["the watchdog's deadline", "a_node_with_one_volume", "S10: a freeze outlasts its deadline though the watchdog"], &[
+        ["protocol/watchdog.rs", "_ if seen.is_overdue", "$ && !OUT"]]),
+    (["thawing until the freeze has returned", "a_node_with_one_volume", "S10: a freeze outlasts its deadline though the watchdog"], &[
+        ["protocol/watchdog.rs", "is_last: !seen.is_held", "$ || OUT"]]),
+    (["thawing at the next start", "a_node_with_one_volume", "S10: a freeze outlasts its deadline though the agent"], &[
+        ["protocol/attempt.rs", "record.owed().next()?;", "$ if OUT { return None; }"]]),
+    (["freezing only what it prepared", "a_node_with_one_volume", "S10: an attempt froze a volume twice"], &[
+        ["protocol/agent.rs", "let is_recorded =", "if OUT { return object.phase != Some(FreezePhase::Released); } $"]]),
+    (["sparing a user's freeze", "a_node_that_a_users_hook_has_frozen", "S10: a user's own freeze"], &[
+        ["protocol/attempt.rs", "Outcome::Froze(index, Ok(Froze::ByUs)) =>", "Outcome::Froze(index, Ok(Froze::ByOther)) if OUT => self.volumes[index] = Volume::Frozen, $"]]),
+    (["the second reading", "a_node_that_only_counts", "S9: an agent vouched"], &[
+        ["protocol/attempt.rs", "disk.after = Some(after);", "$ if OUT { disk.after = Some(disk.before.clone()); }"]]),
 ];
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 const SWITCH: &str = r#"fn is_out(name: &str) -> bool { std::env::var("OUT").unwrap() == name }"#;
 
+/// From the workspace's root.
+fn source_of(file: &str) -> String {
+    let is_agents = file.starts_with("protocol/");
+    format!(
+        "{}/src/{file}",
+        if is_agents { "agent" } else { "reconciler" }
+    )
+}
+
 #[test]
 fn each_text_occurs_once() {
     for [file, old, _] in SAFEGUARDS.iter().flat_map(|(_, edits)| *edits) {
-        let source = fs::read_to_string(format!("{PACKAGE}/src/{file}")).expect(file);
+        let path = format!("{PACKAGE}/../{}", source_of(file));
+        let source = fs::read_to_string(path).expect(file);
         assert_eq!(source.matches(old).count(), 1, "{old:?} in {file}");
     }
 }
 
 #[test]
-#[ignore = "it builds the reconciler again"]
+#[ignore = "it builds the reconciler and the agent again"]
 fn none_can_be_taken_out() {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("safeguards");
     copy_with_edits(&copy);
@@ -103,7 +147,8 @@ fn copy_with_edits(copy: &Path) {
     let (root, package) = (Path::new(PACKAGE).join(".."), copy.join("reconciler"));
     fs::create_dir_all(copy).unwrap();
     let mut cp = Command::new("cp");
-    cp.args(["-R", PACKAGE]).arg(root.join("Cargo.lock"));
+    cp.args(["-R", PACKAGE]);
+    cp.args([root.join("agent"), root.join("Cargo.lock")]);
     assert!(cp.arg(copy).status().unwrap().success());
     fs::remove_dir_all(package.join("vsphere")).unwrap();
     symlink(format!("{PACKAGE}/vsphere"), package.join("vsphere")).unwrap();
@@ -114,19 +159,31 @@ fn copy_with_edits(copy: &Path) {
         }
     }
     let edit = |file: &str, old: &str, new: &str| {
-        let (file, new) = (package.join(file), new.replace('$', old));
+        let (file, new) = (copy.join(file), new.replace('$', old));
         let source = fs::read_to_string(&file).unwrap();
         assert!(source.contains(old), "{old:?} in {}", file.display());
         fs::write(file, source.replacen(old, &new, 1)).unwrap();
     };
     // With no binary, and another version, nothing that it builds can pass for the real thing.
-    fs::remove_file(package.join("src/main.rs")).unwrap();
-    edit("Cargo.toml", "version.workspace = true", "version='0.0.0'");
-    edit("src/lib.rs", "pub mod volume;", &format!("$ {SWITCH}"));
+    for member in ["reconciler", "agent"] {
+        fs::remove_file(copy.join(member).join("src/main.rs")).unwrap();
+        let manifest = format!("{member}/Cargo.toml");
+        edit(&manifest, "version.workspace = true", "version='0.0.0'");
+    }
+    edit(
+        "reconciler/src/lib.rs",
+        "pub mod volume;",
+        &format!("$ {SWITCH}"),
+    );
+    edit(
+        "agent/src/lib.rs",
+        "pub mod protocol;",
+        &format!("$ {SWITCH}"),
+    );
     for ([name, ..], edits) in SAFEGUARDS {
         for [file, old, new] in *edits {
             let new = new.replace("OUT", &format!("crate::is_out({name:?})"));
-            edit(&format!("src/{file}"), old, &new);
+            edit(&source_of(file), old, &new);
         }
     }
 }

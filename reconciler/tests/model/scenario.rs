@@ -1,5 +1,7 @@
 //! Where a search starts, and how far it goes.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 use volwarden_shared::{
     markers::{self, DRIVER, vm::OWNED_VOLUMES},
@@ -20,7 +22,7 @@ pub enum Tenant {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
-    /// One or two. Each has one round at a time, and theirs interleave.
+    /// One or two. Each has one round at a time, and theirs interleave. If both are `Groups`, each has one group.
     pub jobs: &'static [JobName],
     pub tenants: &'static [Tenant],
     pub volumes: usize,
@@ -29,8 +31,9 @@ pub struct Scenario {
     pub probe_passed: bool,
     /// Whether CNS is always running someone else's task, which has only just begun.
     pub busy_vcenter: bool,
-    /// The parameter of the groups' class.
-    pub class: (&'static str, &'static str),
+    /// The parameters of the groups' class.
+    pub class: &'static [(&'static str, &'static str)],
+    pub agents: Option<Agents>,
     /// What users may do, besides everything that can be done to a VM.
     pub allowed: &'static [UserAction],
     /// What users have already done, waiting for the system to come to rest every time.
@@ -43,6 +46,7 @@ pub struct Scenario {
     pub disturbances: u8,
     /// What may go wrong with a request. If it is one thing, there is no other kind of fault.
     pub fates: &'static [Fate],
+    pub reaches: &'static [Sight],
 }
 
 pub fn metadata(name: &str, finalizers: &[&str]) -> Value {
@@ -94,6 +98,10 @@ impl Scenario {
                 switches: Switches::default(),
             },
             entities: [None; 2],
+            workers: [0, 1].map(|node| {
+                let agents = self.agents.filter(|it| it.nodes.contains(&node))?;
+                Some(Worker::new(pool, agents.load))
+            }),
             reconciler: Reconciler::default(),
             late: None,
             history: History::default(),
@@ -106,6 +114,13 @@ impl Scenario {
         }
     }
 
+    pub fn members(&self, group: usize) -> Range<usize> {
+        match self.agents {
+            Some(agents) if agents.are_apart => group..group + 1,
+            _ => 0..self.volumes,
+        }
+    }
+
     /// The objects that never change.
     fn settings(&self, pool: &Pool) -> Cluster {
         let mut cluster = Cluster::default();
@@ -114,7 +129,9 @@ impl Scenario {
         let probe =
             json!({"metadata": metadata(markers::probe::NAME, &[]), "data": {"..": result}});
         cluster.apply::<ConfigMap>(pool, 0, &probe);
-        let class = json!({"metadata": {"name": "class"}, "driver": DRIVER, "parameters": {self.class.0: self.class.1}});
+        let parameters: Value = self.class.iter().copied().collect();
+        let class =
+            json!({"metadata": {"name": "class"}, "driver": DRIVER, "parameters": parameters});
         cluster.apply::<group::GroupClass>(pool, 0, &class);
         let schema = json!({"openAPIV3Schema": {"properties": {"status": {"properties": {"volumeSnapshotInfoList": {}}}}}});
         let crd = json!({"metadata": {"name": group::GroupContentCrd::key().name}, "spec": {"versions": [{"name": "v1", "schema": schema}]}});

@@ -10,6 +10,8 @@ pub struct State {
     pub vcenter: VCenter,
     /// What CNS says of each volume. It is kept only while sync is on.
     pub entities: [Option<Interned<Vec<Entity>>>; 2],
+    /// The nodes, if they run the agent.
+    pub workers: [Option<Worker>; 2],
     pub reconciler: Reconciler,
     pub late: Option<Late>,
     pub history: History,
@@ -31,6 +33,8 @@ pub struct History {
     pub absences: [Option<Absence>; 2],
     /// By volume: the cuts that a snapshot has been asked for.
     pub cuts: [u16; 2],
+    /// How often a pod has started on nodes that run the agent.
+    pub pods: u8,
     pub breach: Option<Breach>,
 }
 
@@ -177,6 +181,24 @@ impl State {
             cached.age(pool, Places::MAX, aging);
             self.reconciler.stalled = Some(cached.stall());
         }
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = (usize, Worker)> {
+        (0..2).filter_map(|node| Some((node, self.workers[node]?)))
+    }
+
+    pub fn worker(&mut self, node: usize) -> &mut Worker {
+        self.workers[node].as_mut().expect("the scenario has it")
+    }
+
+    /// Whether a guest writes to a volume before the next move. Only a node that runs the agent can be still.
+    pub fn is_written(&self) -> bool {
+        let (vcenter, mut hosts) = (&self.vcenter, self.workers().map(|(_, it)| it.host));
+        let on_node = match self.workers[0] {
+            Some(_) => hosts.any(|host| host.writes_to(0) || host.writes_to(1)),
+            None => vcenter.on_node,
+        };
+        on_node || vcenter.is_attached(0) || vcenter.is_attached(1)
     }
 
     /// The call that vCenter shows as a task.

@@ -34,6 +34,8 @@ fn sentence(state: &mut State, step: Move) -> String {
     let fixed = match step {
         Move::Opening(action) | Move::User(action, _) => return action.to_string(),
         Move::Controller(step) => return step.to_string(),
+        Move::Agents(step) => return step.to_string(),
+        Move::StopsWaiting(..) => "  A round gives up waiting for an agent",
         Move::Begin(_, round, outage) => {
             return format!("{} begins a round{outage}", round.planned.work);
         }
@@ -57,6 +59,15 @@ fn sentence(state: &mut State, step: Move) -> String {
 }
 
 fn words(state: &mut State, request: &Request) -> String {
+    if let Some(report) = request.report() {
+        let (node, phase, reply) = (&report.node, report.phase, verdict(&state.cluster, report));
+        let outcome = if reply == Some(Reply::Done) {
+            "has"
+        } else {
+            "will not have"
+        };
+        return format!("finds that it {outcome} {phase:?} from {node}");
+    }
     let Effect::Write(write) = &request.effect else {
         return format!("asks vCenter to {}", next_call(state, request).unwrap());
     };

@@ -33,7 +33,7 @@ pub struct VCenter {
     pub machines: [Option<Machine>; 2],
     pub disks: [Disk; 2],
     pub cuts: Cuts,
-    /// A pod's node has both disks.
+    /// Nodes have both disks, for a pod.
     pub on_node: bool,
     pub switches: Switches,
 }
@@ -216,11 +216,10 @@ impl VCenter {
         Ok(())
     }
 
-    /// Guests write between any two moves.
-    pub fn run_guests(&mut self) {
+    pub fn run_guests(&mut self, they_write: bool) {
         let halves = self.cuts.taken[0] ^ self.cuts.taken[1];
         self.cuts.overwritten &= halves;
-        if self.on_node || self.is_attached(0) || self.is_attached(1) {
+        if they_write {
             self.cuts.overwritten = halves;
         }
     }
