@@ -218,10 +218,11 @@ pub fn act(scenario: &Scenario, pool: &Pool, state: &mut State, action: UserActi
         Do::CreateGroup(index) => {
             let meta = metadata(&format!("group{index}"), &[group::FINALIZER]);
             let name = format!("content{index}");
+            let volumes: Vec<_> = scenario.members(index).map(|it| VOLUMES[it]).collect();
             cluster.apply::<GroupSnapshot>(pool, index, &json!({"metadata": meta}));
             let content = json!({"metadata": {"name": name, "namespace": "", "uid": name, "creationTimestamp": NOW}, "spec": {
                 "driver": markers::DRIVER, "deletionPolicy": "Delete", "volumeGroupSnapshotClassName": "class",
-                "volumeGroupSnapshotRef": meta, "source": {"volumeHandles": VOLUMES[scenario.members(index)]},
+                "volumeGroupSnapshotRef": meta, "source": {"volumeHandles": volumes},
             }});
             cluster.apply::<GroupContent>(pool, index, &content);
         }

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use stateright::{Checker, Model, Property};
 use volwarden_agent::protocol::agent::Object;
@@ -92,13 +93,9 @@ pub fn explore_node(
     let breach = checker.model().breach(path.last_state());
     let breach = breach.expect("it failed the property");
     let moves = path.into_actions().into_iter();
-    let lines = moves.map(|(step, next)| format!("\n  {step}: {}.", next.host.describe()));
-    Err(format!(
-        "{:?}: {}.{}",
-        breach.rule,
-        breach.what,
-        String::from_iter(lines)
-    ))
+    let mut lines = moves.map(|(step, next)| format!("{step}: {}.", next.host.describe()));
+    let Breach { rule, what } = breach;
+    Err(format!("{rule:?}: {what}.\n  {}", lines.join("\n  ")))
 }
 
 impl NodeExplorer {

@@ -1,7 +1,5 @@
 //! Where a search starts, and how far it goes.
 
-use std::ops::Range;
-
 use serde_json::{Value, json};
 use volwarden_shared::{
     markers::{self, DRIVER, vm::OWNED_VOLUMES},
@@ -114,11 +112,9 @@ impl Scenario {
         }
     }
 
-    pub fn members(&self, group: usize) -> Range<usize> {
-        match self.agents {
-            Some(agents) if agents.are_apart => group..group + 1,
-            _ => 0..self.volumes,
-        }
+    pub fn members(&self, group: usize) -> impl Iterator<Item = usize> {
+        let are_apart = self.agents.is_some_and(|it| it.are_apart);
+        (0..self.volumes).filter(move |volume| !are_apart || *volume == group)
     }
 
     /// The objects that never change.
