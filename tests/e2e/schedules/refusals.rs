@@ -34,8 +34,8 @@ async fn a_bad_schedule_that_got_past_admission_says_so_and_runs_once_it_is_mend
     let unseen = format!("system:serviceaccount:{RELEASE_NAMESPACE}:volwarden-reconciler");
     let sneak = async |spec: Value| {
         let patch = ns
-            .kubectl("patch gss nightly --type=merge -p")
-            .arg(json!({"spec": spec}));
+            .kubectl("patch gss nightly --type=merge")
+            .arg(format!("--patch={}", json!({"spec": spec})));
         patch.as_user(&unseen).run().await
     };
     let expressions = json!([{"key": "tier", "operator": "Exists"}]);
@@ -99,8 +99,8 @@ async fn a_schedule_gives_nobody_a_right_over_groups_that_they_lack(sandbox: San
     let schedule = [manifest(ns.name(), "nightly", json!({}))];
     let create = ns.kubectl("create --as=dev -f -").manifests(&schedule);
     let patch = |spec: Value| {
-        ns.kubectl("patch gss nightly --as=dev --type=merge -p")
-            .arg(json!({"spec": spec}))
+        ns.kubectl("patch gss nightly --as=dev --type=merge")
+            .arg(format!("--patch={}", json!({"spec": spec})))
     };
     let is_refused = async |request: Invocation, words: &str| {
         eventually("the request is refused for that reason", || async {
@@ -122,8 +122,9 @@ async fn a_schedule_gives_nobody_a_right_over_groups_that_they_lack(sandbox: San
     for sooner in [json!({"keep": 1}), json!({"schedule": "* * * * *"})] {
         is_refused(patch(sooner), "schedule-rights: this change").await?;
     }
-    let record = ns.kubectl("patch gss nightly --as=dev --subresource=status --type=merge -p {}");
-    is_refused(record, "cannot").await?;
+    let record =
+        ns.kubectl("patch gss nightly --as=dev --subresource=status --type=merge --patch={}");
+    is_refused(record, "groupsnapshotschedules/status").await?;
     patch(json!({"suspend": true})).run().await?;
     grant(&ns, "dev", "delete").await?;
     let lower = patch(json!({"keep": 1}));

@@ -62,7 +62,9 @@ impl Job for Schedules {
             match (&chain.purposes[..], outcome) {
                 ([(_, Action::Report)], Ok(_)) => self.metrics.ended(&plan.note),
                 ([(_, Action::Prune)], Ok(_)) => self.metrics.pruned(),
-                ([(_, Action::StartRun)], Ok(_)) => memory.refusal = None,
+                ([(_, Action::StartRun)], Ok(_)) => {
+                    (memory.refusal, memory.created) = (None, plan.note.start);
+                }
                 ([(_, Action::StartRun)], Err(Failure::Cluster(error))) => {
                     memory.refusal = Some(error.clone());
                 }

@@ -24,6 +24,8 @@ pub enum Observation {
 pub struct Memory {
     /// Why the API server did not create the group of the run that is due.
     pub refusal: Option<String>,
+    /// When the run was due whose group was just created. It may be deleted before it is seen.
+    pub created: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -93,8 +95,12 @@ impl World {
     }
 
     pub fn last_started(&self) -> Option<Timestamp> {
+        let status = &self.schedule.status;
+        let created = status
+            .starting_time
+            .filter(|due| Some(*due) == self.memory.created);
         let last = self.runs.iter().map(|run| run.due).max();
-        last.max(self.schedule.status.last_schedule_time)
+        last.max(created).max(status.last_schedule_time)
     }
 
     /// Of the due times that have passed with no run, only the last counts.

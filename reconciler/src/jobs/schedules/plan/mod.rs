@@ -37,6 +37,8 @@ const RECHECK_A_PROBLEM: Duration = Duration::from_mins(1);
 pub struct Note {
     /// Whether a run is due that nothing holds back but capacity.
     pub is_due: bool,
+    /// The due time of the run that it starts.
+    pub start: Option<Timestamp>,
     /// The runs whose end the status newly records.
     pub successes: u64,
     pub failures: u64,
@@ -61,6 +63,7 @@ pub fn plan(world: &World) -> Plan<Note> {
     };
     let note = Note {
         is_due: startable(world).is_some(),
+        start,
         successes,
         failures,
     };

@@ -368,6 +368,19 @@ fn a_crash_after_any_write_neither_doubles_nor_loses_a_run() {
 }
 
 #[test]
+fn a_run_that_is_deleted_before_it_is_recorded_does_not_come_back() {
+    let mut scene = Scene::with_two_groups();
+    scene.world.now = time("06-04T00:30");
+    scene.round(usize::MAX);
+    scene.world.memory.created = Some(scene.world.now);
+    scene.delete("uid-2");
+    scene.rest();
+    scene.world.memory = Memory::default();
+    scene.rest();
+    assert_eq!(scene.created[2..], ["0604-0030"]);
+}
+
+#[test]
 fn a_run_that_nothing_takes_up_fails_at_its_deadline_but_one_that_is_being_cut_does_not() {
     for (state, expected) in [
         ("", RunState::Failed),
