@@ -121,7 +121,8 @@ pub fn timeout(world: &World, cut: &Cut) -> Option<Problem> {
     let timed = timed.filter_map(|it| Some((&it.name, cut.took.get(&it.volume)?)));
     let slowest = timed.sorted_by_key(|(_, took)| **took).rev().take(8);
     let mut cuts = slowest.map(|(name, took)| format!("{took:.1?} for {name}"));
-    (!cut.took.is_empty()).then(|| Problem::TimedOut(timeout, cuts.join(", ")))
+    let were_slow = cut.took.values().any(|took| *took > timeout / 2);
+    were_slow.then(|| Problem::TimedOut(timeout, cuts.join(", ")))
 }
 
 /// Why the agents' answers did not prove the attempt that was last abandoned.

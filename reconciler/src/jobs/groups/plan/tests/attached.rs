@@ -98,6 +98,10 @@ fn the_error_says_what_voided_the_attempt() {
             "report claim shop/b was written to while the group was cut, so the attempt was rolled back; a raw"),
         ("a refusal", |w| w.fault_b(FaultReason::CountersOff), "report the agent on node node-b cannot vouch for claim shop/b, so the attempt was rolled back: why"),
         ("no answer", |w| w.memory.cut.as_mut().unwrap().unanswered = Some("silence".into()), "report an attempt was rolled back: silence"),
+        ("the deadline, after quick cuts", |w| {
+            w.fault_b(FaultReason::DeadlinePassed);
+            w.memory.cut.as_mut().unwrap().took = [("a".into(), Duration::from_secs(1))].into();
+        }, "report the agent on node node-b cannot vouch"),
         ("the deadline", |w| {
             w.fault_b(FaultReason::DeadlinePassed);
             w.memory.cut.as_mut().unwrap().took = [("a", 12), ("b", 31)].map(|(id, took)| (id.into(), Duration::from_secs(took))).into();
