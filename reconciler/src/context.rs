@@ -26,7 +26,7 @@ pub struct Context {
     pub claims: Watched<Claim>,
     pub volumes: Watched<PersistentVolume>,
     pub volume_infos: Watched<CsiVolumeInfo>,
-    /// Empty while only sync is on, which has no right to read them.
+    /// Empty while sync alone is on, which has no right to read them.
     pub nodes: Nodes,
     /// Empty while group snapshots are off.
     pub group_contents: Cache<GroupContent>,

@@ -24,14 +24,26 @@ impl Scrape<'_> {
         label: &str,
         series: impl IntoIterator<Item = (impl fmt::Display, impl TryInto<i64>)>,
     ) -> fmt::Result {
+        let series = series.into_iter();
+        self.labelled(
+            name,
+            help,
+            series.map(|(of, value)| ([(label, of.to_string())], value)),
+        )
+    }
+
+    pub fn labelled<'l, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = ([(&'l str, String); N], impl TryInto<i64>)>,
+    ) -> fmt::Result {
         let mut family = self
             .0
             .encode_descriptor(name, help, None, MetricType::Gauge)?;
-        series.into_iter().try_for_each(|(of, value)| {
-            let (labels, value) = ([(label, of.to_string())], value.try_into());
-            family
-                .encode_family(&labels)?
-                .encode_gauge(&value.unwrap_or(i64::MAX))
+        series.into_iter().try_for_each(|(labels, value)| {
+            let value = value.try_into().unwrap_or(i64::MAX);
+            family.encode_family(&labels)?.encode_gauge(&value)
         })
     }
 }

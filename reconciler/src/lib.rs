@@ -12,6 +12,7 @@ mod gauges;
 pub mod jobs;
 pub mod leader;
 pub mod leave;
+mod names;
 pub mod runner;
 pub mod vcenters;
 pub mod volume;

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use jiff::Timestamp;
 use tracing::{error, info};
 
-use volwarden_reconciler::jobs::{groups, ownership, schedules, sync};
+use volwarden_reconciler::jobs::{audit, groups, ownership, schedules, sync};
 use volwarden_reconciler::leader::{self, Election};
 use volwarden_reconciler::runner::{Events, Runner};
 use volwarden_reconciler::vcenters::{self, Vcenters};
@@ -41,6 +41,8 @@ struct Arguments {
     sync: sync::Settings,
     #[command(flatten)]
     groups: groups::Settings,
+    #[command(flatten)]
+    audit: audit::Settings,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -142,7 +144,7 @@ async fn run_jobs(
     vcenters: Vcenters,
 ) {
     let (namespace, ownership) = (&arguments.namespace, &arguments.ownership);
-    let (sync, groups) = (&arguments.sync, &arguments.groups);
+    let (sync, groups, audit) = (&arguments.sync, &arguments.groups, &arguments.audit);
     let server = ApiServer::new(client.clone());
     let context = Context {
         mode: arguments.mode,
@@ -155,7 +157,10 @@ async fn run_jobs(
         claims: server.watch(),
         volumes: server.watch(),
         volume_infos: server.watch(),
-        nodes: Nodes::follow(cache_if(ownership.enabled || groups.enabled, &server)),
+        nodes: Nodes::follow(cache_if(
+            ownership.enabled || groups.enabled || audit.enabled,
+            &server,
+        )),
         group_contents: cache_if(groups.enabled, &server),
     };
     context.filled().await;
@@ -165,7 +170,9 @@ async fn run_jobs(
     let ownership_job = ownership::run(context.clone(), runner.clone(), ownership.clone());
     let sync_job = sync::run(context.clone(), runner.clone(), sync.clone());
     let schedules_job = schedules::run(context.clone(), runner.clone());
+    let audit_job = audit::run(context.clone(), runner.clone(), audit.clone());
     tokio::select! {
+        never = audit_job, if audit.enabled => match never {},
         never = ownership_job, if ownership.enabled => match never {},
         never = sync_job, if sync.enabled => match never {},
         never = groups::run(context, runner, groups.clone()), if groups.enabled => match never {},

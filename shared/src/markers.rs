@@ -78,6 +78,19 @@ pub mod claim {
 pub mod persistent_volume {
     /// Annotation: the disk and the VM that it was given to, as JSON. Present while the disk may be out of CNS.
     pub const HOLDER: &str = "volwarden.io/holder";
+    /// Annotations: the datastore's name, the disk's file and the storage policy's id, as the audit last saw them.
+    pub const DATASTORE: &str = "volwarden.io/datastore";
+    pub const DISK_PATH: &str = "volwarden.io/disk-path";
+    pub const STORAGE_POLICY: &str = "volwarden.io/storage-policy";
+    /// Annotation: the labels of its claim, or of its last one, as a JSON object.
+    pub const CLAIM_LABELS: &str = "volwarden.io/claim-labels";
+    /// Label: `Filesystem` or `Block`. CNS keeps a PersistentVolume's labels, and nothing else of its mode.
+    pub const VOLUME_MODE: &str = "volwarden.io/volume-mode";
+}
+
+pub mod node_attachment {
+    /// The attacher's annotation on a VolumeAttachment: the BIOS UUID of the node's VM.
+    pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 }
 
 pub mod volume_info {
@@ -169,7 +182,8 @@ pub mod probe {
 
 /// Whether any part of Volwarden reads this annotation. Views drop the others, which can be large.
 pub(crate) fn is_read(annotation: &str) -> bool {
-    const FRAGMENTS: [&str; 6] = [
+    const FRAGMENTS: [&str; 7] = [
+        node_attachment::NODE_ID,
         "vmware.com",
         "vsphere",
         "volwarden.io/",

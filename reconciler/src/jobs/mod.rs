@@ -1,5 +1,6 @@
 //! The jobs. Each is an observer and a planner, and none imports another.
 
+pub mod audit;
 pub mod groups;
 pub mod ownership;
 pub mod schedules;

@@ -29,6 +29,8 @@ pub enum Call {
     DeleteSnapshot(VolumeId, SnapshotId),
     Attach(VolumeId, MoRef, Attachment),
     Detach(VolumeId, MoRef),
+    /// With its datastore's URL.
+    KeepAfterDeleteVm(VolumeId, String),
     /// It fails unless the VM still has this change version.
     Reconfigure {
         vm: MoRef,
@@ -68,6 +70,7 @@ impl Call {
             Self::DeleteSnapshot(id, snapshot) => client.delete_snapshot(id, snapshot).await,
             Self::Attach(id, vm, how) => client.attach(id, vm, how).await.map(drop),
             Self::Detach(id, vm) => client.detach(id, vm).await,
+            Self::KeepAfterDeleteVm(id, url) => client.keep_after_delete_vm(id, url).await,
             Self::Reconfigure {
                 vm,
                 version,

@@ -7,7 +7,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use volwarden_shared::{Cache, Key, Kind, Meta, View, or_default, view, views::PersistentVolume};
+use volwarden_shared::views::{CsiSource, PersistentVolume};
+use volwarden_shared::{Cache, Key, Kind, Meta, View, or_default, view};
 
 /// For how long [`Nodes::detached_at`] is known.
 pub const DETACHES_REMEMBERED: Duration = Duration::from_hours(1);
@@ -73,11 +74,32 @@ impl NodeAttachment {
         &self.spec.node_name
     }
 
+    pub fn volume_name(&self) -> Option<&str> {
+        self.spec.source.persistent_volume_name.as_deref()
+    }
+
+    /// The file of an in-tree disk that a pod names with no PersistentVolume.
+    pub fn inline_path(&self) -> Option<&str> {
+        Some(
+            &self
+                .spec
+                .source
+                .inline_volume_spec
+                .as_ref()?
+                .csi
+                .volume_handle,
+        )
+    }
+
+    /// Whether it says that the node has the disk, and is to keep it.
+    pub fn is_attached(&self) -> bool {
+        self.status.attached && !self.metadata.is_terminating()
+    }
+
     /// By which the node knows the disk. `None` while it is being attached or detached.
     pub fn disk_uuid(&self) -> Option<&str> {
-        let is_settled = self.status.attached && !self.metadata.is_terminating();
         let uuid = self.status.attachment_metadata.disk_uuid.as_deref();
-        uuid.filter(|_| is_settled)
+        uuid.filter(|_| self.is_attached())
     }
 }
 
@@ -98,6 +120,13 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Source {
     persistent_volume_name: Option<String>,
+    inline_volume_spec: Option<Box<Inline>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct Inline {
+    csi: CsiSource,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

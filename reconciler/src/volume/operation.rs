@@ -50,6 +50,8 @@ pub enum Action {
     AttachThroughCns,
     #[strum(to_string = "detach the volume through CNS")]
     DetachThroughCns,
+    #[strum(to_string = "have the disk outlive its VM")]
+    KeepAfterDeleteVm,
     #[strum(to_string = "add the disk to the VM")]
     Add,
     #[strum(to_string = "remove the disk from the VM")]

@@ -218,6 +218,7 @@ pub fn show_vm(state: &State, vm: usize) -> Option<vsphere::Vm> {
         Some(vsphere::VmSnapshot {
             moref: MoRef::new("VirtualMachineSnapshot", format!("s{index}")),
             name: format!("s{index}"),
+            created: None,
             disks: disks(machine.snapshots[index]?).collect(),
         })
     };

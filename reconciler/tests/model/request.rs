@@ -94,6 +94,7 @@ fn translate(call: &runner::Call) -> Call {
             Backing::Fcd(id) | Backing::FileShare(id) => Call::RegisterFcd(volume(id)),
         },
         Real::SetPolicy { .. } => panic!("the model has no storage policies"),
+        Real::KeepAfterDeleteVm(..) => panic!("the model has no repairs"),
         Real::UpdateMetadata { volume: id, .. } => Call::Describe(volume(id)),
         Real::RemoveKeepingDisk(id) => Call::Remove(volume(id)),
         Real::CreateSnapshot(id, text) => {

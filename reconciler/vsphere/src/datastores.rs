@@ -1,6 +1,7 @@
 //! Finds a datastore from the name in a path or the URL that CNS gives.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -29,6 +30,12 @@ impl Client {
     pub async fn datastore_urls(&self) -> Result<BTreeSet<String>> {
         let all = self.list_datastores().await?;
         Ok(all.into_iter().map(|datastore| datastore.url).collect())
+    }
+
+    pub(crate) async fn refresh_datastores(&self) -> Result<Arc<[Datastore]>> {
+        let all: Arc<[_]> = self.list_datastores().await?.into();
+        *self.inventory.cached.lock().await = Some((Instant::now(), all.clone()));
+        Ok(all)
     }
 
     /// Every datacenter's view of one datastore.

@@ -2,17 +2,23 @@
 
 use std::collections::HashSet;
 
+use jiff::Timestamp;
+
 use crate::client::Client;
 use crate::cns::Snapshot;
 use crate::error::{Error, NotSent, Result};
-use crate::fault::FaultKind;
+use crate::fault::{Fault, FaultKind};
 use crate::ids::{DatastorePath, DiskUuid, MoRef, VolumeId};
 use crate::inventory::Datastore;
 use crate::soap::{Effect, Element, Request, Service, Xml};
 
 /// The disk behind a block volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
 pub struct Fcd {
+    pub created: Option<Timestamp>,
+    /// Without it, deleting a VM that has the disk destroys the disk.
+    pub keep_after_delete_vm: bool,
     /// The file that writes go to.
     pub path: DatastorePath,
     /// Set when `path` is a delta: over a snapshot, or over the source of a linked clone.
@@ -109,6 +115,60 @@ impl Client {
             .children("snapshots")
             .map(read)
             .collect()
+    }
+
+    /// The FCDs that a datastore's catalog lists, which may be out of date either way.
+    pub async fn fcd_ids(&self, datastore_url: &str) -> Result<Vec<VolumeId>> {
+        let datastore = self.datastore_at(datastore_url).await?;
+        let arguments = Xml::new().reference("datastore", &datastore.moref);
+        let fcds = self.session().await?.managers.fcds.clone();
+        let reply = self
+            .call(Request::read("ListVStorageObject", &fcds, arguments))
+            .await?;
+        let ids = reply.element().children("returnval");
+        ids.map(|it| {
+            it.text_of("id")
+                .map(VolumeId::from)
+                .ok_or_else(|| it.lacks("id"))
+        })
+        .collect()
+    }
+
+    /// The VMs that have an FCD, whoever attached it.
+    pub async fn fcd_holders(&self, id: &VolumeId, datastore_url: &str) -> Result<Vec<MoRef>> {
+        const METHOD: &str = "RetrieveVStorageObjectAssociations";
+        let datastore = self.datastore_at(datastore_url).await?;
+        let spec = Xml::new()
+            .id("id", id)
+            .reference("datastore", &datastore.moref);
+        let fcds = self.session().await?.managers.fcds.clone();
+        let reply = self
+            .call(Request::read(METHOD, &fcds, Xml::new().nest("ids", spec)))
+            .await?;
+        let answer = reply.element().require("returnval")?;
+        if let Some(fault) = answer.child("fault") {
+            return Err(Fault::from_localized(METHOD, fault).into());
+        }
+        let holders = answer.children("vmDiskAssociations");
+        holders
+            .map(|it| {
+                it.text_of("vmId")
+                    .map(MoRef::vm)
+                    .ok_or_else(|| it.lacks("vmId"))
+            })
+            .collect()
+    }
+
+    /// Sets that flag, and leaves the others. vCenter may refuse while a VM has the disk.
+    pub async fn keep_after_delete_vm(&self, id: &VolumeId, datastore_url: &str) -> Result<()> {
+        let datastore = (self.datastore_at(datastore_url).await).map_err(Error::before_write)?;
+        let arguments = Xml::new()
+            .id("id", id)
+            .reference("datastore", &datastore.moref)
+            .text("controlFlags", "keepAfterDeleteVm");
+        let fcds = self.session().await?.managers.fcds.clone();
+        let request = Request::write("SetVStorageObjectControlFlags", &fcds, arguments);
+        self.call(request).await.map(drop)
     }
 
     /// Gives an FCD a storage policy. CNS's own call can only apply again the policy that a volume has.
@@ -266,6 +326,10 @@ impl Client {
 pub(crate) fn read_fcd(config: Element<'_>) -> Result<Fcd> {
     let backing = config.require("backing")?;
     Ok(Fcd {
+        created: config.parsed("createTime")?,
+        keep_after_delete_vm: config
+            .child("keepAfterDeleteVm")
+            .is_some_and(Element::is_true),
         path: backing.required("filePath")?,
         parent: backing
             .child("parent")

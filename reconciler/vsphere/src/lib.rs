@@ -10,6 +10,7 @@
 mod client;
 mod cns;
 mod connection;
+mod datastore_states;
 mod datastores;
 mod disks;
 mod error;
@@ -35,6 +36,7 @@ pub use cns::{
     PendingUnregister, Registered, Registration, Snapshot, Volume, VolumeKind,
 };
 pub use connection::Health;
+pub use datastore_states::{DatastoreState, HostMount, Space};
 pub use disks::{Fcd, FcdDetails};
 pub use error::{Error, NotSent, Result, SetupError, Unknown};
 pub use fault::{Fault, FaultKind};

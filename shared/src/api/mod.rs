@@ -1,5 +1,9 @@
 //! The kinds that Volwarden defines. Their CRDs are generated from these types, and only ever grow.
 
+mod audit;
+mod check;
+mod datastore;
+mod finding;
 mod full_sync;
 mod orphan;
 mod schedule;
@@ -9,6 +13,10 @@ mod volume_info;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use audit::{Audit, AuditPass, AuditSpec, AuditStatus, Unchecked};
+pub use check::{Check, Severity};
+pub use datastore::{Datastore, DatastoreSpec, DatastoreStatus};
+pub use finding::{Finding, FindingSpec, FindingStatus, RepairState, RepairStatus, Subject};
 pub use full_sync::{
     FullSync, FullSyncSpec, FullSyncStatus, Pass, PassProgress, SyncAction, VolumeChange,
     VolumeFailure,
@@ -33,10 +41,21 @@ pub use volume_info::{
 /// Every CRD that the chart generates.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
+        audit::Definition::crd(),
+        one_write(datastore::Definition::crd()),
+        one_write(finding::Definition::crd()),
         full_sync::Definition::crd(),
         orphan::Definition::crd(),
         schedule::Definition::crd(),
         volume_freeze::Definition::crd(),
         volume_info::Definition::crd(),
     ]
+}
+
+/// With no status subresource, an object is created whole, and a request is taken in the write that answers it.
+fn one_write(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for version in &mut crd.spec.versions {
+        version.subresources = None;
+    }
+    crd
 }

@@ -6,6 +6,7 @@ mod attachment;
 mod capabilities;
 mod claim;
 mod config_map;
+mod migration;
 mod persistent_volume;
 mod quantity;
 mod vm;
@@ -18,6 +19,7 @@ pub use attachment::{
 pub use capabilities::{Capabilities, SHARED_DISKS};
 pub use claim::{Claim, ClaimSpec, Requests, Resources};
 pub use config_map::ConfigMap;
+pub use migration::{Migration, MigrationSpec};
 pub use persistent_volume::{
     ClaimRef, CsiSource, DiskHolder, InTreeSource, PersistentVolume, PersistentVolumeSpec,
     PersistentVolumeStatus, ReclaimPolicy, VolumeAttributes, VolumePhase,

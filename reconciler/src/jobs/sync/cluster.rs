@@ -3,12 +3,12 @@
 use std::{cmp::Ordering, sync::Arc};
 
 use itertools::Itertools;
-use volwarden_shared::views::{Claim, PersistentVolume, ReclaimPolicy, VolumePhase};
+use volwarden_shared::views::{Claim, Migration, PersistentVolume, ReclaimPolicy, VolumePhase};
 use volwarden_shared::{Cache, Key, View, api::CsiVolumeInfo, markers::DRIVER};
 use volwarden_vsphere::{DatastorePath, Entity, Volume, VolumeId, VolumeKind};
 
 use super::names::{in_tree_path, may_be_one_file};
-use super::views::{Migration, Pod};
+use super::views::Pod;
 use crate::volume::{Protection, metadata};
 
 /// The key of the work queue.

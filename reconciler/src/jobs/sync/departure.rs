@@ -14,8 +14,8 @@ use volwarden_shared::views::PersistentVolume;
 use volwarden_shared::{Key, ObjectError, Objects, deletions};
 
 use super::cluster::is_departing;
-use super::names::object_name;
 use super::settings::Settings;
+use crate::names::object_name;
 use crate::runner::backoff;
 
 /// It is kept in an annotation, which unlike a status is stored by a creation and by a restore.

@@ -9,12 +9,13 @@ use volwarden_vsphere::{DatastorePath, Reads, Volume, VolumeId, VolumeKind};
 
 use super::cluster::{Caches, Standing, Target, Wanted};
 use super::departure::{Departure, may_outlive};
-use super::names::{in_tree_path, object_name};
+use super::names::in_tree_path;
 use super::orphan::{Disk, Listed, first_unlisted, stranded};
 use super::problem::Problem;
 use super::sources::Volumes;
 use super::world::{self, Memory, Orphan, Removal, Search, Subject, Turn, World};
 use super::{diff, in_tree, repair};
+use crate::names::object_name;
 use crate::vcenters::Vcenter;
 use crate::volume::{Access, Action, Guard, Protection, live_records};
 

@@ -15,13 +15,13 @@ use volwarden_vsphere::{Volume, VolumeId};
 
 use super::cluster::{Standing, Target};
 use super::metrics;
-use super::names::object_name;
 use super::problem::Problem;
 use super::repair::{Occasion, is_at_rest};
 use super::site::Site;
 use super::sources::PATIENCE_FOR_OTHERS;
 use super::sweep::{self, Orphans};
 use super::world::Ticket;
+use crate::names::object_name;
 use crate::runner::backoff;
 
 /// A pass that cannot read CNS costs one request, so it also serves to notice that vCenter is back.

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use serde_json::json;
 use volwarden_shared::api::{Blocker, OrphanVolume, OrphanVolumeStatus, SyncAction, VolumeChange};
+use volwarden_shared::views::Migration;
 use volwarden_shared::{Meta, Write};
 use volwarden_vsphere::{Backing, DatastorePath, Registration, Volume, VolumeId, VolumeKind};
 
 use super::cluster::{Target, Wanted};
 use super::departure::manifest;
 use super::diff::{self, Update};
-use super::names::object_name;
 use super::orphan::{found_at, stale, unchecked, unregistered};
 use super::problem::{Problem, is_not_found};
 use super::repair::{self, Occasion, Repair};
-use super::views::Migration;
 use super::world::{Orphan, Removal, Search, Subject, Turn, World};
+use crate::names::object_name;
 use crate::runner::{Call, Chain, Effect, Event, Next, Plan};
 use crate::volume::Action;
 use crate::volume::metadata::MOST_LABELS;

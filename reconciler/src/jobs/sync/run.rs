@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio::task::JoinSet;
 use tracing::error;
 use volwarden_shared::api::{CsiVolumeInfo, OrphanVolume};
-use volwarden_shared::views::{Claim, PersistentVolume};
+use volwarden_shared::views::{Claim, Migration, PersistentVolume};
 use volwarden_shared::{Cache, Scope, View};
 
 use super::cluster::{Caches, Target};
@@ -17,7 +17,7 @@ use super::settings::Settings;
 use super::site::{Shared, Site, Sites};
 use super::sources::Volumes;
 use super::status;
-use super::views::{Migration, Pod};
+use super::views::Pod;
 use crate::cluster::Cluster;
 use crate::context::Context;
 use crate::runner::Runner;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use tokio::time::timeout;
 use volwarden_shared::api::{CsiVolumeInfo, OrphanVolume};
-use volwarden_shared::views::{Claim, PersistentVolume};
+use volwarden_shared::views::{Claim, Migration, PersistentVolume};
 use volwarden_shared::{Cache, Scope};
 use volwarden_vsphere::{Volume, VolumeId};
 
@@ -12,7 +12,6 @@ use super::cluster::Caches;
 use super::listing::{Listings, Sought};
 use super::problem::Problem;
 use super::settings::Settings;
-use super::views::Migration;
 use crate::cluster::{Cluster, Live, Watched};
 use crate::context::Context;
 

@@ -11,8 +11,8 @@ use volwarden_shared::conditions::{self, Condition};
 use volwarden_shared::{Key, ObjectError};
 use volwarden_vsphere::{Error, Health, NotSent};
 
-use super::names::object_name;
 use super::site::{Shared, Site};
+use crate::names::object_name;
 use crate::vcenters::ConfigError;
 
 /// Also limits how often a pass's progress is written.

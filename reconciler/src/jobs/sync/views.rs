@@ -1,7 +1,7 @@
 //! The kinds that only sync reads.
 
 use serde::Deserialize;
-use volwarden_shared::{Key, Kind, Meta, View, or_default, view, views::InTreeSource};
+use volwarden_shared::{Key, Kind, Meta, View, or_default, views::InTreeSource};
 
 /// What a pod mounts, and nothing else: a cluster can have very many.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -112,31 +112,3 @@ impl From<PodObject> for Pod {
         }
     }
 }
-
-/// The CSI driver's record of the id that an in-tree disk has in CNS. Indexed by id and by path.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Migration {
-    pub metadata: Meta,
-    pub spec: MigrationSpec,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct MigrationSpec {
-    #[serde(rename = "volumeid")]
-    pub volume_id: String,
-    #[serde(rename = "volumepath")]
-    pub path: String,
-}
-
-view!(
-    Migration,
-    Kind {
-        group: "cns.vmware.com",
-        versions: &["v1alpha1"],
-        name: "CnsVSphereVolumeMigration",
-        plural: "cnsvspherevolumemigrations",
-    },
-    index: |migration| [&migration.spec.volume_id, &migration.spec.path],
-);

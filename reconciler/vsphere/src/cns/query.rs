@@ -27,6 +27,8 @@ const SELECTION: [&str; 6] = [
     "VOLUME_METADATA",
 ];
 
+const HEALTH: [&str; 2] = ["HEALTH_STATUS", "COMPLIANCE_STATUS"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum VolumeKind {
     #[default]
@@ -45,6 +47,10 @@ pub struct Volume {
     pub capacity_bytes: u64,
     /// Only newer servers give it; [`Client::fcd`] always does.
     pub path: Option<DatastorePath>,
+    /// `green`, `yellow`, `red` or `unknown`. Only [`Client::cluster_volumes_with_health`] asks for it.
+    pub health: Option<String>,
+    /// Likewise: `compliant`, `nonCompliant`, `outOfDate`, `notApplicable` or `unknown`.
+    pub compliance: Option<String>,
     /// Every cluster that has registered or described the volume.
     pub clusters: Vec<ContainerCluster>,
     /// Of all those clusters.
@@ -93,6 +99,7 @@ impl Client {
                 .page(
                     Xml::new().each(&asked, |filter, id| filter.id("volumeIds", id)),
                     0,
+                    &[],
                 )
                 .await?;
             let found_before = found.len();
@@ -120,26 +127,48 @@ impl Client {
         &'a self,
         cluster_id: &'a str,
     ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
+        self.pages(cluster_id, &[])
+    }
+
+    /// The same, and slower, since CNS asks the policy service.
+    pub fn cluster_volumes_with_health<'a>(
+        &'a self,
+        cluster_id: &'a str,
+    ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
+        self.pages(cluster_id, &HEALTH)
+    }
+
+    fn pages<'a>(
+        &'a self,
+        cluster_id: &'a str,
+        more: &'a [&'a str],
+    ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
         Box::pin(stream::try_unfold(Some(0), move |offset| async move {
             let Some(offset) = offset else {
                 return Ok(None);
             };
             let page = self
-                .page(Xml::new().text("containerClusterIds", cluster_id), offset)
+                .page(
+                    Xml::new().text("containerClusterIds", cluster_id),
+                    offset,
+                    more,
+                )
                 .await?;
             Ok(Some((page.volumes, page.next)))
         }))
     }
 
     /// Asks for [`SELECTION`], or for everything if this server does not know all those names.
-    async fn page(&self, filter: Xml, offset: usize) -> Result<Page> {
+    async fn page(&self, filter: Xml, offset: usize, more: &[&str]) -> Result<Page> {
         let filter = filter.nest("cursor", cursor(offset, PAGE_SIZE));
         let everything = Xml::new().typed("filter", "CnsQueryFilter", filter);
         let session = self.session().await?;
         if session.rejects_selection.load(Ordering::Relaxed) {
             return self.query(everything, offset).await;
         }
-        let names = Xml::new().each(SELECTION, |selection, name| selection.text("names", name));
+        let names = Xml::new().each(SELECTION.iter().chain(more), |selection, name| {
+            selection.text("names", name)
+        });
         let selected = everything.clone().nest("selection", names);
         let refused = match self.query(selected, offset).await {
             Ok(page) if !page.seems_cut() => return Ok(page),
@@ -189,6 +218,8 @@ pub(crate) fn read_volume(volume: Element<'_>) -> Result<Volume> {
         policy_id: volume.string("storagePolicyId"),
         capacity_bytes: mebibytes.unwrap_or_default().saturating_mul(1 << 20),
         path: backing("backingDiskPath").and_then(|path| path.parse().ok()),
+        health: volume.string("healthStatus"),
+        compliance: volume.string("complianceStatus"),
         clusters: metadata.map(metadata::read_clusters).unwrap_or_default(),
         entities: metadata.map(metadata::read_entities).unwrap_or_default(),
     })

@@ -1,5 +1,7 @@
 //! CNS snapshots of single volumes.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use super::{cursor, next_offset, request};
@@ -32,8 +34,7 @@ impl Client {
             .text("description", description);
         let arguments = Xml::new().nest("snapshotSpecs", spec);
         let read = |result: Element<'_>| read_snapshot(result.require("snapshot")?);
-        self.write_volume(CUT, arguments, read)
-            .await
+        self.write_volume(CUT, arguments, read).await
     }
 
     /// Succeeds also when the snapshot is already gone, provided that its datastore is able to tell.
@@ -67,28 +68,37 @@ impl Client {
 
     /// A volume's snapshots. `None` if CNS does not have the volume.
     pub async fn snapshots(&self, volume: &VolumeId) -> Result<Option<Vec<Snapshot>>> {
-        let mut snapshots = Vec::new();
+        let spec = Xml::new().nest("snapshotQuerySpecs", Xml::new().id("volumeId", volume));
+        match self.query_snapshots(spec, &|_| true).await {
+            Err(error) if error.is(&FaultKind::VolumeNotFound) => Ok(None),
+            snapshots => snapshots.map(Some),
+        }
+    }
+
+    /// Those wanted of the whole vCenter's. Pages can skip some, so confirm an absence with [`Self::snapshots`].
+    pub async fn all_snapshots(&self, wanted: &Wanted<'_>) -> Result<Vec<Snapshot>> {
+        self.query_snapshots(Xml::new(), wanted).await
+    }
+
+    async fn query_snapshots(&self, specs: Xml, wanted: &Wanted<'_>) -> Result<Vec<Snapshot>> {
+        let (mut snapshots, mut seen) = (Vec::new(), HashSet::new());
         let mut next = Some(0);
         while let Some(offset) = next {
-            let filter = Xml::new()
-                .nest("snapshotQuerySpecs", Xml::new().id("volumeId", volume))
-                .nest("cursor", cursor(offset, PAGE_SIZE));
-            let query = request(
-                Effect::Read,
-                "CnsQuerySnapshots",
-                Xml::new().nest("snapshotQueryFilter", filter),
-            );
-            next = match self
-                .run(query, |task| read_page(task, offset, &mut snapshots))
-                .await
-            {
-                Err(error) if error.is(&FaultKind::VolumeNotFound) => return Ok(None),
-                page => page?,
-            };
+            let filter = specs.clone().nest("cursor", cursor(offset, PAGE_SIZE));
+            let arguments = Xml::new().nest("snapshotQueryFilter", filter);
+            let query = request(Effect::Read, "CnsQuerySnapshots", arguments);
+            let mut page = Vec::new();
+            next = self
+                .run(query, |task| read_page(task, offset, &mut page))
+                .await?;
+            page.retain(|it| wanted(&it.volume) && seen.insert((it.volume.clone(), it.id.clone())));
+            snapshots.append(&mut page);
         }
-        Ok(Some(snapshots))
+        Ok(snapshots)
     }
 }
+
+type Wanted<'a> = dyn Fn(&VolumeId) -> bool + Sync + 'a;
 
 fn read_page(
     task: &Finished,
@@ -98,10 +108,7 @@ fn read_page(
     let page = task.result()?;
     for entry in page.children("entries") {
         task.check(entry, "error")?;
-        let snapshot = read_snapshot(entry.require("snapshot")?)?;
-        if snapshots.iter().all(|seen| seen.id != snapshot.id) {
-            snapshots.push(snapshot);
-        }
+        snapshots.push(read_snapshot(entry.require("snapshot")?)?);
     }
     next_offset(page, offset, page.children("entries").count())
 }

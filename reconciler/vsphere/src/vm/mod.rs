@@ -7,6 +7,8 @@ pub(crate) mod read;
 pub use change::NewDisk;
 pub use devices::{Controller, ControllerKind, Disk};
 
+use jiff::Timestamp;
+
 use crate::ids::MoRef;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +26,11 @@ pub struct Vm {
     pub moref: MoRef,
     pub name: String,
     pub instance_uuid: String,
+    /// By which Kubernetes knows a node's VM. A restored copy may share it.
+    pub bios_uuid: String,
+    pub host: Option<MoRef>,
+    /// Without it the guest cannot tell its disks apart.
+    pub disk_uuid_enabled: bool,
     /// Changes with the configuration, and so guards a reconfigure.
     pub change_version: String,
     pub power: PowerState,
@@ -44,6 +51,7 @@ pub struct Vm {
 pub struct VmSnapshot {
     pub moref: MoRef,
     pub name: String,
+    pub created: Option<Timestamp>,
     /// The disks that a revert to it would bring back.
     pub disks: Vec<Disk>,
 }

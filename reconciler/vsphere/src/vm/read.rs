@@ -31,11 +31,14 @@ const DETAIL: Wanted<'static> = &[
             "snapshot",
             "config.changeTrackingEnabled",
             "config.changeVersion",
+            "config.flags.diskUuidEnabled",
             "config.instanceUuid",
             "config.keyId",
+            "config.uuid",
             DEVICES,
             "runtime.connectionState",
             "runtime.consolidationNeeded",
+            "runtime.host",
             "runtime.powerState",
         ],
     ),
@@ -59,6 +62,22 @@ impl Client {
         found
             .map(|vm| vm.as_reference().ok_or_else(|| vm.lacks("reference")))
             .transpose()
+    }
+
+    /// Every VM with this BIOS UUID, in any datacenter.
+    pub async fn find_vms_by_bios_uuid(&self, uuid: &str) -> Result<Vec<MoRef>> {
+        let arguments = Xml::new()
+            .text("uuid", uuid.to_ascii_lowercase())
+            .text("vmSearch", true)
+            .text("instanceUuid", false);
+        let index = self.session().await?.managers.search_index.clone();
+        let reply = self
+            .call(Request::read("FindAllByUuid", &index, arguments))
+            .await?;
+        let found = reply.element().children("returnval");
+        found
+            .map(|vm| vm.as_reference().ok_or_else(|| vm.lacks("reference")))
+            .collect()
     }
 
     /// `None` only if the VM has been deleted. One whose devices cannot be seen is an error.
@@ -135,6 +154,7 @@ pub(crate) fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Re
         Ok(VmSnapshot {
             moref,
             name: node.string("name").unwrap_or_default(),
+            created: node.parsed("createTime")?,
             disks,
         })
     };
@@ -152,6 +172,9 @@ pub(crate) fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Re
             .text("config.instanceUuid")
             .unwrap_or_default()
             .to_owned(),
+        bios_uuid: vm.text("config.uuid").unwrap_or_default().to_owned(),
+        host: vm.get("runtime.host").and_then(Element::as_reference),
+        disk_uuid_enabled: vm.is_true("config.flags.diskUuidEnabled"),
         change_version: field("config.changeVersion")?.to_owned(),
         power: match field("runtime.powerState")? {
             "poweredOff" => PowerState::Off,

@@ -83,6 +83,7 @@ pub struct SnapshotContentSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ContentSource {
+    volume_handle: Option<String>,
     snapshot_handle: Option<String>,
 }
 
@@ -92,6 +93,16 @@ impl VolumeSnapshotContent {
         let given = self.spec.source.snapshot_handle.as_deref();
         let handle = given.or(self.status.snapshot_handle.as_deref());
         handle.filter(|_| self.spec.driver == markers::DRIVER)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.ready_to_use == Some(true)
+    }
+
+    /// The volume of which a snapshot may exist that it does not name yet.
+    pub fn volume_being_cut(&self) -> Option<&str> {
+        let volume = self.spec.source.volume_handle.as_deref();
+        volume.filter(|_| self.spec.driver == markers::DRIVER && self.snapshot_handle().is_none())
     }
 
     /// While it has one, the driver's sidecar leaves the deletion of its snapshot to the group.
@@ -106,6 +117,7 @@ impl VolumeSnapshotContent {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ContentStatus {
+    ready_to_use: Option<bool>,
     snapshot_handle: Option<String>,
     volume_group_snapshot_handle: Option<String>,
 }

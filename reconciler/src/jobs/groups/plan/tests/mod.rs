@@ -18,11 +18,11 @@ use crate::jobs::groups::imported::Imported;
 use crate::jobs::groups::memory::{Cut, Memory, Miss};
 use crate::jobs::groups::plan::plan;
 use crate::jobs::groups::problem::{Name, Problem};
-use crate::volume::slots::Keeper;
 use crate::jobs::groups::record::{Record, handle};
 use crate::jobs::groups::step::{Publication, Step};
 use crate::jobs::groups::world::{Block, Cns, Member, Settings, Storage, World};
 use crate::runner::Effect;
+use crate::volume::slots::Keeper;
 use crate::volume::{Action, Fact, Protection};
 
 /// A name, a change, and the start of the next step as [`outline`] tells it.

@@ -1,0 +1,26 @@
+//! What several checks say in the same way.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+
+pub const IN_FLUX: &str = "it changed during the pass";
+pub const CUT_OFF: &str = "its datastore cannot be reached";
+pub const UNREAD: &str = "its disk was not read in this pass";
+pub const CNS_UNREAD: &str = "CNS could not be read";
+
+/// A word of a command. Names from vCenter may have any character.
+pub fn word(text: &str) -> Cow<'_, str> {
+    shlex::try_quote(text).unwrap_or(Cow::Borrowed("''"))
+}
+
+/// The first few, and how many more.
+pub fn some(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    const MOST: usize = 5;
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(MOST).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
