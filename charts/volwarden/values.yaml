@@ -94,7 +94,7 @@ agent:
 # FullSync: makes CNS match the cluster's PVs, claims and pods.
 sync:
   enabled: true
-  # The time between full passes.
+  # The time between full passes, the audit's too.
   interval: 30m
   # How many volumes are repaired at once.
   concurrency: 8
@@ -104,6 +104,14 @@ sync:
   orphanGrace: 1h
   # With unregister: the most orphans that one pass removes from one vCenter.
   orphanLimit: 10
+  # The ids of clusters that this one replaces. Their volumes are listed as orphans, and never removed automatically.
+  formerClusterIds: []
+
+# The inventory on PVs and Datastores, and the checks of docs/reference/checks.md. Both work in observe mode too.
+audit:
+  enabled: true
+  # How long a finding that may be a passing state must last before it is confirmed.
+  confirmAfter: 10m
 
 admission:
   # Each rule is enforce, warn or off: see docs/reference/rules.md. The three -writer rules are always enforced.

@@ -147,13 +147,21 @@ livenessProbe:
 {{- end }}
 {{- end -}}
 
-{{/* The jobs that put finalizers on other people's objects under these values, joined by commas. */}}
+{{/* Not empty when the audit is on. After `helm upgrade --reuse-values` its values may be missing. */}}
+{{- define "volwarden.audit.isEnabled" -}}
+{{- if ne (toString (.Values.audit).enabled) "false" }}true{{ end -}}
+{{- end -}}
+
+{{/* The jobs that put finalizers or annotations on other people's objects under these values, joined by commas. */}}
 {{- define "volwarden.activeJobs" -}}
 {{- $active := list -}}
 {{- range list "ownership" "groups" -}}
 {{- if and (eq $.Values.mode "enforce") (get $.Values .).enabled -}}
 {{- $active = append $active . -}}
 {{- end -}}
+{{- end -}}
+{{- if include "volwarden.audit.isEnabled" . -}}
+{{- $active = append $active "audit" -}}
 {{- end -}}
 {{- join "," $active -}}
 {{- end -}}
@@ -168,7 +176,7 @@ its output would run them at once.
 
 {{/* The jobs of volwarden.activeJobs that these values leave off, joined by commas. */}}
 {{- define "volwarden.inactiveJobs" -}}
-{{- $inactive := list "ownership" "groups" -}}
+{{- $inactive := list "ownership" "groups" "audit" -}}
 {{- range include "volwarden.activeJobs" . | splitList "," -}}
 {{- $inactive = without $inactive . -}}
 {{- end -}}

@@ -16,3 +16,7 @@ rules:
   - apiGroups: [volwarden.io]
     resources: [groupsnapshotschedules]
     verbs: [get, list, watch]
+  # These have no namespace, so only a viewer of the whole cluster gets them.
+  - apiGroups: [volwarden.io]
+    resources: [audits, datastores, findings]
+    verbs: [get, list, watch]

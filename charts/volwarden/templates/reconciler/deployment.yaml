@@ -42,5 +42,11 @@ spec:
             - --sync-orphans={{ .Values.sync.orphans }}
             - --sync-orphan-grace={{ .Values.sync.orphanGrace }}
             - --sync-orphan-limit={{ int64 .Values.sync.orphanLimit }}
+            {{- range .Values.sync.formerClusterIds }}
+            - {{ printf "--sync-former-cluster-id=%s" . | quote }}
+            {{- end }}
+            - --audit={{ include "volwarden.audit.isEnabled" . | default "false" }}
+            - --audit-interval={{ .Values.sync.interval }}
+            - --audit-confirm-after={{ (.Values.audit).confirmAfter | default "10m" }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -1,6 +1,6 @@
 {{- /*
 Before Volwarden goes, or one of its jobs is switched off, a hook makes sure that no disk is out of CNS or frozen, and
-then removes our finalizers. It runs as the reconciler, the one account that VM Operator lets release a hold.
+then removes our markers. It runs as the reconciler, the one account that VM Operator lets release a hold.
 */}}
 {{- $reconciler := dict "root" $ "component" "reconciler" }}
 {{- $deployment := include "volwarden.componentName" $reconciler }}
@@ -37,6 +37,7 @@ install that adopts applied manifests, runs it only when it has work and an acco
   "ClusterRole" (list
     (dict "apiGroups" (list "vmoperator.vmware.com") "resources" (list "virtualmachines") "verbs" (list "list"))
     (dict "apiGroups" (list "volwarden.io") "resources" (list "volumefreezes") "verbs" (list "list" "patch" "delete"))
+    (dict "apiGroups" (list "volwarden.io") "resources" (list "audits") "resourceNames" (list "cluster") "verbs" (list "delete"))
     (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations")
       "resourceNames" (list $webhook) "verbs" (list "delete"))) }}
 {{- range $kind, $rules := $roles }}

@@ -118,6 +118,54 @@ rules:
     resources: [orphanvolumes, orphanvolumes/status, fullsyncs/status]
     verbs: [patch]
   {{- end }}
+  {{- if include "volwarden.audit.isEnabled" . }}
+  # The inventory.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
+  - apiGroups: [volwarden.io]
+    resources: [datastores]
+    verbs: [list, create, patch, delete]
+  # The audit, and what it compares with vCenter.
+  - apiGroups: [volwarden.io]
+    resources: [audits]
+    verbs: [get, list, watch, create]
+  - apiGroups: [volwarden.io]
+    resources: [audits/status]
+    verbs: [patch]
+  - apiGroups: [volwarden.io]
+    resources: [findings]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [cns.vmware.com]
+    resources: [cnsvspherevolumemigrations]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [list]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [list]
+  - apiGroups: [volwarden.io]
+    resources: [orphanvolumes]
+    verbs: [list]
+  # A request for a full sync starts an audit too.
+  - apiGroups: [volwarden.io]
+    resources: [fullsyncs]
+    verbs: [list, watch]
+  # A repair detaches nothing that a pod uses.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
 ---

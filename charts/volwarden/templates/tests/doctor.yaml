@@ -38,6 +38,10 @@ rules:
   - {apiGroups: [volwarden.io], resources: [volumefreezes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   {{- end }}
+  {{- if include "volwarden.audit.isEnabled" . }}
+  - {apiGroups: [volwarden.io], resources: [audits], resourceNames: [cluster], verbs: [get]}
+  - {apiGroups: [volwarden.io], resources: [findings], verbs: [list]}
+  {{- end }}
 ---
 {{ include "volwarden.binding" (merge (dict "kind" "ClusterRole") $c) }}
 ---
