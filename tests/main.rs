@@ -103,6 +103,7 @@ impl Shape {
 
     fn options(self) -> Options {
         let mut options = Options::default()
+            .audit()
             .vcenter(&self.vcenter)
             .vcenters(self.vcenters);
         if self.bare {

@@ -11,7 +11,7 @@ use super::manual::{BACKUPS, CHECK, GROUP_SNAPSHOTS, INSTALL, ORPHANS, UPGRADE, 
 use crate::schedules::scene::Schedule;
 
 pub fn cluster() -> Options {
-    Options::default().without_chart()
+    Options::default().without_chart().audit()
 }
 
 pub async fn the_guides_work_in_order(sandbox: Sandbox) -> Result {

@@ -19,7 +19,8 @@ pub enum Disks {
     Loop,
 }
 
-/// By default: every stand-in, lenient CRDs, one vCenter 9.2, and the chart with ownership on in all namespaces.
+/// By default: every stand-in, lenient CRDs, one vCenter 9.2, and the chart with ownership on in all namespaces
+/// and the audit off.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) dir: Option<PathBuf>,
@@ -33,7 +34,8 @@ pub struct Options {
     pub(crate) vcenter_profile: String,
     pub(crate) vcenters: u8,
     pub(crate) install_chart: bool,
-    pub(crate) values: Vec<String>,
+    values: Vec<String>,
+    audit: bool,
     /// For the servers of the control plane. Beside other sandboxes, their spare threads only contend.
     pub(crate) one_core_each: bool,
 }
@@ -52,6 +54,7 @@ impl Default for Options {
             vcenters: 1,
             install_chart: true,
             one_core_each: false,
+            audit: false,
             values: vec![
                 "ownership.enabled=true".to_owned(),
                 "ownership.namespaces=all".to_owned(),
@@ -111,6 +114,20 @@ impl Options {
     /// Turns the node agent on.
     pub fn agent(self) -> Self {
         self.set("agent.enabled=true")
+    }
+
+    /// Leaves the audit on, as the chart has it. Its reads and writes would upset a test that counts or fails them.
+    pub fn audit(mut self) -> Self {
+        self.audit = true;
+        self
+    }
+
+    /// What `helm --set` is given, in order.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
+        let audit = (!self.audit).then_some("audit.enabled=false");
+        audit
+            .into_iter()
+            .chain(self.values.iter().map(String::as_str))
     }
 
     /// Disks need a Node with a VM, and the real driver finds its datastores through one.

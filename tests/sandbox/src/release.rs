@@ -40,7 +40,7 @@ impl Sandbox {
             .arg(self.chart().display())
             .arg("-n")
             .arg(RELEASE_NAMESPACE);
-        let own = self.options().values.iter().map(String::as_str);
+        let own = self.options().values();
         own.chain(values.iter().copied())
             .fold(command, |command, value| command.arg("--set").arg(value))
     }

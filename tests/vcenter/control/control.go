@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"volwarden.io/vcenter/model"
 	"volwarden.io/vcenter/sim"
@@ -142,6 +143,11 @@ func statusOf(fault *model.Fault) int {
 		return http.StatusRequestTimeout
 	}
 	return http.StatusConflict
+}
+
+// minutesAgo dates something that a test cannot wait for.
+func minutesAgo(minutes uint32) time.Time {
+	return time.Now().UTC().Add(-time.Duration(minutes) * time.Minute)
 }
 
 // one picks the only item that a name matches.

@@ -10,7 +10,7 @@ import (
 var diskRoutes = []Route{
 	route("disk/create", "make a plain VMDK", createDisk),
 	diskRoute("disk/get", "show a disk, in CNS or not", func(*model.World, *model.Disk, namesDisk) error { return nil }),
-	diskRoute("disk/set", "set a disk's flags or key, or give it up", setFlags),
+	diskRoute("disk/set", "set a disk's flags, key, size or age, or give it up", setFlags),
 	diskRoute("disk/delete", "delete a disk's files by hand", deleteFiles),
 	diskRoute("disk/copy", "leave a stray copy or delta of a disk", copyFile),
 	diskRoute("disk/move", "move a disk's running file by hand", moveFile),
@@ -71,13 +71,19 @@ func setFlags(_ *model.World, disk *model.Disk, request struct {
 	KeepAfterDeleteVM *bool   `json:"keepAfterDeleteVm"`
 	GivenUp           *bool   `json:"givenUp"`
 	KeyID             *string `json:"keyId"`
+	CapacityMB        uint32  `json:"capacityMb"`
+	AgeMinutes        *uint32 `json:"ageMinutes"`
 }) error {
+	if disk.FCD == nil && (request.KeepAfterDeleteVM != nil || request.AgeMinutes != nil) {
+		return model.Refuse("InvalidState", request.Volume, "only a First Class Disk has keepAfterDeleteVm and an age")
+	}
 	if request.KeepAfterDeleteVM != nil {
-		if disk.FCD == nil {
-			return model.Refuse("InvalidState", request.Volume, "only a First Class Disk has keepAfterDeleteVm")
-		}
 		disk.FCD.KeepAfterDeleteVM = *request.KeepAfterDeleteVM
 	}
+	if request.AgeMinutes != nil {
+		disk.FCD.Created = minutesAgo(*request.AgeMinutes)
+	}
+	disk.CapacityMB = cmp.Or(int64(request.CapacityMB), disk.CapacityMB)
 	disk.ChangeTracking = *cmp.Or(request.ChangeTracking, &disk.ChangeTracking)
 	disk.LinkedClone = *cmp.Or(request.LinkedClone, &disk.LinkedClone)
 	disk.GivenUp = *cmp.Or(request.GivenUp, &disk.GivenUp)

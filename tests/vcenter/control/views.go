@@ -48,6 +48,8 @@ type Volume struct {
 	Path            string                 `json:"path"`
 	DiskUUID        string                 `json:"diskUuid"`
 	StoragePolicyID string                 `json:"storagePolicyId"`
+	Health          string                 `json:"health"`
+	Compliance      string                 `json:"compliance"`
 	AttachedTo      []string               `json:"attachedTo"`
 	Clusters        []model.Cluster        `json:"clusters"`
 	Entities        []model.Entity         `json:"entities"`
@@ -59,8 +61,9 @@ func showVolume(volume *model.Volume) Volume {
 	return Volume{
 		ID: volume.ID, Name: volume.Name, Type: volume.Type, CapacityMB: disk.CapacityMB,
 		Datastore: file.Datastore.Name, DatastoreURL: file.Datastore.URL, Path: file.Path(), DiskUUID: disk.UUID,
-		StoragePolicyID: volume.PolicyID, AttachedTo: each(disk.AttachedTo(), vmRef),
-		Clusters: copyOf(volume.Clusters), Entities: each(volume.Entities, showEntity),
+		StoragePolicyID: volume.PolicyID, Health: volume.Health(), Compliance: volume.Compliance(),
+		AttachedTo: each(disk.AttachedTo(), vmRef),
+		Clusters:   copyOf(volume.Clusters), Entities: each(volume.Entities, showEntity),
 		Snapshots: each(disk.FCD.Snapshots, valueOf),
 	}
 }
@@ -77,6 +80,8 @@ type VM struct {
 	Name                string             `json:"name"`
 	InstanceUUID        string             `json:"instanceUuid"`
 	BIOSUUID            string             `json:"biosUuid"`
+	Host                string             `json:"host"`
+	DiskUUIDEnabled     bool               `json:"diskUuidEnabled"`
 	PowerState          string             `json:"powerState"`
 	ConnectionState     string             `json:"connectionState"`
 	ChangeVersion       string             `json:"changeVersion"`
@@ -94,7 +99,7 @@ func showVM(vm *model.VM) VM {
 		Moref: vm.Ref, Name: vm.Name, InstanceUUID: vm.InstanceUUID, BIOSUUID: vm.BIOSUUID,
 		PowerState: model.PowerState(vm.On), ConnectionState: vm.ConnectionState(), ChangeVersion: vm.ChangeVersion(),
 		ConsolidationNeeded: vm.ConsolidationNeeded(), Controllers: copyOf(vm.Controllers),
-		ChangeTracking: vm.ChangeTracking, KeyID: vm.KeyID,
+		ChangeTracking: vm.ChangeTracking, KeyID: vm.KeyID, Host: vm.Host.Name, DiskUUIDEnabled: vm.DiskUUIDEnabled,
 		Disks: each(vm.Devices, showDevice), CurrentSnapshot: snapshotRef(vm.Current), Snapshots: each(vm.Snapshots, showSnapshot),
 	}
 }

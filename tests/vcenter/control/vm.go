@@ -12,7 +12,7 @@ var vmRoutes = []Route{
 	route("vm/create", "make a VM with a boot disk", createVM),
 	vmRoute("vm/get", "show a VM", func(*model.World, *model.VM, namesVM) error { return nil }),
 	vmRoute("vm/add-controller", "add a SCSI, NVME, SATA or IDE controller", addController),
-	vmRoute("vm/set", "set a VM's key or tracking, or give its disks up", setVM),
+	vmRoute("vm/set", "set a VM's name, host, key or flags, or give its disks up", setVM),
 	vmRoute("vm/power", "power a VM on (true) or off (false)", power),
 	vmRoute("vm/connect", "connect (true) or disconnect (false) a VM's host", connect),
 	vmRoute("vm/snapshot", "snapshot a VM", takeSnapshot),
@@ -91,12 +91,26 @@ func destroyVM(s *sim.State, request struct {
 	return nothing{}, nil
 }
 
-func setVM(_ *model.World, vm *model.VM, request struct {
+func setVM(world *model.World, vm *model.VM, request struct {
 	namesVM
-	KeyID          *string `json:"keyId"`
-	ChangeTracking *bool   `json:"changeTracking"`
-	GivenUp        *bool   `json:"givenUp"`
+	KeyID           *string `json:"keyId"`
+	ChangeTracking  *bool   `json:"changeTracking"`
+	GivenUp         *bool   `json:"givenUp"`
+	DiskUUIDEnabled *bool   `json:"diskUuidEnabled"`
+	Name            string  `json:"name"`
+	Host            string  `json:"host"`
 }) error {
+	host, err := world.Host(cmp.Or(request.Host, vm.Host.Name))
+	if err != nil {
+		return err
+	}
+	vm.Host = host
+	if request.Name != "" {
+		vm.Rename(request.Name)
+	}
+	if request.DiskUUIDEnabled != nil {
+		vm.ShowDiskUUIDs(*request.DiskUUIDEnabled)
+	}
 	if request.KeyID != nil {
 		vm.Encrypt(*request.KeyID)
 	}
@@ -136,11 +150,15 @@ func connect(_ *model.World, vm *model.VM, request struct {
 
 func takeSnapshot(world *model.World, vm *model.VM, request struct {
 	namesVM
-	Name    string `json:"name" control:"required"`
-	Payload string `json:"payload"`
-	Memory  bool   `json:"memory"`
+	Name       string `json:"name" control:"required"`
+	Payload    string `json:"payload"`
+	Memory     bool   `json:"memory"`
+	AgeMinutes uint32 `json:"ageMinutes"`
 }) error {
-	_, err := world.TakeSnapshot(vm, request.Name, request.Payload, request.Memory)
+	snapshot, err := world.TakeSnapshot(vm, request.Name, request.Payload, request.Memory)
+	if err == nil {
+		snapshot.Created = minutesAgo(request.AgeMinutes)
+	}
 	return err
 }
 

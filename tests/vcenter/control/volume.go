@@ -18,6 +18,7 @@ var volumeRoutes = []Route{
 	volumeRoute("volume/delete", "delete a volume and its disk, as the stock driver does", deleteVolume),
 	volumeRoute("volume/forget", "make CNS lose a volume, keeping its disk", forgetVolume),
 	volumeRoute("volume/metadata", "make a volume's metadata drift", setMetadata),
+	volumeRoute("volume/set", "set a volume's health or compliance", setStatus),
 	unlockedRoute("volume/snapshot", "take a CNS snapshot", snapshotVolume),
 	volumeRoute("volume/delete-snapshot", "delete a CNS snapshot", deleteVolumeSnapshot),
 	volumeRoute("volume/unregister", "make a volume a plain disk, as another client would", unregisterVolume),
@@ -150,9 +151,22 @@ func setMetadata(_ *model.World, volume *model.Volume, request struct {
 	return showVolume(volume), nil
 }
 
+func setStatus(_ *model.World, volume *model.Volume, request struct {
+	namesDisk
+	Health     string `json:"health"`
+	Compliance string `json:"compliance"`
+}) (any, error) {
+	err := volume.SetCompliance(cmp.Or(request.Compliance, volume.Compliance()))
+	if err == nil && request.Health != "" {
+		err = volume.SetHealth(request.Health)
+	}
+	return showVolume(volume), err
+}
+
 func snapshotVolume(_ context.Context, s *sim.State, request struct {
 	namesDisk
 	Description string `json:"description"`
+	AgeMinutes  uint32 `json:"ageMinutes"`
 }) (reply any, err error) {
 	s.InTurn(func() {
 		var volume *model.Volume
@@ -161,6 +175,9 @@ func snapshotVolume(_ context.Context, s *sim.State, request struct {
 			return
 		}
 		if snapshot, err = s.World.CreateVolumeSnapshot(volume.ID, request.Description, ""); err == nil {
+			if request.AgeMinutes > 0 {
+				snapshot.Created = minutesAgo(request.AgeMinutes)
+			}
 			reply = *snapshot
 		}
 	})

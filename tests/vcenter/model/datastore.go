@@ -11,14 +11,21 @@ import (
 	"github.com/google/uuid"
 )
 
+// DatastoreBytes is the capacity of every datastore.
+const DatastoreBytes = 64 << 40
+
+var maintenanceModes = []string{"normal", "enteringMaintenance", "inMaintenance"}
+
 // Datastore holds folders of disk files.
 type Datastore struct {
-	Ref  string
-	Name string
-	Type string
-	URL  string
-	// Inaccessible makes its files and FCDs look absent, which is the worst that an outage could do.
-	Inaccessible bool
+	Ref    string
+	Name   string
+	Type   string
+	URL    string
+	Mounts []Mount
+	// FreeBytes does not follow from the disks, which are thin.
+	FreeBytes       int64
+	MaintenanceMode string
 
 	folders map[string]map[string]*File // by folder, then by file name; the root is "."
 	// namespaces gives the UUID by which vSAN knows each top-level folder. The friendly name is only a link to it.
@@ -66,7 +73,11 @@ func (w *World) addDatastore(name, kind string) *Datastore {
 	}
 	datastore := &Datastore{
 		Ref: w.NewRef("datastore"), Name: name, Type: kind, URL: "ds:///vmfs/volumes/" + id + "/",
+		FreeBytes: DatastoreBytes, MaintenanceMode: "normal",
 		folders: map[string]map[string]*File{".": {}}, namespaces: map[string]string{},
+	}
+	for _, host := range w.Hosts {
+		datastore.Mounts = append(datastore.Mounts, Mount{Host: host})
 	}
 	w.Datastores = append(w.Datastores, datastore)
 	w.InventoryVersion++
@@ -79,6 +90,24 @@ func (w *World) Datastore(name string) (*Datastore, error) {
 		return found, nil
 	}
 	return nil, Refuse("InvalidDatastore", name, "there is no datastore %q", name)
+}
+
+// Fill sets how much of the datastore is used.
+func (d *Datastore) Fill(percent uint8) error {
+	if percent > 100 {
+		return Invalid("percent", "a datastore is 0 to 100 percent full, not %d", percent)
+	}
+	d.FreeBytes = DatastoreBytes * int64(100-percent) / 100
+	return nil
+}
+
+// SetMaintenance changes the mode that the datastore shows. Its disks stay where they are.
+func (d *Datastore) SetMaintenance(mode string) error {
+	if !slices.Contains(maintenanceModes, mode) {
+		return Invalid("mode", "a maintenance mode is one of %q, not %q", maintenanceModes, mode)
+	}
+	d.MaintenanceMode = mode
+	return nil
 }
 
 // Locate parses "[datastore] folder/file".
@@ -124,7 +153,7 @@ func (w *World) File(datastorePath string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file := location.file(); file != nil && !file.Datastore.Inaccessible {
+	if file := location.file(); file != nil && !file.Datastore.Inaccessible() {
 		return file, nil
 	}
 	return nil, fileNotFound(datastorePath)
@@ -133,7 +162,7 @@ func (w *World) File(datastorePath string) (*File, error) {
 // Folder lists the disk files in a folder, by name.
 func (w *World) Folder(location Location) ([]*File, error) {
 	files, exists := location.Datastore.folders[location.Relative]
-	if !exists || location.Datastore.Inaccessible {
+	if !exists || location.Datastore.Inaccessible() {
 		return nil, fileNotFound(location.Path())
 	}
 	return slices.SortedFunc(maps.Values(files), func(a, b *File) int { return strings.Compare(a.Relative, b.Relative) }), nil

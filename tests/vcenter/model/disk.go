@@ -100,7 +100,7 @@ func (d *Disk) outlivesVM() bool {
 }
 
 func (d *Disk) unreadable() bool {
-	return d.Lost() || d.Running().Datastore.Inaccessible
+	return d.Lost() || d.Running().Datastore.Inaccessible()
 }
 
 // AttachedTo lists the VMs that have the disk as a device.

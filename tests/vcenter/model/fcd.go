@@ -31,16 +31,60 @@ type VolumeSnapshot struct {
 
 const maxVolumeSnapshots = 32
 
+var controlFlags = []string{"keepAfterDeleteVm", "disableRelocation", "enableChangedBlockTracking"}
+
 // FCD finds a First Class Disk on the datastore with the given reference.
 func (w *World) FCD(id, datastoreRef string) (*Disk, error) {
-	if find(w.Datastores, func(d *Datastore) bool { return d.Ref == datastoreRef }) == nil {
-		return nil, NoSuchObject("Datastore", datastoreRef)
+	datastore, err := w.datastoreAt(datastoreRef)
+	if err != nil {
+		return nil, err
 	}
 	disk := w.fcds[id]
-	if disk == nil || disk.FCD.Share || disk.unreadable() || disk.Running().Datastore.Ref != datastoreRef {
+	if disk == nil || !disk.isFCDOn(datastore) || disk.Lost() {
 		return nil, Refuse("NotFound", id, "%s has no First Class Disk %s", datastoreRef, id)
 	}
 	return disk, nil
+}
+
+// Catalog lists the ids of a datastore's First Class Disks, whether or not CNS knows them.
+func (w *World) Catalog(datastoreRef string) ([]string, error) {
+	datastore, err := w.datastoreAt(datastoreRef)
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for _, disk := range w.Disks {
+		if disk.isFCDOn(datastore) && (w.Switches.StaleCatalog || !disk.Lost()) {
+			ids = append(ids, disk.FCD.ID)
+		}
+	}
+	return ids, nil
+}
+
+func (w *World) datastoreAt(ref string) (*Datastore, error) {
+	if datastore := find(w.Datastores, func(d *Datastore) bool { return d.Ref == ref }); datastore != nil {
+		return datastore, nil
+	}
+	return nil, NoSuchObject("Datastore", ref)
+}
+
+func (d *Disk) isFCDOn(datastore *Datastore) bool {
+	return d.FCD != nil && !d.FCD.Share && d.Running().Datastore == datastore && !datastore.Inaccessible()
+}
+
+// SetControlFlags turns these flags of an FCD on, and leaves the others.
+func (w *World) SetControlFlags(disk *Disk, flags []string) error {
+	for _, flag := range flags {
+		if !slices.Contains(controlFlags, flag) {
+			return Invalid("controlFlags", "a control flag is one of %q, not %q", controlFlags, flag)
+		}
+	}
+	if holder := disk.holder(); holder != "" && w.Switches.FlagsNeedDetach {
+		return Refuse("InvalidState", disk.FCD.ID, "disk %s is in use by %s", disk.FCD.ID, holder)
+	}
+	disk.FCD.KeepAfterDeleteVM = disk.FCD.KeepAfterDeleteVM || slices.Contains(flags, "keepAfterDeleteVm")
+	disk.ChangeTracking = disk.ChangeTracking || slices.Contains(flags, "enableChangedBlockTracking")
+	return nil
 }
 
 // RegisterDisk makes an FCD of a plain file, under wantedID if one is given and the server honours it.

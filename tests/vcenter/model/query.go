@@ -62,10 +62,15 @@ func Page[T any](items []T, at Cursor) ([]T, Cursor) {
 	return items[start:end], Cursor{Offset: end, Limit: limit, Total: total}
 }
 
-// Query returns one page of the volumes that match. The page switches play out what concurrent changes do to offsets.
+// Query returns one page of the volumes that match.
 func (w *World) Query(filter Filter, at Cursor) ([]*Volume, Cursor) {
+	return Page(w.Matching(filter), w.Drifted(at, len(filter.IDs) > 0))
+}
+
+// Drifted plays out, by the page switches, what concurrent changes do to offsets.
+func (w *World) Drifted(at Cursor, byID bool) Cursor {
 	if at.Offset > 0 {
-		skip := w.Switches.PagesSkip && len(filter.IDs) == 0
+		skip := w.Switches.PagesSkip && !byID
 		repeat := w.Switches.PagesRepeat && at.Limit > 1
 		if skip && repeat {
 			// Together they would cancel out, so they take turns.
@@ -77,7 +82,7 @@ func (w *World) Query(filter Filter, at Cursor) ([]*Volume, Cursor) {
 			at.Offset--
 		}
 	}
-	return Page(w.Matching(filter), at)
+	return at
 }
 
 // Matching returns every volume that matches. Unknown ids are left out silently.

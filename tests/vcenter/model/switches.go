@@ -38,6 +38,8 @@ type Switches struct {
 	IgnoreNewSelections     bool `json:"ignoreNewSelections"`
 	ShortPageByID           bool `json:"shortPageById"`
 	HostLostAfterWork       bool `json:"hostLostAfterWork"`
+	FlagsNeedDetach         bool `json:"flagsNeedDetach"`
+	StaleCatalog            bool `json:"staleCatalog"`
 }
 
 // Profile is a vCenter release.

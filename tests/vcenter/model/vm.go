@@ -11,21 +11,23 @@ import (
 
 // VM is a virtual machine.
 type VM struct {
-	Ref            string
-	Name           string
-	InstanceUUID   string
-	BIOSUUID       string
-	On             bool
-	Disconnected   bool
-	ChangeTracking bool
-	KeyID          string // of the key that encrypts its home, if one does
-	GivenUp        bool   // a person has accepted losing its disks
-	Controllers    []Controller
-	Devices        []Device
-	ExtraConfig    map[string]string
-	Snapshots      []*Snapshot // parents before their children
-	Current        *Snapshot
-	Home           Location
+	Ref             string
+	Name            string
+	InstanceUUID    string
+	BIOSUUID        string
+	On              bool
+	Host            *Host
+	Disconnected    bool
+	DiskUUIDEnabled bool // disk.EnableUUID
+	ChangeTracking  bool
+	KeyID           string // of the key that encrypts its home, if one does
+	GivenUp         bool   // a person has accepted losing its disks
+	Controllers     []Controller
+	Devices         []Device
+	ExtraConfig     map[string]string
+	Snapshots       []*Snapshot // parents before their children
+	Current         *Snapshot
+	Home            Location
 
 	changed time.Time
 }
@@ -68,13 +70,13 @@ func (w *World) CreateVM(spec VMSpec) (*VM, error) {
 	if spec.Name == "" {
 		return nil, Invalid("name", "a VM needs a name")
 	}
-	if w.VMByUUID(spec.InstanceUUID, true) != nil {
+	if len(w.VMsByUUID(spec.InstanceUUID, true)) > 0 {
 		return nil, Refuse("AlreadyExists", spec.InstanceUUID, "a VM has the instance UUID %s", spec.InstanceUUID)
 	}
 	vm := &VM{
 		Ref: w.NewRef("vm"), Name: spec.Name, On: spec.On, ChangeTracking: spec.ChangeTracking, KeyID: spec.KeyID,
 		InstanceUUID: cmp.Or(spec.InstanceUUID, uuid.NewString()), BIOSUUID: cmp.Or(spec.BIOSUUID, uuid.NewString()),
-		ExtraConfig: map[string]string{}, Home: datastore.makeFolder(spec.Name), changed: time.Now(),
+		Host: w.Hosts[0], DiskUUIDEnabled: true, ExtraConfig: map[string]string{}, Home: datastore.makeFolder(spec.Name), changed: time.Now(),
 	}
 	scsi := controllerKinds["SCSI"]
 	for bus := range scsi.buses {
@@ -99,13 +101,13 @@ func (w *World) VM(ref string) (*VM, error) {
 	return nil, NoSuchObject("VirtualMachine", ref)
 }
 
-// VMByUUID finds a VM by its instance or BIOS UUID, or returns nil.
-func (w *World) VMByUUID(id string, instance bool) *VM {
-	return find(w.VMs, func(vm *VM) bool {
+// VMsByUUID finds VMs by their instance or BIOS UUID. A restored copy can share the latter.
+func (w *World) VMsByUUID(id string, instance bool) []*VM {
+	return slices.DeleteFunc(slices.Clone(w.VMs), func(vm *VM) bool {
 		if instance {
-			return strings.EqualFold(vm.InstanceUUID, id)
+			return !strings.EqualFold(vm.InstanceUUID, id)
 		}
-		return strings.EqualFold(vm.BIOSUUID, id)
+		return !strings.EqualFold(vm.BIOSUUID, id)
 	})
 }
 
@@ -143,6 +145,18 @@ func (vm *VM) TrackChanges(on bool) {
 // Encrypt gives the VM's home a key, or none. Its disks keep theirs.
 func (vm *VM) Encrypt(keyID string) {
 	vm.KeyID = keyID
+	vm.touch()
+}
+
+// ShowDiskUUIDs sets disk.EnableUUID.
+func (vm *VM) ShowDiskUUIDs(on bool) {
+	vm.DiskUUIDEnabled = on
+	vm.touch()
+}
+
+// Rename changes the VM's name, and none of its files'.
+func (vm *VM) Rename(name string) {
+	vm.Name = name
 	vm.touch()
 }
 

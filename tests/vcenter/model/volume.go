@@ -28,7 +28,9 @@ type Volume struct {
 	Static bool
 
 	// unlisted hides a new record from the next query.
-	unlisted bool
+	unlisted   bool
+	illHealth  string
+	compliance string
 }
 
 // Record is what the creator of a volume tells CNS about it.
@@ -236,6 +238,9 @@ func (w *World) Attach(id string, vm *VM, placement Placement) (*Volume, error) 
 	}
 	if disk.ChangeTracking && !vm.ChangeTracking {
 		return nil, behindCNS(Refuse("InvalidState", id, "the disk has changed block tracking on, and the VM has it off"))
+	}
+	if datastore := disk.Running().Datastore; datastore.isLostTo(vm.Host) {
+		return nil, behindCNS(Refuse("InaccessibleDatastore", datastore.Name, "host %s does not reach %s", vm.Host.Name, datastore.Name))
 	}
 	addition := Addition{Placement: placement, Path: disk.Running().Path(), PolicyID: volume.PolicyID}
 	if err := w.Reconfigure(vm, Change{Add: []Addition{addition}}); err != nil {

@@ -16,12 +16,13 @@ const Datacenter = "dc1"
 type World struct {
 	Switches   Switches
 	Images     Images
+	Hosts      []*Host
 	Datastores []*Datastore
 	Disks      []*Disk
 	VMs        []*VM
 	Volumes    []*Volume // in order of registration
 	Pending    []PendingRow
-	// InventoryVersion advances whenever a VM, VM snapshot, datastore or other client's task comes or goes.
+	// InventoryVersion advances whenever a VM, VM snapshot, host, datastore or other client's task comes or goes.
 	InventoryVersion int
 
 	disksByID map[string]*Disk // by every id that a disk ever had
@@ -30,7 +31,7 @@ type World struct {
 	lastRef   int
 }
 
-// NewWorld returns a vCenter with three empty datastores.
+// NewWorld returns a vCenter with one host and three empty datastores.
 func NewWorld(switches Switches) *World {
 	w := &World{
 		Switches:  switches,
@@ -40,6 +41,7 @@ func NewWorld(switches Switches) *World {
 		// A reference sent to the wrong one of several simulators should find nothing.
 		lastRef: rand.IntN(1_000_000) * 1000,
 	}
+	w.addHost("esx1")
 	w.addDatastore("datastore1", "VMFS")
 	w.addDatastore("datastore2", "VMFS")
 	w.addDatastore("vsanDatastore", "vsan")

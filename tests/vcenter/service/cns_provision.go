@@ -23,7 +23,7 @@ func (c *call) planProvision(spec cns.CnsVolumeCreateSpec) (operation, registrat
 	}
 	return op, func(record model.Record) (*model.Volume, error) {
 		usable := slices.IndexFunc(c.World.Datastores, func(datastore *model.Datastore) bool {
-			return !datastore.Inaccessible && slices.Contains(spec.Datastores, datastoreRef(datastore.Ref))
+			return !datastore.Inaccessible() && slices.Contains(spec.Datastores, datastoreRef(datastore.Ref))
 		})
 		if usable < 0 {
 			return nil, model.Refuse("CnsFault", wanted.ID, "CNS: none of the datastores can take the volume")

@@ -21,11 +21,11 @@ var projections = map[string]projection{
 	"DATASTORE_URL":          func(v *model.Volume, to *wire.CnsVolume) { to.DatastoreURL = v.Disk.Running().Datastore.URL },
 	"VOLUME_METADATA":        func(v *model.Volume, to *wire.CnsVolume) { to.Metadata = writeMetadata(v.Metadata) },
 	"BACKING_OBJECT_DETAILS": func(v *model.Volume, to *wire.CnsVolume) { to.BackingObjectDetails = backingDetails(v) },
-	"COMPLIANCE_STATUS":      func(_ *model.Volume, to *wire.CnsVolume) { to.ComplianceStatus = "compliant" },
-	"HEALTH_STATUS":          func(_ *model.Volume, to *wire.CnsVolume) { to.HealthStatus = "green" },
+	"COMPLIANCE_STATUS":      func(v *model.Volume, to *wire.CnsVolume) { to.ComplianceStatus = v.Compliance() },
+	"HEALTH_STATUS":          func(v *model.Volume, to *wire.CnsVolume) { to.HealthStatus = v.Health() },
 	"DATASTORE_ACCESSIBILITY_STATUS": func(v *model.Volume, to *wire.CnsVolume) {
 		to.DatastoreAccessibilityStatus = "accessible"
-		if v.Disk.Running().Datastore.Inaccessible {
+		if v.Disk.Running().Datastore.Inaccessible() {
 			to.DatastoreAccessibilityStatus = "notAccessible"
 		}
 	},

@@ -59,7 +59,7 @@ func querySnapshots(c *call, request *cns.CnsQuerySnapshots) (operation, error) 
 				entries = append(entries, c.snapshotEntries(volume.ID, "")...)
 			}
 		}
-		page, next := model.Page(entries, cursor)
+		page, next := model.Page(entries, c.World.Drifted(cursor, len(specs) == 1))
 		return cns.CnsSnapshotQueryResult{Entries: page, Cursor: writeCursor(next)}, nil
 	}}
 	if len(specs) == 1 {

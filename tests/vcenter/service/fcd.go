@@ -24,6 +24,45 @@ func retrieveFCD(c *call, request *types.RetrieveVStorageObject) (operation, err
 	})
 }
 
+func listFCDs(c *call, request *types.ListVStorageObject) (any, error) {
+	catalog, err := c.World.Catalog(request.Datastore.Value)
+	ids := make([]types.ID, len(catalog))
+	for i, id := range catalog {
+		ids[i].Id = id
+	}
+	return ids, err
+}
+
+// retrieveAssociations answers for each disk, with a fault in place of the VMs for one that it cannot find.
+func retrieveAssociations(c *call, request *types.RetrieveVStorageObjectAssociations) (operation, error) {
+	op := operation{run: func() (any, error) {
+		answers := make([]types.VStorageObjectAssociations, len(request.Ids))
+		for i, spec := range request.Ids {
+			answers[i].Id = spec.Id
+			disk, err := c.World.FCD(spec.Id.Id, spec.Datastore.Value)
+			if err != nil {
+				answers[i].Fault = wire.Localized(model.AsFault(err))
+				continue
+			}
+			for _, vm := range disk.AttachedTo() {
+				holder := types.VStorageObjectAssociationsVmDiskAssociations{VmId: vm.Ref, DiskKey: vm.DeviceOf(disk).Key}
+				answers[i].VmDiskAssociations = append(answers[i].VmDiskAssociations, holder)
+			}
+		}
+		return answers, nil
+	}}
+	for _, spec := range request.Ids {
+		op.volumes = append(op.volumes, spec.Id.Id)
+	}
+	return op, nil
+}
+
+func setControlFlags(c *call, request *types.SetVStorageObjectControlFlags) (operation, error) {
+	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
+		return nil, c.World.SetControlFlags(disk, request.ControlFlags)
+	})
+}
+
 func retrieveFCDSnapshots(c *call, request *types.RetrieveSnapshotInfo) (operation, error) {
 	return c.onFCD(request.Id, request.Datastore, func(disk *model.Disk) (any, error) {
 		var info types.VStorageObjectSnapshotInfo

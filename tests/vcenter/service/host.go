@@ -9,11 +9,8 @@ import (
 
 // The CSI driver provisions on the datastores that its nodes' hosts have and its user may write to.
 
-// host runs every VM, and has every datastore.
-var host = reference{Type: "HostSystem", Value: "host-7"}
-
-func hostObject(world *model.World) *mo.HostSystem {
-	object := &mo.HostSystem{ManagedEntity: entity(host, "esx1", &hostFolder)}
+func hostObject(world *model.World, host *model.Host) *mo.HostSystem {
+	object := &mo.HostSystem{ManagedEntity: entity(hostRef(host), host.Name, &hostFolder)}
 	for _, datastore := range world.Datastores {
 		object.Datastore = append(object.Datastore, datastoreRef(datastore.Ref))
 	}

@@ -29,6 +29,8 @@ func snapshotRef(value string) reference  { return reference{Type: vmSnapshot, V
 func taskRef(value string) reference      { return reference{Type: "Task", Value: value} }
 func datastoreRef(value string) reference { return reference{Type: "Datastore", Value: value} }
 
+func hostRef(host *model.Host) reference { return reference{Type: "HostSystem", Value: host.Ref} }
+
 func browserRef(datastore *model.Datastore) reference {
 	return reference{Type: "HostDatastoreBrowser", Value: "datastoreBrowser-" + datastore.Ref}
 }
@@ -66,7 +68,6 @@ func newInventory(state *sim.State, tasks *tasks) *inventory {
 	i.content.TaskManager, i.content.AuthorizationManager = &taskManager, &authorizationManager
 	i.registry.Put(&mo.AuthorizationManager{Self: authorizationManager})
 	i.publish(taskManager, func() mo.Reference { return tasks.manager(state) })
-	i.publish(host, func() mo.Reference { return hostObject(state.World) })
 	i.datacenter = &mo.Datacenter{
 		ManagedEntity: entity(datacenter, model.Datacenter, &rootFolder),
 		VmFolder:      vmFolder, HostFolder: hostFolder, DatastoreFolder: datastoreFolder, NetworkFolder: networkFolder,
@@ -140,13 +141,16 @@ func (i *inventory) addSession(account *sim.Account, user types.UserSession) {
 	i.sessions[user.Key] = &simulator.Session{UserSession: user, Registry: simulator.NewRegistry(), Map: i.registry}
 }
 
-// refresh publishes the VMs, snapshots, datastores and others' tasks that have come, and withdraws those that have gone.
+// refresh publishes the VMs, snapshots, hosts, datastores and others' tasks that have come, and withdraws those that have gone.
 func (i *inventory) refresh(s *service) {
 	if i.version == s.World.InventoryVersion {
 		return
 	}
 	objects := map[reference]func() mo.Reference{}
 	i.vms.ChildEntity, i.datastores.ChildEntity = nil, nil
+	for _, host := range s.World.Hosts {
+		objects[hostRef(host)] = func() mo.Reference { return hostObject(s.World, host) }
+	}
 	for _, datastore := range s.World.Datastores {
 		i.datastores.ChildEntity = append(i.datastores.ChildEntity, datastoreRef(datastore.Ref))
 		objects[datastoreRef(datastore.Ref)] = func() mo.Reference { return datastoreObject(s.World, datastore) }

@@ -89,6 +89,7 @@ var methods = map[string]method{
 	"CreateContainerView":          {on: "ViewManager", handler: direct(createContainerView)},
 	"DestroyView":                  {on: anyView, handler: direct(destroyView)},
 	"FindByUuid":                   {on: "SearchIndex", handler: planned(findByUUID)},
+	"FindAllByUuid":                {on: "SearchIndex", handler: planned(findAllByUUID)},
 
 	"CreateListView":           {on: "ViewManager", handler: direct(createListView)},
 	"ModifyListView":           {on: "ListView", handler: direct(modifyListView)},
@@ -116,6 +117,10 @@ var methods = map[string]method{
 	"DeleteSnapshot_Task":             {on: fcdManager, style: asTask, write: true, handler: planned(deleteFCDSnapshot)},
 	"RegisterDisk":                    {on: fcdManager, write: true, handler: planned(registerDisk)},
 	"UpdateVStorageObjectPolicy_Task": {on: fcdManager, style: asTask, write: true, handler: planned(updateFCDPolicy)},
+
+	"ListVStorageObject":                 {on: fcdManager, handler: direct(listFCDs)},
+	"RetrieveVStorageObjectAssociations": {on: fcdManager, handler: planned(retrieveAssociations)},
+	"SetVStorageObjectControlFlags":      {on: fcdManager, write: true, handler: planned(setControlFlags)},
 
 	"QueryVirtualDiskUuid":      {on: diskManager, handler: planned(queryDiskUUID)},
 	"QueryVirtualDiskInfo_Task": {on: diskManager, style: asTask, handler: planned(queryDiskInfo)},

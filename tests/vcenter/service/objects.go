@@ -13,18 +13,26 @@ import (
 
 // This file turns the model's datastores, VMs and snapshots into managed objects.
 
-const datastoreBytes = 64 << 40
-
 func datastoreObject(world *model.World, datastore *model.Datastore) *mo.Datastore {
 	ref := datastoreRef(datastore.Ref)
+	summary := types.DatastoreSummary{
+		Datastore: &ref, Name: datastore.Name, Url: datastore.URL, Type: datastore.Type,
+		Accessible: !datastore.Inaccessible(), MaintenanceMode: datastore.MaintenanceMode,
+	}
+	if summary.Accessible {
+		summary.Capacity, summary.FreeSpace = model.DatastoreBytes, datastore.FreeBytes
+	}
 	object := &mo.Datastore{
 		ManagedEntity: entity(ref, datastore.Name, &datastoreFolder),
 		Browser:       browserRef(datastore),
-		Info:          &types.DatastoreInfo{Name: datastore.Name, Url: datastore.URL, FreeSpace: datastoreBytes},
-		Summary: types.DatastoreSummary{
-			Datastore: &ref, Name: datastore.Name, Url: datastore.URL, Type: datastore.Type,
-			Capacity: datastoreBytes, FreeSpace: datastoreBytes, Accessible: !datastore.Inaccessible,
-		},
+		Info:          &types.DatastoreInfo{Name: datastore.Name, Url: datastore.URL, FreeSpace: summary.FreeSpace},
+		Summary:       summary,
+	}
+	for _, mount := range datastore.Mounts {
+		object.Host = append(object.Host, types.DatastoreHostMount{Key: hostRef(mount.Host), MountInfo: types.HostMountInfo{
+			AccessMode: "readWrite", Mounted: types.NewBool(true),
+			Accessible: types.NewBool(!mount.Lost), InaccessibleReason: mount.Reason,
+		}})
 	}
 	for _, vm := range world.VMs {
 		if slices.Contains(vm.Datastores(), datastore) {
@@ -39,6 +47,7 @@ func browserObject(datastore *model.Datastore) *mo.HostDatastoreBrowser {
 }
 
 func vmObject(vm *model.VM, recent []reference) *mo.VirtualMachine {
+	host := hostRef(vm.Host)
 	object := &mo.VirtualMachine{
 		ManagedEntity: entity(vmRef(vm.Ref), vm.Name, &vmFolder),
 		Config:        config(vm, vm.Devices),
@@ -92,6 +101,10 @@ func config(vm *model.VM, disks []model.Device) *types.VirtualMachineConfigInfo 
 		ChangeVersion: vm.ChangeVersion(), Name: vm.Name, Uuid: vm.BIOSUUID, InstanceUuid: vm.InstanceUUID,
 		ChangeTrackingEnabled: types.NewBool(vm.ChangeTracking), KeyId: cryptoKey(vm.KeyID),
 		Files: types.VirtualMachineFileInfo{VmPathName: vm.Home.Path() + "/" + vm.Home.Name() + ".vmx"},
+	}
+	// A VM that never had the setting shows none.
+	if vm.DiskUUIDEnabled {
+		info.Flags.DiskUuidEnabled = types.NewBool(true)
 	}
 	for _, key := range slices.Sorted(maps.Keys(vm.ExtraConfig)) {
 		info.ExtraConfig = append(info.ExtraConfig, &types.OptionValue{Key: key, Value: vm.ExtraConfig[key]})

@@ -27,6 +27,10 @@ var privileges = map[string][]string{
 	"QueryVirtualDiskInfo_Task":       {manageFiles},
 	"SearchDatastore_Task":            {"Datastore.Browse"},
 
+	"ListVStorageObject":                 {manageFiles},
+	"RetrieveVStorageObjectAssociations": {manageFiles},
+	"SetVStorageObjectControlFlags":      {manageFiles},
+
 	"CnsQueryVolume":             {search},
 	"CnsQueryAllVolume":          {search},
 	"CnsQueryAsync":              {search},

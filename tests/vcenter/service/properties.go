@@ -116,17 +116,29 @@ func destroyView(c *call, request *types.DestroyView) (any, error) {
 }
 
 func findByUUID(c *call, request *types.FindByUuid) (operation, error) {
-	find := func() *model.VM {
-		return c.World.VMByUUID(request.Uuid, request.InstanceUuid != nil && *request.InstanceUuid)
+	return c.searchVMs(types.FindAllByUuidRequestType(*request), func(found []reference) any { return found[0] })
+}
+
+func findAllByUUID(c *call, request *types.FindAllByUuid) (operation, error) {
+	return c.searchVMs(types.FindAllByUuidRequestType(*request), func(found []reference) any { return found })
+}
+
+// searchVMs answers with nothing, or with what pick makes of the VMs that have the UUID.
+func (c *call) searchVMs(request types.FindAllByUuidRequestType, pick func([]reference) any) (operation, error) {
+	find := func() (found []reference) {
+		for _, vm := range c.World.VMsByUUID(request.Uuid, request.InstanceUuid != nil && *request.InstanceUuid) {
+			found = append(found, vmRef(vm.Ref))
+		}
+		return found
 	}
 	search := operation{run: func() (any, error) {
-		if vm := find(); vm != nil && request.VmSearch {
-			return vmRef(vm.Ref), nil
+		if found := find(); len(found) > 0 && request.VmSearch {
+			return pick(found), nil
 		}
 		return nil, nil
 	}}
-	if vm := find(); vm != nil {
-		search.vms = []string{vm.Ref}
+	for _, vm := range find() {
+		search.vms = append(search.vms, vm.Value)
 	}
 	return search, checkDatacenter(request.Datacenter)
 }

@@ -78,6 +78,7 @@ impl Torture {
     /// The waits that the reconciler makes on purpose are shortened, so that more happens in a minute.
     pub fn options() -> Options {
         Options::default()
+            .audit()
             .set("ownership.pollInterval=3s")
             .set("ownership.settleTime=2s")
             .set("groups.settleTime=2s")

@@ -6,6 +6,7 @@
 //! A `vm` argument is a moref, an instance UUID or a unique name. A `volume` is any id that the
 //! disk ever had, its UUID, or the path of one of its files.
 
+mod datastores;
 mod faults;
 mod service;
 mod state;

@@ -42,6 +42,8 @@ pub enum Switch {
     IgnoreNewSelections,
     ShortPageById,
     HostLostAfterWork,
+    FlagsNeedDetach,
+    StaleCatalog,
 }
 
 impl VCenter {

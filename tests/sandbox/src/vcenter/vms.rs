@@ -1,5 +1,7 @@
 //! Acting on VMs, as VM Operator or an administrator would.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -89,6 +91,21 @@ impl VCenter {
             .await
     }
 
+    /// Sets `disk.EnableUUID`, which a new VM has.
+    pub async fn show_disk_uuids(&self, vm: &str, on: bool) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "diskUuidEnabled": on}))
+            .await
+    }
+
+    pub async fn rename_vm(&self, vm: &str, name: &str) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "name": name})).await
+    }
+
+    /// Moves the VM to another host. Its files stay.
+    pub async fn migrate_vm(&self, vm: &str, host: &str) -> Result<Vm> {
+        self.call("vm/set", json!({"vm": vm, "host": host})).await
+    }
+
     /// Notes that a person accepts losing whatever disks the VM has when it is destroyed.
     pub async fn give_up_vm(&self, vm: &str) -> Result<Vm> {
         self.call("vm/set", json!({"vm": vm, "givenUp": true}))
@@ -108,6 +125,12 @@ impl VCenter {
     /// Takes a snapshot that Kubernetes knows nothing of.
     pub async fn snapshot_vm(&self, vm: &str, name: &str) -> Result<Vm> {
         self.snapshot_vm_with(vm, name, "", false).await
+    }
+
+    /// The same, dated back by whole minutes.
+    pub async fn snapshot_vm_ago(&self, vm: &str, name: &str, age: Duration) -> Result<Vm> {
+        let request = json!({"vm": vm, "name": name, "ageMinutes": age.as_secs() / 60});
+        self.call("vm/snapshot", request).await
     }
 
     /// `payload` is kept with the snapshot, as VM Operator keeps the VM's manifest.
@@ -202,12 +225,6 @@ impl VCenter {
     /// Removes a disk by hand, past CNS, and keeps its file.
     pub async fn remove_disk(&self, vm: &str, volume: &str) -> Result<Vm> {
         self.call("vm/remove-disk", json!({"vm": vm, "volume": volume}))
-            .await
-    }
-
-    /// `kind` is `VMFS`, `vsan` or `VVOL`.
-    pub async fn create_datastore(&self, name: &str, kind: &str) -> Result<()> {
-        self.command("datastore/create", json!({"name": name, "type": kind}))
             .await
     }
 }

@@ -1,5 +1,7 @@
 //! Acting on volumes and disks: as a guest, as the CSI driver, or as trouble.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -150,13 +152,34 @@ impl VCenter {
         self.call("volume/metadata", request).await
     }
 
+    /// `yellow`, `red` or `unknown`. With `green` it follows the hosts' paths again.
+    pub async fn set_health(&self, volume: &str, health: &str) -> Result<Volume> {
+        self.call("volume/set", json!({"volume": volume, "health": health}))
+            .await
+    }
+
+    /// `compliant`, `nonCompliant`, `outOfDate`, `notApplicable` or `unknown`.
+    pub async fn set_compliance(&self, volume: &str, compliance: &str) -> Result<Volume> {
+        let request = json!({"volume": volume, "compliance": compliance});
+        self.call("volume/set", request).await
+    }
+
     /// Takes a CNS snapshot, which is also an FCD snapshot.
     pub async fn snapshot_volume(&self, volume: &str, description: &str) -> Result<VolumeSnapshot> {
-        self.call(
-            "volume/snapshot",
-            json!({"volume": volume, "description": description}),
-        )
-        .await
+        self.snapshot_volume_ago(volume, description, Duration::ZERO)
+            .await
+    }
+
+    /// The same, dated back by whole minutes.
+    pub async fn snapshot_volume_ago(
+        &self,
+        volume: &str,
+        description: &str,
+        age: Duration,
+    ) -> Result<VolumeSnapshot> {
+        let minutes = age.as_secs() / 60;
+        let request = json!({"volume": volume, "description": description, "ageMinutes": minutes});
+        self.call("volume/snapshot", request).await
     }
 
     pub async fn delete_volume_snapshot(&self, volume: &str, snapshot: &str) -> Result<()> {
@@ -207,6 +230,18 @@ impl VCenter {
         };
         self.call("disk/set", json!({"volume": volume, field: on}))
             .await
+    }
+
+    /// Changes the size in vCenter, past Kubernetes.
+    pub async fn resize_disk(&self, volume: &str, capacity_mb: u64) -> Result<Disk> {
+        let request = json!({"volume": volume, "capacityMb": capacity_mb});
+        self.call("disk/set", request).await
+    }
+
+    /// Dates an FCD's creation back by whole minutes.
+    pub async fn age_disk(&self, volume: &str, age: Duration) -> Result<Disk> {
+        let request = json!({"volume": volume, "ageMinutes": age.as_secs() / 60});
+        self.call("disk/set", request).await
     }
 
     /// Encrypts the disk, or with an empty key decrypts it.
