@@ -63,17 +63,24 @@ func TestAMistakeIsExplained(t *testing.T) {
 	v := startVCenter(t, "9.2")
 	v.newVM("twin")
 	v.newVM("twin")
+	v.newVolume("v2")
 	for line, complaint := range map[string]string{
-		"vm explode":                        "see vcenter --help",
-		"token write v1":                    "usage: vcenter token write VOLUME TOKEN",
-		"token read v1":                     `no disk has the volume id, path or UUID "v1"`,
-		"vm power twin on":                  "takes true or false",
-		"vm get twin":                       "give the moref",
-		"delay --task-ms -1":                "does not fit",
-		"fault add --method ReconfigVM":     "not the wire name",
-		"fault add --do explode":            "do is one of",
-		`fault add --fault {"type":"Oops"}`: "not the type of a vim or CNS fault",
-		"serve --dir x --profile 7":         "use 9.2, 9.1 or 8.0",
+		"vm explode":                                   "see vcenter --help",
+		"token write v1":                               "usage: vcenter token write VOLUME TOKEN",
+		"token read v1":                                `no disk has the volume id, path or UUID "v1"`,
+		"vm power twin on":                             "takes true or false",
+		"vm get twin":                                  "give the moref",
+		"delay --task-ms -1":                           "does not fit",
+		"fault add --method ReconfigVM":                "not the wire name",
+		"fault add --do explode":                       "do is one of",
+		`fault add --fault {"type":"Oops"}`:            "not the type of a vim or CNS fault",
+		"volume set v2 --health purple":                "health is one of",
+		"volume set v2 --compliance lax":               "compliance is one of",
+		"datastore fill datastore1 101":                "0 to 100 percent",
+		"datastore maintenance datastore1 on":          "mode is one of",
+		"datastore set datastore1 false --reason rain": "PermanentDeviceLoss",
+		"datastore set datastore1 false --host esx9":   "there is no host",
+		"serve --dir x --profile 7":                    "use 9.2, 9.1 or 8.0",
 	} {
 		v.contains(v.command(strings.Fields(line)...), "error: ", complaint)
 	}
