@@ -1,6 +1,7 @@
 //! The vCenter client against the simulator, with no cluster. Each test has a simulator of its own.
 
 mod faults;
+mod health;
 mod queries;
 mod sessions;
 mod storage;

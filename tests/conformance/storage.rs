@@ -20,6 +20,8 @@ async fn an_fcd_shows_what_would_block_its_transfer() -> Result {
     let expected = volwarden_vsphere::Fcd {
         path: volume.path.parse()?,
         capacity_bytes: 1 << 30,
+        created: plain.fcd.created,
+        keep_after_delete_vm: true,
         ..Default::default()
     };
     assert_eq!(plain.fcd, expected);

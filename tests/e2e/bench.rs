@@ -7,11 +7,16 @@ use volwarden_sandbox::{Result, Sandbox, Suite};
 
 /// `freeze` shares the sandbox of the suite `agent`.
 pub fn suites() -> Vec<Suite> {
-    use Benchmark::{Admission, Attach, Repair, Sync};
+    use Benchmark::{Admission, Attach, Audit, Repair, Sync};
 
     let suite = |first: Benchmark| add(Suite::new(name(first), first.options()), first);
-    // The other two count all the volumes that CNS has.
-    vec![add(suite(Attach), Admission), suite(Repair), suite(Sync)]
+    // The others count all the volumes that CNS has.
+    vec![
+        add(suite(Attach), Admission),
+        suite(Repair),
+        suite(Sync),
+        suite(Audit),
+    ]
 }
 
 pub fn add(suite: Suite, benchmark: Benchmark) -> Suite {

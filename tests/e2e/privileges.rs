@@ -6,7 +6,7 @@ use serde_json::json;
 use volwarden_sandbox::{
     Options, Result, Sandbox, Suite, ensure, ensure_eq, eventually,
     fixtures::{self, Manifest},
-    vcenter::{CLUSTER_ID, NewVolume},
+    vcenter::{CLUSTER_ID, DiskFlag, NewVm, NewVolume, Placement},
 };
 
 use crate::{
@@ -22,6 +22,7 @@ const MANUAL: &str = include_str!("../../docs/reference/vcenter.md");
 pub fn suites() -> Vec<Suite> {
     let options = Options::default()
         .without_chart()
+        .nodes(1)
         .set("reconciler.replicas=1")
         .set("webhook.replicas=1")
         .set("ownership.pollInterval=500ms")
@@ -46,7 +47,11 @@ fn documented(job: &str) -> Vec<&'static str> {
 }
 
 /// Does the work with only that job's privileges. No call may be refused for lack of one.
-async fn with_role(sandbox: &Sandbox, job: &str, work: impl Future<Output = Result>) -> Result {
+async fn with_role<T>(
+    sandbox: &Sandbox,
+    job: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let vcenter = sandbox.vcenter();
     vcenter.limit_privileges(Some(&documented(job))).await?;
     let done = work.await;
@@ -62,6 +67,8 @@ async fn with_role(sandbox: &Sandbox, job: &str, work: impl Future<Output = Resu
 async fn each_job_works_with_its_documented_rows(sandbox: Sandbox) -> Result {
     with_role(&sandbox, "all", observe(&sandbox)).await?;
     with_role(&sandbox, "all", take_a_group(&sandbox)).await?;
+    let volume = with_role(&sandbox, "all", audit(&sandbox)).await?;
+    with_role(&sandbox, "repair", repair(&sandbox, &volume)).await?;
     with_role(&sandbox, "in-tree", register_an_in_tree_disk(&sandbox)).await?;
     with_role(&sandbox, "sync", describe_a_file_volume(&sandbox)).await?;
     with_role(&sandbox, "ownership", Box::pin(own_disks(&sandbox))).await
@@ -74,7 +81,12 @@ async fn observe(sandbox: &Sandbox) -> Result {
     let stray = NewVolume::named("stray", CLUSTER_ID);
     let stray = sandbox.vcenter().create_volume(stray).await?;
     sandbox.plugin("sync").run().await?;
-    sandbox.upgrade(&["ownership.enabled=false"]).await?;
+    let audited = [
+        "ownership.enabled=false",
+        "audit.enabled=true",
+        "audit.confirmAfter=1s",
+    ];
+    sandbox.upgrade(&audited).await?;
     eventually("the orphan's disk has been read", || async {
         sandbox.plugin("sync").run().await?;
         let ns = sandbox.in_namespace("default");
@@ -94,6 +106,58 @@ async fn take_a_group(sandbox: &Sandbox) -> Result {
     scene.published(&group).await?;
     scene.members().await?;
     scene.delete_leaving_nothing(&group).await
+}
+
+/// Gives the id of a volume with both of the faults that can be repaired.
+async fn audit(sandbox: &Sandbox) -> Result<String> {
+    let (ns, vcenter) = (sandbox.namespace("audit").await?, sandbox.vcenter());
+    vcenter.create_vm(NewVm::named("proxy")).await?;
+    ns.apply(&["proxy", "node-1"].map(|vm| fixtures::claim(ns.name(), vm)))
+        .await?;
+    for vm in ["proxy", "node-1"] {
+        vcenter
+            .attach(vm, &ns.volume_id(vm).await?, Placement::default())
+            .await?;
+    }
+    let id = ns.volume_id("node-1").await?;
+    vcenter
+        .set_disk_flag(&id, DiskFlag::KeepAfterDeleteVm, false)
+        .await?;
+    eventually("the three faults are confirmed", || async {
+        sandbox.plugin("sync").run().await?;
+        let findings = ns.list("Finding").await?.into_iter();
+        let confirmed = findings.filter(|it| it["status"]["confirmed"] == true);
+        let checks: Vec<_> = confirmed.map(|mut it| it["spec"]["check"].take()).collect();
+        ensure_eq!(
+            checks,
+            ["dies-with-vm", "stray-attachment", "stray-attachment"]
+        );
+        Ok(())
+    })
+    .await?;
+    Ok(id)
+}
+
+async fn repair(sandbox: &Sandbox, volume: &str) -> Result {
+    let (ns, request) = (
+        sandbox.in_namespace("default"),
+        json!({"spec": {"repair": true}}),
+    );
+    for finding in ns.list("Finding").await? {
+        if finding["spec"]["subject"]["volumeID"] == volume {
+            let name = finding["metadata"]["name"].as_str().unwrap_or_default();
+            ns.patch("Finding", name, &request).await?;
+        }
+    }
+    eventually("the disk is free, and outlives a VM", || async {
+        let disk = sandbox.vcenter().disk(volume).await?;
+        ensure_eq!(
+            (disk.attached_to.len(), disk.keep_after_delete_vm),
+            (0, true)
+        );
+        Ok(())
+    })
+    .await
 }
 
 async fn register_an_in_tree_disk(sandbox: &Sandbox) -> Result {

@@ -139,9 +139,9 @@ func TestAssociationsNameTheHolderOrAFaultForEachDisk(t *testing.T) {
 	v := startVCenter(t, "8.0")
 	vm := v.newVM("proxy")
 	v.newVM("node")
-	v.newVolume("held")
+	v.do("volume/create", fields{"name": "pv", "id": "held", "vm": "proxy", "path": "[datastore1] fcd/held.vmdk"})
+	v.equal(v.disk("held").Path, "[datastore1] fcd/held.vmdk")
 	v.newVolume("free")
-	v.do("vm/attach", fields{"vm": "proxy", "volume": "held"})
 	answers := must(v.associations("held", "free", "absent")).Returnval
 	v.equal(answers[0].VmDiskAssociations, []types.VStorageObjectAssociationsVmDiskAssociations{{VmId: vm.Reference().Value, DiskKey: firstDataDisk}})
 	v.equal(answers[1], types.VStorageObjectAssociations{Id: types.ID{Id: "free"}})

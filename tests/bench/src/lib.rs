@@ -4,6 +4,7 @@
 
 mod admission;
 mod attach;
+mod audit;
 mod figures;
 mod freeze;
 mod population;
@@ -28,6 +29,8 @@ pub enum Benchmark {
     Attach,
     /// A frozen group of 8 volumes on 2 nodes, under a running writer. It needs root.
     Freeze,
+    /// A pass of the audit over 10,000 volumes on 200 nodes and 20 datastores, and then over ten times as many.
+    Audit,
 }
 
 /// How much work to do.
@@ -64,6 +67,7 @@ impl Benchmark {
             Self::Sync | Self::Repair => Options::default().bare(),
             Self::Admission | Self::Attach => Options::default(),
             Self::Freeze => Options::default().nodes(2).loop_disks().agent(),
+            Self::Audit => Options::default().bare().nodes(1).audit(),
         }
     }
 
@@ -74,6 +78,7 @@ impl Benchmark {
             Self::Repair => repair::measure(sandbox, effort).await?,
             Self::Attach => attach::measure(sandbox, effort).await?,
             Self::Freeze => freeze::measure(sandbox, effort).await?,
+            Self::Audit => audit::measure(sandbox, effort).await?,
         };
         sandbox.ensure_no_breach().await?;
         Ok(figures)

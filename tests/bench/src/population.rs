@@ -3,7 +3,7 @@
 //! One volume is real. The proxy replays copies of its objects, as the API server wrote them, into the
 //! reconciler's lists, since etcd cannot take 300,000 objects in reasonable time on a small machine.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 use volwarden_shared::api::{FullSync, Pass};
@@ -17,13 +17,14 @@ use volwarden_sandbox::{
 
 const CLAIM: &str = "data-original";
 const POD: &str = "postgres-original";
-const PATIENCE: Duration = Duration::from_mins(30);
+pub const PATIENCE: Duration = Duration::from_mins(30);
 
 pub struct Population {
     ns: Namespace,
     original: Member,
     /// Each resource, with the JSON of the original's object.
-    templates: [(&'static str, String); 3],
+    templates: Vec<(&'static str, String)>,
+    pv_labels: BTreeMap<String, String>,
     size: usize,
     replays: Vec<Disturbance>,
 }
@@ -38,7 +39,7 @@ pub struct Member {
 }
 
 impl Member {
-    fn copy(number: usize) -> Self {
+    pub fn copy(number: usize) -> Self {
         Self {
             volume_id: format!("{number:08x}-0000-4000-8000-00000000000f"),
             claim: format!("data-{number}"),
@@ -63,6 +64,11 @@ impl Member {
 impl Population {
     /// Makes the real volume.
     pub async fn create(sandbox: &Sandbox) -> Result<Self> {
+        Self::annotated(sandbox, &[]).await
+    }
+
+    /// The same, and waits until its PV has these annotations.
+    pub async fn annotated(sandbox: &Sandbox, annotations: &[&str]) -> Result<Self> {
         let ns = sandbox.namespace("bench").await?;
         let labelled = |object: Value| object.label("app", "postgres").label("tier", "gold");
         let objects = [
@@ -82,6 +88,10 @@ impl Population {
             let pv = ns
                 .get("PersistentVolume", &text(&claim["spec"]["volumeName"]))
                 .await?;
+            for key in annotations {
+                let value = &pv["metadata"]["annotations"][key];
+                ensure!(value.is_string(), "its PV lacks {key}");
+            }
             Ok([pv, claim, pod])
         })
         .await?;
@@ -92,7 +102,8 @@ impl Population {
                 claim_uid: text(&claim["metadata"]["uid"]),
                 pod: POD.to_owned(),
             },
-            templates: [
+            pv_labels: serde_json::from_value(pv["metadata"]["labels"].clone()).unwrap_or_default(),
+            templates: vec![
                 ("persistentvolumes", pv.to_string()),
                 ("persistentvolumeclaims", claim.to_string()),
                 ("pods", pod.to_string()),
@@ -103,6 +114,11 @@ impl Population {
         };
         eventually("CNS has the volume's pod", || population.ensure_current(0)).await?;
         Ok(population)
+    }
+
+    /// Gives each copy one of these too.
+    pub fn copy_too(&mut self, resource: &'static str, original: &Value) {
+        self.templates.push((resource, original.to_string()));
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -126,7 +142,10 @@ impl Population {
         let (namespace, pv) = (self.ns.name(), member.pv());
         let claim = Entity::claim(CLUSTER_ID, namespace, &member.claim, &pv);
         [
-            Entity::pv(CLUSTER_ID, &pv),
+            Entity {
+                labels: self.pv_labels.clone(),
+                ..Entity::pv(CLUSTER_ID, &pv)
+            },
             claim.label("app", "postgres").label("tier", "gold"),
             Entity::pod(CLUSTER_ID, namespace, &member.pod, &member.claim),
         ]
@@ -134,6 +153,17 @@ impl Population {
 
     /// Leaves the reconciler stopped, since only a new list shows it the copies.
     pub async fn grow_to(&mut self, size: usize) -> Result {
+        self.grow_placing(size, |_, volume| volume, |_, object| object)
+            .await
+    }
+
+    /// The same, with a say in each copy's volume, and in the JSON of its objects.
+    pub async fn grow_placing(
+        &mut self,
+        size: usize,
+        place: impl Fn(usize, NewVolume) -> NewVolume,
+        edit: impl Fn(usize, String) -> String + Clone + Send + Sync + 'static,
+    ) -> Result {
         eprintln!("Loading {size} volumes");
         let sandbox = self.ns.sandbox();
         sandbox.reconciler().stop().await?;
@@ -144,19 +174,20 @@ impl Population {
                 id: Some(member.volume_id.clone()),
                 ..NewVolume::named(&member.pv(), CLUSTER_ID)
             };
-            let volumes: Vec<_> = batch
-                .iter()
-                .copied()
-                .map(Member::copy)
-                .map(volume)
-                .collect();
+            let placed = |&number: &usize| place(number, volume(Member::copy(number)));
+            let volumes: Vec<_> = batch.iter().map(placed).collect();
             sandbox.vcenter().load_volumes(&volumes).await?;
         }
         self.size = size;
         self.replays.clear();
         for (resource, template) in self.templates.clone() {
-            let original = self.original.clone();
-            let copy = move |index| Member::copy(index + 1).in_place_of(&original, &template);
+            let (original, edit) = (self.original.clone(), edit.clone());
+            let copy = move |index| {
+                edit(
+                    index + 1,
+                    Member::copy(index + 1).in_place_of(&original, &template),
+                )
+            };
             self.replays
                 .push(sandbox.proxy().replay(resource, size - 1, copy));
         }
@@ -243,6 +274,6 @@ pub fn seconds(pass: &Pass) -> f64 {
         .as_secs_f64()
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }

@@ -55,6 +55,8 @@ type volumeRequest struct {
 	Type            string          `json:"type"`
 	CapacityMB      uint32          `json:"capacityMb"`
 	Datastore       string          `json:"datastore"`
+	Path            string          `json:"path"`
+	VM              string          `json:"vm"`
 	StoragePolicyID string          `json:"storagePolicyId"`
 	ClusterID       string          `json:"clusterId"`
 	Clusters        []model.Cluster `json:"clusters"`
@@ -75,8 +77,23 @@ func (r volumeRequest) spec() model.VolumeSpec {
 			Metadata: withDefaults(model.Metadata{Clusters: r.Clusters, Entities: r.Entities}, r.ClusterID),
 		},
 		ID: r.ID, CapacityMB: int64(r.CapacityMB), Datastore: r.Datastore, Token: r.Token, FromSnapshot: r.FromSnapshot,
-		KeyID: r.KeyID, Static: r.Static,
+		Path: r.Path, KeyID: r.KeyID, Static: r.Static,
 	}
+}
+
+func (r volumeRequest) provision(world *model.World) (*model.Volume, error) {
+	if r.VM == "" {
+		return world.Provision(r.spec())
+	}
+	vm, err := namesVM{r.VM}.vm(world)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := world.Provision(r.spec())
+	if err != nil {
+		return nil, err
+	}
+	return world.Attach(volume.ID, vm, model.Placement{})
 }
 
 // withDefaults fills in what a test need not spell out.
@@ -99,7 +116,7 @@ func withDefaults(metadata model.Metadata, clusterID string) model.Metadata {
 }
 
 func createVolume(s *sim.State, request volumeRequest) (any, error) {
-	volume, err := s.World.Provision(request.spec())
+	volume, err := request.provision(s.World)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +128,7 @@ func loadVolumes(s *sim.State, request struct {
 }) (any, error) {
 	ids := make([]string, len(request.Volumes))
 	for i, wanted := range request.Volumes {
-		volume, err := s.World.Provision(wanted.spec())
+		volume, err := wanted.provision(s.World)
 		if err != nil {
 			fault := model.AsFault(err)
 			fault.Message = fmt.Sprintf("the load stopped at volume %d: %s", i, fault.Message)

@@ -58,6 +58,7 @@ type VolumeSpec struct {
 	ID           string
 	CapacityMB   int64
 	Datastore    string
+	Path         string // in place of Datastore
 	Token        string
 	FromSnapshot string // "<volume>+<snapshot>"
 	KeyID        string
@@ -88,7 +89,13 @@ func (w *World) Provision(spec VolumeSpec) (*Volume, error) {
 	if spec.Type == FileVolume {
 		folder, prefix = "shares", "file:"
 	}
-	disk := w.CreateDisk(datastore.UniqueLocation(folder), cmp.Or(spec.CapacityMB, DefaultCapacityMB), spec.Token)
+	location := datastore.UniqueLocation(folder)
+	if spec.Path != "" {
+		if location, err = w.Vacant(spec.Path); err != nil {
+			return nil, err
+		}
+	}
+	disk := w.CreateDisk(location, cmp.Or(spec.CapacityMB, DefaultCapacityMB), spec.Token)
 	w.Images.adopt(disk, spec.image)
 	w.addFCD(disk, cmp.Or(spec.ID, prefix+uuid.NewString()), spec.Name)
 	disk.FCD.Share = spec.Type == FileVolume

@@ -90,15 +90,15 @@ impl Proxy {
             return Ok(response.map(|events| self.relay_watch(stalls, Body::new(events))));
         }
         if let Some(list) = List::parse(uri) {
-            let stall = Stall::ListsOf(list.resource.clone());
+            let resource = list.resource.clone();
             self.0.lists.lock().push(list);
-            self.unstalled(&[stall]).await;
-        }
-        let replay = self.0.replays.lock().get(uri.path()).cloned();
-        if let Some(replay) = replay
-            && let Some(page) = replay.page(request.uri_mut())?
-        {
-            return Ok(page);
+            self.unstalled(&[Stall::ListsOf(resource.clone())]).await;
+            let replay = self.0.replays.lock().get(&resource).cloned();
+            if let Some(replay) = replay
+                && let Some(page) = replay.page(request.uri_mut())?
+            {
+                return Ok(page);
+            }
         }
         Ok(self.0.upstream.send(request).await?.map(Body::new))
     }

@@ -33,7 +33,7 @@ struct State {
     lists: Mutex<Vec<List>>,
     rules: Mutex<Rules>,
     stalls: watch::Sender<BTreeSet<Stall>>,
-    /// By the path of the list.
+    /// By resource.
     replays: Mutex<BTreeMap<String, Arc<Replay>>>,
     /// Each new value ends the watches that are open.
     watch_end: watch::Sender<WatchEnd>,
@@ -138,7 +138,7 @@ impl Proxy {
         self.stall(Stall::ListsOf(resource.to_owned()))
     }
 
-    /// Puts `count` made-up objects before the real ones in each cluster-wide list of a core resource, until the
+    /// Puts `count` made-up objects before the real ones in each cluster-wide list of a resource, until the
     /// result is dropped. `object` gives the JSON of each by its index.
     pub fn replay(
         &self,
@@ -146,13 +146,16 @@ impl Proxy {
         count: usize,
         object: impl Fn(usize) -> String + Send + Sync + 'static,
     ) -> Disturbance {
-        let (state, path) = (self.0.clone(), format!("/api/v1/{resource}"));
+        let (state, resource) = (self.0.clone(), resource.to_owned());
         let replay = Replay {
             count,
             object: Box::new(object),
         };
-        state.replays.lock().insert(path.clone(), Arc::new(replay));
-        Disturbance::undone_by(move || drop(state.replays.lock().remove(&path)))
+        state
+            .replays
+            .lock()
+            .insert(resource.clone(), Arc::new(replay));
+        Disturbance::undone_by(move || drop(state.replays.lock().remove(&resource)))
     }
 
     /// Breaks the connection of every open watch.

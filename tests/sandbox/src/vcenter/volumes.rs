@@ -20,6 +20,12 @@ pub struct NewVolume {
     pub capacity_mb: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub datastore: Option<String>,
+    /// In place of `datastore`: where exactly its file is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The VM to attach it to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_policy_id: Option<String>,
     /// Short for one vanilla cluster in `clusters`.
