@@ -97,6 +97,41 @@ groups:
           summary: Another cluster may be using this one's cluster id.
           description: "No orphan on vCenter {{ $labels.vcenter }} is removed unasked meanwhile. `kubectl volwarden doctor` gives the signs."
 
+  - name: volwarden.audit
+    rules:
+      - alert: VolwardenAuditError
+        expr: max without (instance, pod, severity) (volwarden_findings{severity="error"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Data is lost, or a pod cannot have its volume.
+          description: "The audit has confirmed {{ $value }} finding(s) of {{ $labels.check }}. `kubectl volwarden audit` gives each one's claim and remedy."
+      - alert: VolwardenAuditWarning
+        expr: max without (instance, pod, severity) (volwarden_findings{severity="warning"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume, node or datastore is headed for trouble.
+          description: "The audit has confirmed {{ $value }} finding(s) of {{ $labels.check }}. `kubectl volwarden audit` gives each one's claim and remedy."
+      - alert: VolwardenAuditIncomplete
+        # One cause stops many checks. The range bridges the time that a new leader takes for its first pass.
+        expr: max without (instance, pod, check) (max_over_time(volwarden_audit_unchecked[10m])) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: The audit has long been unable to check something.
+          description: "Faults there go unseen. `kubectl volwarden audit` says what it cannot read, and why."
+      - alert: VolwardenAuditOverdue
+        # The timestamp is zero until a leader's first pass ends.
+        expr: |
+          time() - max without (instance, pod) (volwarden_audit_last_pass_timestamp_seconds)
+          > max without (instance, pod) (volwarden_audit_interval_seconds)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The audit has stopped making passes.
+          description: "Its findings are out of date, and new faults go unseen. Read the reconciler's log."
+
   - name: volwarden.groups
     rules:
       - alert: VolwardenGroupSnapshotsFailing

@@ -23,6 +23,11 @@ tests:
       - {series: 'volwarden_freezes_overdue', values: 0x200}
       - {series: 'volwarden_agent_overdue_volumes{pod="e"}', values: 0x200}
       - {series: 'volwarden_agent_watchdog_up{pod="e"}', values: 1x200}
+      - {series: 'volwarden_findings{check="missing-disk",severity="error"}', values: 0x200}
+      - {series: 'volwarden_findings{check="released-volume",severity="info"}', values: 4x200}
+      - {series: 'volwarden_audit_unchecked{check="missing-disk"}', values: 0x200}
+      - {series: 'volwarden_audit_last_pass_timestamp_seconds', values: 0x30 1860x30 3720x30 5580x30 7440x30}
+      - {series: 'volwarden_audit_interval_seconds', values: 1800x200}
       - {series: 'volwarden_vcenter_up{vcenter="vc"}', values: 1x200}
       - {series: 'volwarden_vcenter_config_valid', values: 1x200}
     promql_expr_test:
@@ -168,6 +173,45 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VolwardenConfigInvalid"}', value: 1}]}
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="VolwardenVCenterDown",vcenter="down"}', value: 1}]}
+
+  - name: a confirmed error fires soon and a warning later, once for each check, until they are mended
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_findings{check="missing-disk",severity="error"}', values: 3x40 0x20}
+      - {series: 'volwarden_findings{check="node-vm-down",severity="error"}', values: 1x40 0x20}
+      - {series: 'volwarden_findings{check="datastore-full",severity="warning"}', values: 1x40 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 2m, exp_samples: [&errors {labels: '{alertname="VolwardenAuditError"}', value: 2}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: [*errors, {labels: '{alertname="VolwardenAuditWarning"}', value: 1}]}
+      - {expr: *firing, eval_time: 45m, exp_samples: []}
+
+  - name: checks that stay blind through a change of leader fire once
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_audit_unchecked{check="missing-disk",pod="a"}', values: 1x60 stale}
+      - {series: 'volwarden_audit_unchecked{check="missing-disk",pod="b"}', values: _x65 1x70 0x30}
+      - {series: 'volwarden_audit_unchecked{check="dies-with-vm",pod="b"}', values: _x65 1x70 0x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 119m, exp_samples: []}
+      - {expr: *firing, eval_time: 2h, exp_samples: [{labels: '{alertname="VolwardenAuditIncomplete"}', value: 1}]}
+      - {expr: *firing, eval_time: 150m, exp_samples: []}
+
+  - name: an audit is overdue half an hour after its own interval, however long that is
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: 'volwarden_audit_last_pass_timestamp_seconds', values: 60x170 10260x29}
+      - {series: 'volwarden_audit_interval_seconds', values: 7200x200}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 150m, exp_samples: []}
+      - {expr: *firing, eval_time: 155m, exp_samples: [{labels: '{alertname="VolwardenAuditOverdue"}', value: 1}]}
+      - {expr: *firing, eval_time: 175m, exp_samples: []}
 
   - name: an overdue freeze fires by the word of either side, but a thaw that is a moment late does not
     interval: 1m
