@@ -18,7 +18,7 @@ use super::error::Error;
 use super::plan::Job;
 use crate::vcenters;
 
-/// The chart lists here the jobs that the Deployment runs in `enforce` mode.
+/// The chart lists here the jobs by which the Deployment marks other people's objects.
 const ACTIVE_JOBS: &str = "volwarden.io/active-jobs";
 
 /// Twice a Pod's grace period, and well within Helm's five minutes.

@@ -19,7 +19,7 @@ use volwarden_vsphere::VolumeId;
 use super::error::Error;
 use super::plan::Job;
 
-const AT_ONCE: usize = 16;
+pub const AT_ONCE: usize = 16;
 
 pub async fn remove(
     client: &Client,
@@ -85,7 +85,10 @@ fn without_claim_finalizers(object: &Claim, our_vms: &BTreeSet<&str>) -> MetaPat
 
 /// Changes each object once. Looking again could go on for ever, since snapshot-controller puts a bound group
 /// content's finalizer back.
-async fn strip<V: View>(client: &Client, cleaned: impl Fn(&V) -> MetaPatch) -> Result<(), Error> {
+pub async fn strip<V: View>(
+    client: &Client,
+    cleaned: impl Fn(&V) -> MetaPatch,
+) -> Result<(), Error> {
     let objects = Objects::<V>::new(client.clone());
     let clean = async |object: V| {
         let key = object.meta().key();

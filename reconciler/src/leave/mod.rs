@@ -4,6 +4,7 @@
 //! So it is while a node may be frozen. Otherwise the finalizers and holds go, since nobody would be left to remove them.
 
 mod at_risk;
+mod audit;
 mod deployment;
 mod error;
 mod evidence;
@@ -89,7 +90,7 @@ async fn leave(
         () = &mut interrupted => return Err(Error::Interrupted),
     };
     if plan.stopping.is_empty() {
-        info!("no job that holds finalizers is stopping");
+        info!("no job that leaves markers is stopping");
         return Ok(());
     }
 
@@ -103,7 +104,11 @@ async fn leave(
         if plan.ends_mutations {
             end_mutations(client, &settings.webhook_configuration).await?;
         }
-        markers::remove(client, &plan.stopping, &in_cns).await
+        markers::remove(client, &plan.stopping, &in_cns).await?;
+        if plan.stopping.contains(&Job::Audit) {
+            audit::clear(client).await;
+        }
+        Ok(())
     };
     let left = tokio::select! {
         left = stop_and_clear => left,

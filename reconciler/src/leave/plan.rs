@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use clap::ValueEnum;
 
-/// The jobs that put finalizers on other people's objects.
+/// The jobs that put finalizers or annotations on other people's objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Job {
     Ownership,
     Groups,
+    Audit,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,7 +30,8 @@ impl Plan {
         let (stopping, staying): (BTreeSet<_>, _) = active.into_iter().flatten().partition(stops);
         Self {
             needs_all_in_cns: uninstalling || (may_own && switched_off.contains(&Job::Ownership)),
-            ends_mutations: !staying.contains(&Job::Ownership),
+            ends_mutations: !staying.contains(&Job::Ownership)
+                && stopping.iter().any(|job| *job != Job::Audit),
             stopping,
         }
     }
@@ -37,14 +39,16 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use super::Job::{Groups, Ownership};
+    use super::Job::{Audit, Groups, Ownership};
     use super::*;
 
     #[test]
     fn only_a_job_that_was_active_and_will_not_be_loses_its_markers() {
         /// Active, switched off, stopping, and whether all must be in CNS.
         type Case = (&'static [Job], &'static [Job], &'static [Job], bool);
-        let cases: [Case; 6] = [
+        let cases: [Case; 8] = [
+            (&[Ownership, Audit], &[Groups, Audit], &[Audit], false),
+            (&[Audit], &[Ownership, Groups], &[], false),
             (&[Ownership, Groups], &[], &[Ownership, Groups], true),
             (&[], &[], &[], true),
             (&[Ownership, Groups], &[Ownership], &[Ownership], true),
@@ -71,5 +75,7 @@ mod tests {
         let both = BTreeSet::from([Ownership, Groups]);
         assert!(!Plan::new(Some(&both), &[Groups]).ends_mutations);
         assert!(Plan::new(Some(&both), &[Ownership]).ends_mutations);
+        let audited = BTreeSet::from([Groups, Audit]);
+        assert!(!Plan::new(Some(&audited), &[Ownership, Audit]).ends_mutations);
     }
 }
