@@ -9,6 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use volwarden_shared::Key;
 use volwarden_shared::api::{Subject, Unchecked};
+use volwarden_shared::markers::persistent_volume::DATASTORE;
 use volwarden_shared::views::{Claim, PersistentVolume};
 use volwarden_vsphere::{DatastoreState, MoRef, Snapshot, VolumeId};
 
@@ -42,6 +43,7 @@ pub struct Volume {
     pub is_vms: bool,
     /// `None` if every vCenter says that CNS lacks it.
     pub entry: Fact<Option<Entry>>,
+    /// `None` also while its vCenter or its datastore does not answer.
     pub reading: Option<Arc<Reading>>,
     /// Those that it had at any time during the pass.
     pub attachments: Vec<Attachment>,
@@ -133,7 +135,7 @@ pub struct Datastore {
 pub struct Snapshots {
     /// Of the cluster's volumes, from a listing that may skip some.
     pub listed: Vec<Snapshot>,
-    /// Of each volume that the listing lacked a ready snapshot of, asked for by id. `None` if CNS lacks the volume.
+    /// Of each volume that the listing lacked a ready or a reported snapshot of, asked for by id. `None` if CNS lacks the volume.
     pub confirmed: BTreeMap<VolumeId, Fact<Option<Vec<Snapshot>>>>,
     /// The handles that any content names.
     pub named: HashSet<String>,
@@ -170,8 +172,17 @@ impl Facts {
 
     /// Whether a fault of its datastore could explain anything that is seen of the volume.
     pub fn is_cut_off(&self, volume: &Volume) -> bool {
-        self.datastore_of(volume)
-            .is_some_and(|it| !it.is_accessible())
+        let last_seen = || {
+            let name = volume.pv.metadata.annotation(DATASTORE)?;
+            self.datastores.values().find(|it| it.name == name)
+        };
+        let datastore = self.datastore_of(volume).or_else(last_seen);
+        datastore.is_some_and(|it| !it.is_accessible())
+    }
+
+    /// Whether any node may be on any host, and have any disk.
+    pub fn has_unread_node(&self) -> bool {
+        self.nodes.values().any(|it| it.known().is_none())
     }
 
     pub fn volumes_on<'a>(&'a self, url: &'a str) -> impl Iterator<Item = &'a Volume> {
@@ -202,6 +213,12 @@ impl Volume {
         self.reading.as_ref()?.disk.known()?.as_ref()
     }
 
+    /// Whether no datastore has its disk.
+    pub fn is_gone(&self) -> bool {
+        let reading = self.reading.as_ref();
+        reading.is_some_and(|it| matches!(it.disk, Fact::Known(None)))
+    }
+
     pub fn is_file(&self) -> bool {
         self.entry()
             .map_or_else(|| self.pv.is_file(), |it| it.is_file)
@@ -214,6 +231,12 @@ impl Volume {
 
     pub fn is_on(&self, node: &str) -> bool {
         self.attachments.iter().any(|it| it.node == node)
+    }
+}
+
+impl Reading {
+    pub fn has_failed(&self) -> bool {
+        self.disk.known().is_none()
     }
 }
 

@@ -199,3 +199,6 @@ impl Job for Inventory {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -35,6 +35,11 @@ impl AuditMetrics {
                 series,
             )
         });
+        let interval: Gauge = Gauge::default();
+        let seconds = sources.settings.interval.as_secs();
+        interval.set(seconds.try_into().unwrap_or(i64::MAX));
+        let help = "The longest time that is meant to pass between audits";
+        metrics.register("audit_interval_seconds", help, interval);
         let (last_pass, unchecked) = (Gauge::default(), Family::default());
         let help = "When the last audit ended";
         metrics.register("audit_last_pass_timestamp_seconds", help, last_pass.clone());

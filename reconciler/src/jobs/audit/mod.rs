@@ -15,6 +15,8 @@ mod pass;
 mod plan;
 mod repair;
 mod report;
+#[cfg(test)]
+mod scene;
 mod settings;
 mod sources;
 mod views;

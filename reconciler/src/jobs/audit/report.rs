@@ -1,6 +1,6 @@
 //! What the checks conclude. A finding goes only if its check neither finds it nor passes it over (S5).
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -33,19 +33,25 @@ pub enum Certainty {
     WhenSeenAgain,
     /// And not before then.
     WhenSeenAfter(Timestamp),
+    /// An earlier pass saw it. That keeps a finding as it is, and confirms none.
+    Remembered,
 }
 
 #[derive(Debug, Default)]
 pub struct Report {
     /// By the Finding's name.
     pub found: BTreeMap<String, Found>,
-    pub unchecked: Vec<Unchecked>,
+    unchecked: Vec<Unchecked>,
+    /// The names of the Findings that exist.
+    stored: HashSet<String>,
     /// The volumes that have findings, since only those are worth noting in `passed_over`.
     open: HashSet<String>,
     /// Those of them that a VM outside the cluster was found to have.
     held_outside: HashSet<String>,
     passed_over: BTreeMap<(Check, String), String>,
+    /// Of the Findings that exist or are to be created.
     counts: BTreeMap<Check, usize>,
+    overflowing: BTreeSet<Check>,
 }
 
 impl Found {
@@ -93,7 +99,13 @@ impl Report {
         let open = findings.iter().map(|it| it.spec.subject.volume_id.clone());
         let subjects = findings.iter().map(|it| &it.spec.subject);
         let held_outside = subjects.filter(|it| it.node.is_empty() && !it.vm.is_empty());
+        let mut counts = BTreeMap::new();
+        for finding in findings {
+            *counts.entry(finding.spec.check).or_default() += 1;
+        }
         Self {
+            stored: findings.iter().map(|it| it.metadata.name.clone()).collect(),
+            counts,
             open: open.collect(),
             held_outside: held_outside.map(|it| it.volume_id.clone()).collect(),
             unchecked,
@@ -101,20 +113,43 @@ impl Report {
         }
     }
 
+    /// A Finding that exists keeps its place, so that the limit neither clears one nor keeps one.
     pub fn add(&mut self, found: Found) {
-        let count = self.counts.entry(found.check).or_default();
-        *count += 1;
-        if *count <= MOST_FINDINGS_OF_A_CHECK {
-            self.found.insert(name(found.check, &found.subject), found);
-        } else if *count == MOST_FINDINGS_OF_A_CHECK + 1 {
-            let reason = format!("only its first {MOST_FINDINGS_OF_A_CHECK} findings are listed");
-            self.cannot(&[found.check], Subject::default(), &reason);
+        let name = name(found.check, &found.subject);
+        if !self.stored.contains(&name) {
+            let count = self.counts.entry(found.check).or_default();
+            if *count >= MOST_FINDINGS_OF_A_CHECK {
+                self.overflowing.insert(found.check);
+                return;
+            }
+            *count += 1;
         }
+        self.found.insert(name, found);
+    }
+
+    /// All that keeps the pass from being the whole story.
+    pub fn unchecked(&self) -> impl Iterator<Item = Unchecked> {
+        let reason = format!("only its first {MOST_FINDINGS_OF_A_CHECK} findings are listed");
+        let overflowing = self.overflowing.iter();
+        let overflowing =
+            overflowing.map(move |check| unchecked(&[*check], Subject::default(), &reason));
+        self.unchecked.iter().cloned().chain(overflowing)
     }
 
     /// Says that these checks could not read what they need.
     pub fn cannot(&mut self, checks: &[Check], subject: Subject, reason: &str) {
         self.unchecked.push(unchecked(checks, subject, reason));
+    }
+
+    /// The same for many volumes with one cause, in one entry. Each must also be passed over.
+    pub fn cannot_each(&mut self, checks: &[Check], failures: &[(Subject, &str)]) {
+        if let [(first, reason), others @ ..] = failures {
+            let reason = match others.len() {
+                0 => (*reason).to_owned(),
+                more => format!("{reason} (and {more} more could not be read)"),
+            };
+            self.cannot(checks, first.clone(), &reason);
+        }
     }
 
     /// Leaves a volume to a later pass, for a reason that is routine or is told elsewhere.

@@ -2,7 +2,7 @@
 
 use volwarden_shared::api::{Check, Subject};
 
-use super::words::{IN_FLUX, UNREAD, word};
+use super::words::{IN_FLUX, NODE_UNREAD, UNREAD, word};
 use crate::jobs::audit::facts::{AttachmentState, Facts, Volume};
 use crate::jobs::audit::report::{Found, Report, name};
 use crate::volume::Fact;
@@ -17,7 +17,7 @@ pub fn stray(facts: &Facts, report: &mut Report) {
             .iter()
             .filter_map(|id| facts.volumes.get(id));
         for volume in volumes.filter(|it| !it.is_vms && !it.is_on(node)) {
-            if machine.is_busy || volume.is_changing || volume.was_detached {
+            if machine.is_busy || volume.was_detached {
                 report.pass_over(
                     check,
                     &volume.id,
@@ -30,10 +30,18 @@ pub fn stray(facts: &Facts, report: &mut Report) {
                 "VM {:?}, which is node {node}, has the disk, and no VolumeAttachment says so. No other node can attach it",
                 machine.name
             );
-            let remedy = format!(
-                "Detach it with `kubectl volwarden repair {}`",
-                name(check, &subject)
-            );
+            let repair = format!("`kubectl volwarden repair {}`", name(check, &subject));
+            // The repair needs the node's word that it has nothing mounted. A VM that is off has not.
+            let remedy = if machine.is_on {
+                format!("Detach it with {repair}")
+            } else {
+                format!(
+                    "The VM is not running. Start it, and detach the disk with {repair} once the node is Ready. \
+                     If it is to stay off, run `govc disk.detach -vm {} {}`",
+                    word(&machine.name),
+                    word(volume.id.as_str())
+                )
+            };
             report.add(Found::new(check, subject, evidence, remedy).affecting([volume]));
         }
     }
@@ -47,14 +55,17 @@ fn held_outside(facts: &Facts, volume: &Volume, report: &mut Report) {
     let is_shared = volume
         .entry()
         .is_some_and(|it| it.is_shared_with_another_cluster);
-    if volume.is_vms || is_shared || volume.is_file() {
+    // A Supervisor attaches claims to VMs that are not its nodes.
+    let is_meant = (facts.datastore_of(volume)).is_some_and(|it| it.is_supervisors);
+    if volume.is_vms || is_shared || is_meant || volume.is_file() {
         return;
     }
+    // Holders are not looked up then.
+    if facts.has_unread_node() && report.has_outside_holder(&volume.id) {
+        return report.pass_over(check, &volume.id, NODE_UNREAD);
+    }
     let Some(disk) = volume.disk() else {
-        let is_unknown = volume
-            .reading
-            .as_ref()
-            .is_none_or(|it| it.disk.known().is_none());
+        let is_unknown = volume.reading.as_ref().is_none_or(|it| it.has_failed());
         if is_unknown && report.has_outside_holder(&volume.id) {
             report.pass_over(check, &volume.id, UNREAD);
         }
@@ -108,7 +119,8 @@ pub fn missing(facts: &Facts, report: &mut Report) {
 }
 
 pub fn node_down(facts: &Facts, report: &mut Report) {
-    for volume in facts.volumes.values() {
+    // No node keeps a file share from another.
+    for volume in facts.volumes.values().filter(|it| !it.is_file()) {
         let steady = volume
             .attachments
             .iter()
@@ -131,7 +143,8 @@ pub fn node_down(facts: &Facts, report: &mut Report) {
             let evidence = format!("{evidence}, and a VolumeAttachment keeps the volume there");
             let remedy = format!(
                 "{first}. If it is to stay down, free its volumes with \
-                 `kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`, or delete the Node"
+                 `kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`, or delete the Node. \
+                 If the VolumeAttachment outlasts the Node, read the log of the driver's attacher"
             );
             let found = Found::new(
                 Check::NodeVmDown,

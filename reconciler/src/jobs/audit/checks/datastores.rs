@@ -31,6 +31,11 @@ pub fn unreadable(facts: &Facts, report: &mut Report) {
 pub fn unreachable(facts: &Facts, report: &mut Report) {
     for (url, datastore) in &facts.datastores {
         let Some((fault, remedy, certainty)) = outage(facts, datastore) else {
+            let mut mounts = datastore.state().into_iter().flat_map(|it| &it.mounts);
+            if facts.has_unread_node() && mounts.any(|it| !it.accessible) {
+                let reason = "a host has lost it, and a node whose VM cannot be read may be there";
+                report.cannot(&[Check::DatastoreUnreachable], datastore.subject(), reason);
+            }
             continue;
         };
         let evidence = format!("Datastore {:?} {fault}", datastore.name);

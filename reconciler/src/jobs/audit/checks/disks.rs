@@ -6,9 +6,10 @@ use bytesize::ByteSize;
 use itertools::Itertools;
 use jiff::SignedDuration;
 use volwarden_shared::api::{Check, Subject};
+use volwarden_shared::markers::persistent_volume::DATASTORE;
 
-use super::words::{IN_FLUX, UNREAD, some, word};
-use crate::jobs::audit::facts::{Facts, Volume};
+use super::words::{IN_FLUX, NODE_UNREAD, UNREAD, some, word};
+use crate::jobs::audit::facts::{Datastore, Facts, Volume};
 use crate::jobs::audit::report::{Certainty, Found, Report, name};
 use crate::volume::Fact;
 
@@ -23,21 +24,15 @@ pub fn unreadable(facts: &Facts, report: &mut Report) {
         Check::ChangeTrackingMismatch,
     ];
     let mut failures = BTreeMap::<_, Vec<_>>::new();
-    for volume in facts.volumes.values().filter(|it| !facts.is_cut_off(it)) {
+    for volume in facts.volumes.values() {
         if let Some(Fact::Unknown(reason)) = volume.reading.as_ref().map(|it| &it.disk) {
             let url = volume.entry().map(|it| &it.datastore_url);
-            failures.entry(url).or_default().push((volume, reason));
+            let failure = (facts.subject(volume), reason.as_str());
+            failures.entry(url).or_default().push(failure);
         }
     }
     for failed in failures.values() {
-        let (first, reason) = failed[0];
-        let reason = match failed.len() - 1 {
-            0 => reason.clone(),
-            more => {
-                format!("{reason} (and {more} more of that datastore's disks could not be read)")
-            }
-        };
-        report.cannot(CHECKS, facts.subject(first), &reason);
+        report.cannot_each(CHECKS, failed);
     }
 }
 
@@ -54,10 +49,8 @@ pub fn missing(facts: &Facts, report: &mut Report) {
         let reading = volume.reading.as_deref();
         match reading.and_then(|it| Some((it.disk.known()?, it.at >= facts.now))) {
             Some((Some(_), _)) => {}
-            Some((None, true)) if volume.is_changing => {
-                report.pass_over(check, &volume.id, IN_FLUX)
-            }
-            Some((None, true)) if !facts.is_cut_off(volume) => {
+            Some((None, _)) if volume.is_changing => report.pass_over(check, &volume.id, IN_FLUX),
+            Some((None, is_fresh)) => {
                 let (subject, pv) = (facts.subject(volume), &volume.pv.metadata.name);
                 let evidence = match subject.datastore.as_str() {
                     "" => format!("Neither CNS nor any datastore has the disk of PV {pv}"),
@@ -66,7 +59,8 @@ pub fn missing(facts: &Facts, report: &mut Report) {
                     ),
                 };
                 let place = if subject.datastore.is_empty() {
-                    "DATASTORE"
+                    let last_seen = volume.pv.metadata.annotation(DATASTORE);
+                    last_seen.unwrap_or("DATASTORE")
                 } else {
                     &subject.datastore
                 };
@@ -75,9 +69,15 @@ pub fn missing(facts: &Facts, report: &mut Report) {
                      Otherwise restore the claim from a backup, and delete this PV",
                     word(place)
                 );
-                report.add(Found::new(check, subject, evidence, remedy).affecting([volume]));
+                let certainty = if is_fresh {
+                    Certainty::WhenSeenAgain
+                } else {
+                    Certainty::Remembered
+                };
+                let found = Found::new(check, subject, evidence, remedy);
+                report.add(found.affecting([volume]).certain(certainty));
             }
-            _ => report.pass_over(check, &volume.id, UNREAD),
+            None => report.pass_over(check, &volume.id, UNREAD),
         }
     }
 }
@@ -139,8 +139,8 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
             let found = Found::new(check, facts.subject(volume), evidence, ENABLE.to_owned());
             report.add(found.affecting([volume]).certain(Certainty::AtOnce));
             is_told = true;
-        } else if facts.nodes.values().any(|it| it.known().is_none()) {
-            report.pass_over(check, &volume.id, "a node's VM could not be read");
+        } else if facts.has_unread_node() {
+            report.pass_over(check, &volume.id, NODE_UNREAD);
         }
     }
     let tracked = facts
@@ -154,17 +154,25 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
         );
         let found = Found::new(check, Subject::default(), evidence, ENABLE.to_owned());
         report.add(found.certain(Certainty::AtOnce));
-    } else if facts.nodes.values().any(|it| it.known().is_none()) {
-        report.pass_over(check, &"".into(), "a node's VM could not be read");
+    } else if facts.has_unread_node() {
+        report.pass_over(check, &"".into(), NODE_UNREAD);
     }
 }
 
 pub fn unregistered(facts: &Facts, report: &mut Report) {
     let check = Check::UnregisteredDisk;
+    let mut failures = Vec::new();
     for stranger in &facts.strangers {
         let (id, datastore) = (&stranger.id, facts.datastores.get(&stranger.datastore_url));
-        let read = stranger.reading.as_ref().and_then(|it| it.disk.known());
-        let (Some(disk), Some(datastore)) = (read, datastore) else {
+        let subject = Subject {
+            volume_id: id.to_string(),
+            ..datastore.map(Datastore::subject).unwrap_or_default()
+        };
+        let read = stranger.reading.as_ref().map(|it| &it.disk);
+        let (Some(Fact::Known(disk)), Some(datastore)) = (read, datastore) else {
+            if let Some(Fact::Unknown(reason)) = read {
+                failures.push((subject, reason.as_str()));
+            }
             report.pass_over(check, id, UNREAD);
             continue;
         };
@@ -180,14 +188,11 @@ pub fn unregistered(facts: &Facts, report: &mut Report) {
             word(&datastore.name),
             word(id.as_str())
         );
-        let subject = Subject {
-            volume_id: id.to_string(),
-            ..datastore.subject()
-        };
         let aged = disk
             .created
             .and_then(|then| then.checked_add(NEW_DISK).ok());
         let certainty = aged.map_or(Certainty::WhenSeenAgain, Certainty::WhenSeenAfter);
         report.add(Found::new(check, subject, evidence, remedy).certain(certainty));
     }
+    report.cannot_each(&[check], &failures);
 }

@@ -5,6 +5,8 @@ mod datastores;
 mod disks;
 mod nodes;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 mod volumes;
 mod words;
 

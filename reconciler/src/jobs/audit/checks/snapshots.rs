@@ -1,5 +1,6 @@
 //! Where the contents and CNS disagree on which snapshots exist.
 
+use itertools::Itertools;
 use jiff::SignedDuration;
 use volwarden_shared::api::{Check, Subject};
 use volwarden_shared::views::group::HandlePair;
@@ -15,7 +16,16 @@ const NEW_SNAPSHOT: SignedDuration = SignedDuration::from_hours(1);
 
 pub fn unknown(facts: &Facts, report: &mut Report) {
     let check = Check::UnknownSnapshot;
-    for snapshot in &facts.snapshots.listed {
+    let mut unlisted = Vec::new();
+    for (id, answer) in &facts.snapshots.confirmed {
+        match answer {
+            Fact::Known(Some(all)) => unlisted.extend(all),
+            Fact::Known(None) if !facts.volumes.contains_key(id) => {}
+            _ => report.pass_over(check, id, "its volume's snapshots could not be read"),
+        }
+    }
+    let all = facts.snapshots.listed.iter().chain(unlisted);
+    for snapshot in all.unique_by(|it| (&it.volume, &it.id)) {
         let (id, handle) = (
             &snapshot.volume,
             format!("{}+{}", snapshot.volume, snapshot.id),
@@ -54,6 +64,7 @@ pub fn unknown(facts: &Facts, report: &mut Report) {
 
 pub fn missing(facts: &Facts, report: &mut Report) {
     let check = Check::MissingSnapshot;
+    let mut unread = Vec::new();
     for (handle, promises) in &facts.snapshots.ready {
         let Some((id, snapshot)) = HandlePair::split(handle) else {
             continue;
@@ -71,13 +82,13 @@ pub fn missing(facts: &Facts, report: &mut Report) {
         match facts.snapshots.confirmed.get(&id) {
             None => {}
             _ if volume.is_some_and(|it| facts.is_cut_off(it)) => {
-                report.pass_over(check, &id, CUT_OFF)
+                report.pass_over(check, &id, CUT_OFF);
             }
-            Some(Fact::Unread) => report.pass_over(check, &id, "it was not asked for in this pass"),
-            Some(Fact::Unknown(reason)) => report.cannot(&[check], subject, reason),
+            Some(Fact::Unread) => unread.push((subject, "it was not asked for in this pass")),
+            Some(Fact::Unknown(reason)) => unread.push((subject, reason.as_str())),
             // CNS forgets volumes and finds them again, snapshots and all.
             Some(Fact::Known(None)) => {
-                report.cannot(&[check], subject, "CNS does not have the snapshot's volume")
+                unread.push((subject, "CNS does not have the snapshot's volume"));
             }
             Some(Fact::Known(Some(all))) if all.iter().any(|it| it.id.as_str() == snapshot) => {}
             Some(Fact::Known(Some(_))) => {
@@ -91,7 +102,8 @@ pub fn missing(facts: &Facts, report: &mut Report) {
                         Promise::Snapshot(key) => ("volumesnapshot", key),
                     };
                     format!(
-                        "It cannot be restored. Take a new one, and then run `kubectl delete {kind} -n {} {}`",
+                        "It cannot be restored. Take a new one, and then run `kubectl delete {kind} -n {} {}`. \
+                         If its content's deletionPolicy is Retain, delete that too",
                         word(&key.namespace),
                         word(&key.name)
                     )
@@ -103,4 +115,8 @@ pub fn missing(facts: &Facts, report: &mut Report) {
             }
         }
     }
+    for (subject, reason) in &unread {
+        report.pass_over(check, &subject.volume_id.as_str().into(), reason);
+    }
+    report.cannot_each(&[check], &unread);
 }

@@ -24,7 +24,9 @@ fn each(
     for volume in facts.volumes.values() {
         let verdict = match volume.entry.known() {
             None => Err(CNS_UNREAD),
-            Some(None) => Ok(None),
+            Some(None) if volume.is_vms || volume.is_gone() => Ok(None),
+            // CNS forgets volumes, and finds them again as they were.
+            Some(None) => Err("CNS does not have the volume"),
             Some(Some(entry)) => judge(volume, entry),
         };
         match verdict {
@@ -48,12 +50,14 @@ pub fn unhealthy(facts: &Facts, report: &mut Report) {
         .iter()
         .filter(|(_, it)| !it.is_accessible() || outage(facts, it).is_some());
     let failing: HashSet<_> = failing.map(|(url, _)| url).collect();
-    each(facts, report, Check::UnhealthyVolume, |_, entry| {
+    each(facts, report, Check::UnhealthyVolume, |volume, entry| {
         let reconnect =
             "Check the datastore's paths and, on vSAN, its health in vCenter".to_owned();
         let reapply = "In the vSphere Client, find the volume under Container Volumes and choose Reapply Policy. That may copy much data";
         Ok(match (entry.ill_health.as_deref(), &entry.noncompliance) {
-            _ if failing.contains(&entry.datastore_url) => return Err(CUT_OFF),
+            _ if failing.contains(&entry.datastore_url) || facts.is_cut_off(volume) => {
+                return Err(CUT_OFF);
+            }
             (Some("red"), _) => Some((
                 "CNS gives its health as red: no host reaches it".to_owned(),
                 reconnect,
@@ -103,17 +107,21 @@ pub fn size_mismatch(facts: &Facts, report: &mut Report) {
             pv.spec.capacity.storage,
             ByteSize(entry.capacity_bytes)
         );
+        let correct = format!(
+            "`kubectl patch pv {name} -p '{{\"spec\":{{\"capacity\":{{\"storage\":\"{size}\"}}}}}}'`"
+        );
         let remedy = match pv
             .claim_key()
             .filter(|_| volume.claim.is_some() && stated < Some(actual))
         {
             Some(claim) => format!(
-                "Have the file system grow too: `kubectl patch pvc -n {} {} -p '{{\"spec\":{{\"resources\":{{\"requests\":{{\"storage\":\"{size}\"}}}}}}}}'`",
+                "Have the file system grow too: `kubectl patch pvc -n {} {} -p '{{\"spec\":{{\"resources\":{{\"requests\":{{\"storage\":\"{size}\"}}}}}}}}'`. \
+                 If the claim cannot be expanded, correct the PV instead: {correct}",
                 claim.namespace, claim.name
             ),
-            None => format!(
-                "Check that the PV names the right disk, and then correct it: `kubectl patch pv {name} -p '{{\"spec\":{{\"capacity\":{{\"storage\":\"{size}\"}}}}}}'`"
-            ),
+            None => {
+                format!("Check that the PV names the right disk, and then correct it: {correct}")
+            }
         };
         Ok(Some((evidence, remedy, Certainty::WhenSeenAgain)))
     });
@@ -137,6 +145,9 @@ pub fn released(facts: &Facts, report: &mut Report) {
             _ if !resting.is_empty() => format!(
                 "Keep it for as long as you need {}, which can be restored only while this volume exists",
                 some(resting)
+            ),
+            _ if entry.is_shared_with_another_cluster => format!(
+                "Another cluster uses the disk, so do not have it destroyed. With the reclaim policy Retain, `kubectl delete pv {name}` leaves it to that cluster"
             ),
             ReclaimPolicy::Retain => format!(
                 "{reuse}. To have the driver destroy its disk, run \

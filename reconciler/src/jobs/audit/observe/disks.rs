@@ -49,21 +49,36 @@ pub async fn read(
             readings.remove(&finding.spec.subject.volume_id.as_str().into());
         }
     }
-    let (seen, catalogs) = (&*facts, &catalogs);
+    let seen = &*facts;
     let reads =
-        stream::iter(choose(facts, findings, catalogs, readings)).map(|(id, url)| async move {
-            let disk = read_disk(sources, seen, catalogs, &id, url.as_deref()).await;
+        stream::iter(choose(facts, findings, &catalogs, readings)).map(|(id, url)| async move {
+            let disk = read_disk(sources, seen, &id, url.as_deref()).await;
             let (at, disk) = (seen.now, disk.map_or_else(Fact::Unknown, Fact::Known));
             (id, Arc::new(Reading { at, disk }))
         });
-    readings.extend(reads.buffer_unordered(4).collect::<Vec<_>>().await);
-    for volume in facts.volumes.values_mut() {
-        volume.reading = readings.get(&volume.id).cloned();
+    let fresh = reads.buffer_unordered(4).collect::<Vec<_>>().await;
+    remember(readings, fresh);
+    let current = |it: &Volume| {
+        let reading = readings.get(&it.id).cloned();
+        reading.filter(|_| it.is_readable() && !facts.is_cut_off(it))
+    };
+    let current = facts.volumes.values().map(current).collect_vec();
+    for (volume, reading) in facts.volumes.values_mut().zip(current) {
+        volume.reading = reading;
     }
     for stranger in &mut facts.strangers {
         stranger.reading = readings.get(&stranger.id).cloned();
     }
     Ok(())
+}
+
+/// Once a read that had failed works, the others that failed count as unread, and so are tried within minutes.
+fn remember(readings: &mut Readings, fresh: Vec<(VolumeId, Arc<Reading>)>) {
+    let has_recovered = fresh
+        .iter()
+        .any(|(id, new)| !new.has_failed() && readings.get(id).is_some_and(|old| old.has_failed()));
+    readings.retain(|_, it| !(has_recovered && it.has_failed()));
+    readings.extend(fresh);
 }
 
 async fn catalogs(sources: &Sources, facts: &mut Facts) -> Result<Catalogs, ObjectError> {
@@ -167,18 +182,18 @@ fn choose(
     let (placed, lost): (Vec<_>, Vec<_>) = in_turn.partition(|it| place(it).is_some());
     let (unread, read): (Vec<&Volume>, Vec<_>) =
         placed.iter().partition(|it| !readings.contains_key(&it.id));
+    let has_failed = |it: &&Volume| readings.get(&it.id).is_some_and(|it| it.has_failed());
     let volumes = chain!(
+        placed.iter().copied().filter(has_failed).take(IN_TURN),
         placed.iter().copied().filter(is_suspect).take(SUSPECTS),
         unread.into_iter().take(UNREAD),
         read.into_iter().take(IN_TURN),
         lost.into_iter().take(SEARCHES),
     );
-    let strangers = facts.strangers.iter().filter(|it| {
-        readings
-            .get(&it.id)
-            .is_none_or(|it| it.disk.known().is_none())
-    });
+    let strangers = facts.strangers.iter();
     let strangers = strangers
+        .filter(|it| readings.get(&it.id).is_none_or(|it| it.has_failed()))
+        .sorted_by_key(|it| readings.get(&it.id).map(|it| it.at))
         .take(SUSPECTS)
         .map(|it| (it.id.clone(), Some(it.datastore_url.clone())));
     volumes
@@ -190,7 +205,6 @@ fn choose(
 async fn read_disk(
     sources: &Sources,
     facts: &Facts,
-    catalogs: &Catalogs,
     id: &VolumeId,
     url: Option<&str>,
 ) -> Result<Option<Disk>, String> {
@@ -218,7 +232,7 @@ async fn read_disk(
         };
         let on_nodes = nodes().filter(|it| it.volumes.contains(id)).count();
         // A holder could otherwise be a node whose VM was not found.
-        let are_nodes_known = facts.nodes.values().all(|it| it.known().is_some());
+        let are_nodes_known = !facts.has_unread_node();
         let mut holders: Vec<MoRef> = Vec::new();
         if fcd.consumers.len() > on_nodes && are_nodes_known && facts.volumes.contains_key(id) {
             holders = client.fcd_holders(id, url).await?;
@@ -231,10 +245,8 @@ async fn read_disk(
         .await
         .map_err(|error: vsphere::Error| error.summary())?
     {
-        // It may have been moved to a datastore that none of our other volumes is on.
-        None if !catalogs.listed.contains_key(id)
-            && let Ok(Some((_, fcd))) = vcenters.find_disk(id).await =>
-        {
+        // It may have been moved, and a catalog may go on listing it where it was.
+        None if let Ok(Some((_, fcd))) = vcenters.find_disk(id).await => {
             Ok(Some(describe(&fcd, Vec::new())))
         }
         disk => Ok(disk),
@@ -251,3 +263,6 @@ fn describe(fcd: &Fcd, outside_holders: Vec<String>) -> Disk {
         outside_holders,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -80,8 +80,11 @@ pub async fn read(
             }
         }
     }
+    let sharers = nodes.values().flatten().counts();
     let of_node = |(node, uuid): (&String, &Option<String>)| {
-        let machine = uuid.as_ref().and_then(|uuid| machines.remove(uuid));
+        // A node that has joined again under a new name shares its VM with the old one.
+        let uuid = uuid.as_ref().filter(|uuid| sharers[uuid] == 1);
+        let machine = uuid.and_then(|uuid| machines.remove(uuid));
         let unnamed = || {
             Fact::Unknown(
                 "neither its CSINode nor its providerID gives a UUID that is its alone".to_owned(),

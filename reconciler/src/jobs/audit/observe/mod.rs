@@ -36,7 +36,7 @@ pub async fn facts(
             sites::read(&vcenters, &mut facts).await;
             facts.nodes = machines::read(&vcenters, &before.nodes, &mut memory.machines).await;
             disks::read(sources, findings, &mut memory.readings, &mut facts).await?;
-            snapshots::read(sources, contents, &mut facts).await?;
+            snapshots::read(sources, findings, contents, &mut facts).await?;
         }
         Err(error) => (facts.unchecked).push(unchecked(
             Check::ALL,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use volwarden_shared::api::{Check, Subject};
+use volwarden_shared::api::{Check, Finding, Subject};
 use volwarden_shared::views::group::HandlePair;
 use volwarden_shared::{ObjectError, markers};
 use volwarden_vsphere::VolumeId;
@@ -70,6 +70,7 @@ pub async fn contents(sources: &Sources) -> Result<Snapshots, ObjectError> {
 
 pub async fn read(
     sources: &Sources,
+    findings: &[Finding],
     mut all: Snapshots,
     facts: &mut Facts,
 ) -> Result<(), ObjectError> {
@@ -93,7 +94,12 @@ pub async fn read(
         .iter()
         .map(|it| format!("{}+{}", it.volume, it.id))
         .collect();
-    let unlisted = all.ready.keys().filter(|handle| !listed.contains(*handle));
+    let reported = findings.iter().map(|it| &it.spec);
+    let reported = reported
+        .filter(|it| it.check == Check::UnknownSnapshot)
+        .map(|it| &it.subject.snapshot);
+    let expected = all.ready.keys().chain(reported);
+    let unlisted = expected.filter(|handle| !listed.contains(*handle));
     let unlisted: BTreeSet<_> = unlisted.filter_map(volume_of).collect();
     let mut budget = 0..if failures.is_empty() {
         MOST_CONFIRMED

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::chain;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use volwarden_shared::Write;
 use volwarden_shared::api::{Finding, FindingStatus};
@@ -12,6 +12,8 @@ use crate::jobs::audit::report::{Certainty, Found, Report};
 use crate::jobs::audit::world::World;
 use crate::runner::{Chain, Effect, Event};
 use crate::volume::Action;
+
+const NEXT_TURN: SignedDuration = SignedDuration::from_mins(1);
 
 /// The writes, and when a later pass could first confirm a finding.
 pub fn reconcile(world: &World, report: &Report) -> (Vec<Chain>, Option<Timestamp>) {
@@ -69,6 +71,8 @@ fn status_of(
         Certainty::AtOnce => None,
         Certainty::WhenSeenAgain => Some(again),
         Certainty::WhenSeenAfter(then) => Some(again.max(then)),
+        // Each pass reads the next few of such disks.
+        Certainty::Remembered => Some(again.max(world.read_until + NEXT_TURN)),
     };
     let due = due.filter(|due| !old.is_some_and(|old| old.confirmed || *due <= world.facts.now));
     let status = FindingStatus {

@@ -2,6 +2,8 @@
 
 mod datastores;
 mod findings;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -65,12 +67,7 @@ pub fn plan(world: &World) -> Plan<AuditPass> {
         nodes: facts.nodes.len(),
         datastores: facts.datastores.len(),
         unread_disks: unread.count(),
-        unchecked: report
-            .unchecked
-            .iter()
-            .take(MOST_UNCHECKED)
-            .cloned()
-            .collect(),
+        unchecked: report.unchecked().take(MOST_UNCHECKED).collect(),
     };
     let is_blind = pass.unchecked.iter().any(|it| it.checks == Check::ALL);
     let is_unfinished = is_blind || pass.unread_disks > 0 || annotations.len() == MOST_ANNOTATED;

@@ -167,3 +167,6 @@ fn status(world: &World, state: RepairState, message: String) -> Write {
     let patch = json!({"spec": {"repair": false}, "status": {"repair": repair}});
     Write::if_unchanged::<Finding>(&world.finding.metadata, Verb::Patch(patch))
 }
+
+#[cfg(test)]
+mod tests;

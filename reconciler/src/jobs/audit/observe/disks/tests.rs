@@ -1,0 +1,161 @@
+//! Which disks each pass reads.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use volwarden_shared::api::Finding;
+use volwarden_vsphere::VolumeId;
+
+use super::{Catalogs, IN_TURN, Readings, SEARCHES, UNREAD, choose, remember};
+use crate::jobs::audit::facts::{AttachmentState, Facts};
+use crate::jobs::audit::scene::{URL, denied, disk, healthy, object, reading, volume};
+use crate::volume::Fact;
+
+const COUNT: usize = 1200;
+
+struct Passes {
+    facts: Facts,
+    findings: Vec<Finding>,
+    catalogs: Catalogs,
+    readings: Readings,
+    minute: i64,
+}
+
+impl Passes {
+    /// Of the volumes, `v` alone is attached, and it sorts last.
+    fn new() -> Self {
+        let mut facts = healthy();
+        let others = (1..COUNT).map(|number| volume(&format!("u{number:04}")));
+        facts.volumes.extend(others.map(|it| (it.id.clone(), it)));
+        let listed = facts.volumes.keys().map(|id| (id.clone(), URL.into()));
+        let catalogs = Catalogs {
+            listed: listed.collect(),
+            read: [URL.into()].into(),
+        };
+        Self {
+            facts,
+            findings: Vec::new(),
+            catalogs,
+            readings: Readings::new(),
+            minute: 0,
+        }
+    }
+
+    /// Every disk has been read, and `v` last of all.
+    fn steady() -> Self {
+        let mut passes = Self::new();
+        for id in passes.facts.volumes.keys() {
+            let at = i64::from(id.as_str() == "v") - 1;
+            let read = reading(at, Fact::Known(Some(disk())));
+            passes.readings.insert(id.clone(), read);
+        }
+        passes
+    }
+
+    fn next(&mut self, works: bool) -> BTreeSet<VolumeId> {
+        self.minute += 1;
+        let chosen = choose(&self.facts, &self.findings, &self.catalogs, &self.readings);
+        let answer = || {
+            if works {
+                Fact::Known(Some(disk()))
+            } else {
+                denied()
+            }
+        };
+        let fresh = chosen.keys().cloned();
+        let fresh = fresh.map(|id| (id, reading(self.minute, answer())));
+        remember(&mut self.readings, fresh.collect());
+        chosen.into_keys().collect()
+    }
+}
+
+#[test]
+fn the_first_passes_read_every_disk_and_the_attached_first() {
+    let mut passes = Passes::new();
+    let first = passes.next(true);
+    assert!(first.len() == UNREAD && first.contains(&"v".into()));
+    for _ in 1..COUNT.div_ceil(UNREAD) {
+        passes.next(true);
+    }
+    assert_eq!(passes.readings.len(), COUNT);
+}
+
+#[test]
+fn steady_passes_read_a_few_each_and_all_in_turn() {
+    let (mut passes, mut read) = (Passes::steady(), BTreeSet::new());
+    for _ in 0..COUNT.div_ceil(IN_TURN) {
+        let chosen = passes.next(true);
+        assert_eq!(chosen.len(), IN_TURN);
+        read.extend(chosen);
+    }
+    assert_eq!(read.len(), COUNT);
+}
+
+#[test]
+fn a_suspect_is_read_out_of_turn() {
+    type Change = fn(&mut Passes);
+    const UNLISTED: Change = |it| drop(it.catalogs.listed.remove(&"v".into()));
+    let cases: [(&[Change], bool); 9] = [
+        (&[], false),
+        (&[UNLISTED], true),
+        (&[UNLISTED, |it| it.catalogs.read.clear()], false),
+        (&[UNLISTED, |it| it.facts.cut_off()], false),
+        (&[UNLISTED, |it| it.facts.volume().is_vms = true], false),
+        (
+            &[|it| it.facts.volume().attachments[0].state = AttachmentState::Waiting],
+            true,
+        ),
+        (
+            &[|it| {
+                drop(
+                    it.readings
+                        .insert("v".into(), reading(0, Fact::Known(None))),
+                )
+            }],
+            true,
+        ),
+        (
+            &[|it| drop(it.readings.insert("v".into(), reading(0, denied())))],
+            true,
+        ),
+        (
+            &[|it| {
+                let spec = json!({"check": "dies-with-vm", "subject": {"volumeID": "v"}});
+                it.findings.push(object(json!({"spec": spec})));
+            }],
+            true,
+        ),
+    ];
+    for (place, (changes, is_read)) in cases.into_iter().enumerate() {
+        let mut passes = Passes::steady();
+        changes.iter().for_each(|change| change(&mut passes));
+        let chosen = passes.next(true);
+        assert_eq!(chosen.contains(&"v".into()), is_read, "case {place}");
+    }
+}
+
+#[test]
+fn a_granted_privilege_is_used_as_fast_as_at_first() {
+    let mut passes = Passes::new();
+    for _ in 0..COUNT.div_ceil(UNREAD) {
+        passes.next(false);
+    }
+    assert_eq!(passes.next(false).len(), IN_TURN);
+    for _ in 0..=COUNT.div_ceil(UNREAD) {
+        passes.next(true);
+    }
+    let good = passes.readings.values().filter(|it| !it.has_failed());
+    assert_eq!(good.count(), COUNT);
+}
+
+#[test]
+fn few_lost_disks_are_searched_for_at_once_and_each_gets_its_turn() {
+    let mut passes = Passes::new();
+    passes.catalogs.listed.clear();
+    for volume in passes.facts.volumes.values_mut() {
+        volume.entry = Fact::Known(None);
+    }
+    let (first, second) = (passes.next(true), passes.next(true));
+    assert_eq!((first.len(), second.len()), (SEARCHES, SEARCHES));
+    assert!(first.is_disjoint(&second));
+}
