@@ -20,13 +20,14 @@ pub fn suites() -> Vec<Suite> {
             .test(commands::resolve_withdraws_a_bad_file_and_follows_a_good_one)
             .test(commands::a_lost_disk_is_given_up_only_by_a_privileged_user)
             .test(commands::kubectl_completes_the_plugin)
-            .test(metrics::what_is_queried_is_exported_and_what_is_exported_is_documented)
             .exclusive(doctor::a_healthy_cluster_passes_with_a_warning_for_its_lossy_crd)
             .exclusive(doctor::a_wrong_password_is_named)
             .exclusive(doctor::a_missing_privilege_on_vm_operator_is_named)
             .exclusive(doctor::a_second_attachment_controller_is_named)
             .exclusive(doctor::an_unreachable_webhook_is_named_and_fails_helm_test)
             .exclusive(commands::an_answer_that_nobody_takes_is_withdrawn),
+        Suite::new("console_metrics", options.clone().agent().audit())
+            .test(metrics::what_is_queried_is_exported_and_what_is_exported_is_documented),
         Suite::new("console_evidence", options)
             .exclusive(evidence::a_claim_with_no_disk_is_not_healthy)
             .exclusive(evidence::a_group_that_fails_with_no_content_is_not_healthy)

@@ -25,6 +25,8 @@ pub async fn a_mistyped_value_is_refused(sandbox: Sandbox) -> Result {
         ("agent.kubeletDir=var/lib/kubelet", "kubeletDir"),
         ("admission.rules.freeze-spec-writer=warn", "freeze-spec"),
         ("sync.interval=30", "interval"),
+        ("sync.formerClusterIds=old", "formerClusterIds"),
+        ("audit.confirmAfter=soon", "confirmAfter"),
     ] {
         let refusal = render(&sandbox, values).refused().await?;
         ensure!(
@@ -75,6 +77,24 @@ pub async fn the_agents_values_may_be_missing(sandbox: Sandbox) -> Result {
             "the defaults in templates/agent/_values.tpl are not those of values.yaml"
         );
     }
+    Ok(())
+}
+
+/// The same for a release that had no audit.
+pub async fn the_audits_values_may_be_missing(sandbox: Sandbox) -> Result {
+    let whole = render(&sandbox, "audit.enabled=true").run().await?;
+    for lacking in [
+        "audit=null,sync.formerClusterIds=null",
+        "audit.enabled=null",
+    ] {
+        ensure!(
+            render(&sandbox, lacking).run().await? == whole,
+            "with {lacking}, the templates' defaults are not those of values.yaml"
+        );
+    }
+    let rebuilt = render(&sandbox, "sync.formerClusterIds={a,b}");
+    let flags = |text: &str| text.matches("--sync-former-cluster-id=").count();
+    ensure_eq!((flags(&whole), flags(&rebuilt.run().await?)), (0, 2));
     Ok(())
 }
 

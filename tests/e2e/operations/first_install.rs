@@ -1,5 +1,6 @@
 //! The two ways in which people first meet Volwarden: with its defaults, or only observing.
 
+use serde_json::json;
 use volwarden_sandbox::{Result, Sandbox, ensure, ensure_eq, eventually, fixtures::Manifest};
 use volwarden_shared::markers;
 
@@ -21,7 +22,10 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
     ensure_eq!(
         names,
         [
+            "audits.volwarden.io",
             "csivolumeinfos.cns.vmware.com",
+            "datastores.volwarden.io",
+            "findings.volwarden.io",
             "fullsyncs.volwarden.io",
             "groupsnapshotschedules.volwarden.io",
             "orphanvolumes.volwarden.io",
@@ -29,6 +33,7 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
         ]
     );
 
+    sandbox.upgrade(&["audit.enabled=true"]).await?;
     let volume = Volume::provision(&sandbox, "bare").await?;
     volume
         .namespace
@@ -36,10 +41,16 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
         .run()
         .await?;
     has_label_in_cns(&volume).await?;
+    eventually("the audit has made a pass", || async {
+        let audit = volume.namespace.get("Audit", "cluster").await?;
+        ensure_eq!(audit["status"]["lastPass"]["unchecked"], json!([]));
+        Ok(())
+    })
+    .await?;
 
     // An ordinary upgrade, and then an uninstall with nothing at stake, which needs no vCenter.
     let pods = sandbox.reconciler().pods().await?;
-    sandbox.upgrade(&[]).await?;
+    sandbox.upgrade(&["audit.enabled=true"]).await?;
     ensure!(
         pods.iter().all(|pod| pod.process_id().is_some()),
         "an upgrade that changed nothing stopped the reconciler"

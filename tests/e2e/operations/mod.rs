@@ -5,6 +5,7 @@ mod chart;
 mod first_install;
 mod guard;
 mod guides;
+mod inventory;
 mod leaving;
 pub mod links;
 pub mod manual;
@@ -27,6 +28,7 @@ pub fn suites() -> Vec<Suite> {
             .test(chart::a_mistyped_value_is_refused)
             .test(chart::every_render_is_the_same)
             .test(chart::the_agents_values_may_be_missing)
+            .test(chart::the_audits_values_may_be_missing)
             .test(chart::the_pods_meet_the_restricted_standard)
             .test(rights::no_role_is_wider_than_its_work)
             .test(rights::a_viewer_reads_the_volumes_of_that_namespace)
@@ -35,7 +37,8 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(availability::a_killed_leader_is_replaced_in_the_middle_of_a_transfer)
             .exclusive(availability::a_leader_that_is_cut_off_stops_before_the_next_starts)
             .exclusive(availability::a_frozen_leader_wakes_to_do_nothing),
-        Suite::new("operations_leaving", Options::default())
+        Suite::new("operations_leaving", Options::default().audit())
+            .exclusive(inventory::the_audit_works_alone_and_leaves_only_what_a_recovery_needs)
             .exclusive(guard::other_names_and_a_second_release_are_refused)
             .exclusive(guard::a_silent_vcenter_is_no_evidence)
             .exclusive(guard::a_listed_volume_without_its_disk_is_no_evidence)
@@ -49,7 +52,7 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(crate::console::doctor::helm_test_passes_on_the_defaults)
             .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds)
             .exclusive(first_install::the_batch_attachment_crd_is_upgraded_only_while_it_is_ours),
-        Suite::new("operations_observe", Options::default().set("mode=observe"))
+        Suite::new("operations_observe", Options::default().set("mode=observe").audit())
             .test(first_install::observe_mode_writes_nothing_to_vcenter),
     ]
 }

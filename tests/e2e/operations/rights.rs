@@ -36,7 +36,7 @@ fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
         // RBAC cannot limit a create by name.
         ("create", _)
         | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes")
-        | ("delete", "volumegroupsnapshots")
+        | ("delete", "volumegroupsnapshots" | "findings" | "datastores")
         // These are for a namespace's people, not for Volwarden.
         | ("update" | "delete", "groupsnapshotschedules") => false,
         // Everything else is changed by a patch.
@@ -59,6 +59,8 @@ pub async fn a_job_that_is_off_gets_no_rights(sandbox: Sandbox) -> Result {
         ("patch persistentvolumeclaims -A", "no"),
         ("patch persistentvolumes -A", "no"),
         ("create csivolumeinfos -A", "no"),
+        ("list nodes", "no"),
+        ("create findings.volwarden.io", "no"),
         ("patch deployments -n volwarden-system", "no"),
     ];
     may(&sandbox, &account, &cases).await
