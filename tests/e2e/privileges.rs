@@ -69,8 +69,9 @@ async fn each_job_works_with_its_documented_rows(sandbox: Sandbox) -> Result {
     with_role(&sandbox, "all", take_a_group(&sandbox)).await?;
     let volume = with_role(&sandbox, "all", audit(&sandbox)).await?;
     with_role(&sandbox, "repair", repair(&sandbox, &volume)).await?;
-    with_role(&sandbox, "in-tree", register_an_in_tree_disk(&sandbox)).await?;
     with_role(&sandbox, "sync", describe_a_file_volume(&sandbox)).await?;
+    // Sync may look for the file once more, which the next role allows too.
+    with_role(&sandbox, "in-tree", register_an_in_tree_disk(&sandbox)).await?;
     with_role(&sandbox, "ownership", Box::pin(own_disks(&sandbox))).await
 }
 

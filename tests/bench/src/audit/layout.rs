@@ -30,6 +30,7 @@ pub struct Layout {
 #[derive(Clone)]
 struct Originals {
     path: String,
+    policy_id: String,
     bios_uuid: String,
     attachment_name: String,
     attachment_uid: String,
@@ -46,8 +47,10 @@ impl Layout {
         for number in 2..=DATASTORES {
             vcenter.create_datastore(&other(number), "VMFS").await?;
         }
+        let volume = vcenter.volume(&population.member(0).volume_id).await?;
         let originals = Originals {
-            path: vcenter.volume(&population.member(0).volume_id).await?.path,
+            path: volume.path,
+            policy_id: volume.storage_policy_id,
             bios_uuid: vcenter.vm(REAL_NODE).await?.bios_uuid,
             attachment_name: text(&attachment["metadata"]["name"]),
             attachment_uid: text(&attachment["metadata"]["uid"]),
@@ -85,6 +88,7 @@ impl Layout {
         self.nodes = nodes;
         let place = |number, volume| NewVolume {
             path: Some(path_of(number)),
+            storage_policy_id: Some(self.originals.policy_id.clone()),
             vm: Some(name_of(number / VOLUMES_A_NODE)),
             ..volume
         };
