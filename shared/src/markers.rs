@@ -86,6 +86,8 @@ pub mod persistent_volume {
     pub const CLAIM_LABELS: &str = "volwarden.io/claim-labels";
     /// Label: `Filesystem` or `Block`. CNS keeps a PersistentVolume's labels, and nothing else of its mode.
     pub const VOLUME_MODE: &str = "volwarden.io/volume-mode";
+    /// Annotation: `orphans recover` made it, and so also makes its claim until it has been bound.
+    pub const RECOVERED: &str = "volwarden.io/recovered";
 }
 
 pub mod node_attachment {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use volwarden_shared::Meta;
+use volwarden_shared::markers::persistent_volume::VOLUME_MODE;
 use volwarden_shared::views::{Claim, PersistentVolume};
 use volwarden_vsphere::{Entity, EntityKind, EntityRef};
 
@@ -51,11 +52,16 @@ pub fn describe<'a>(
     entities
 }
 
-/// Keeps the first labels by name, so that every pass makes the same choice.
+/// Keeps the first labels by name, so that every pass makes the same choice. A PV's mode always
+/// stays, since nothing else in CNS tells a raw device from a file system.
 pub fn within_limits(entity: &Entity) -> Entity {
     let mut entity = entity.clone();
-    while entity.labels.len() > MOST_LABELS {
+    let is_volume = entity.id.kind == EntityKind::PersistentVolume;
+    let mode = is_volume.then(|| entity.labels.remove_entry(VOLUME_MODE));
+    let mode = mode.flatten();
+    while entity.labels.len() + usize::from(mode.is_some()) > MOST_LABELS {
         entity.labels.pop_last();
     }
+    entity.labels.extend(mode);
     entity
 }

@@ -5,13 +5,18 @@
 use futures::future::try_join_all;
 use volwarden_vsphere::{self as vsphere, DatastorePath, Disk, DiskUuid, MoRef, Reads};
 
-/// Reads the VMs on a datastore.
+/// Reads the VMs on a datastore, and tells other clusters from this one.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DiskUsers {
     /// A VM that is known to have none of the cluster's disks, so that it blocks nothing while
     /// vCenter cannot show it. May be given several times.
     #[arg(long = "vcenter-ignored-vm", value_name = "NAME")]
     ignored: Vec<String>,
+    /// The id of a cluster that this one replaces. Its volumes are reported as orphans, and never
+    /// removed unasked. May be given several times, newest first.
+    #[arg(long = "sync-former-cluster-id", value_name = "ID")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub former_clusters: Vec<String>,
 }
 
 /// A VM with files on a datastore.
@@ -32,8 +37,6 @@ pub struct Evidence<'a> {
     pub files: Vec<&'a DatastorePath>,
     /// The ids of the VMs that have it through CNS, by the disk's own account or its claim's.
     pub consumers: Vec<&'a str>,
-    /// The volume as CNS lists it, and our own cluster's id.
-    pub in_cns: Option<(&'a vsphere::Volume, &'a str)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,8 +47,6 @@ pub enum User {
     Vm(String),
     #[error("it is attached to VM {0}")]
     Consumer(String),
-    #[error("cluster {0:?} uses it too")]
-    Cluster(String),
     #[error(
         "vCenter cannot show VM {0:?}, which may have the disk; repair or remove that VM, \
          or add its name to the chart value vcenter.ignoredVms if it has none of the cluster's disks"
@@ -54,6 +55,15 @@ pub enum User {
 }
 
 impl DiskUsers {
+    /// A cluster that CNS lists on the volume, other than this one and those that it replaces.
+    pub fn other_cluster<'a>(&self, volume: &'a vsphere::Volume, own: &str) -> Option<&'a str> {
+        let listed = volume.clusters.iter().map(|cluster| &cluster.id);
+        let writers = volume.entities.iter().map(|entity| &entity.id.cluster_id);
+        let is_other = |id: &&String| *id != own && !self.former_clusters.contains(id);
+        let others = listed.chain(writers).filter(is_other);
+        others.min().map(String::as_str)
+    }
+
     pub async fn on(
         &self,
         client: &dyn Reads,
@@ -101,12 +111,6 @@ impl Evidence<'_> {
         let vms = self.vms.iter().filter(has_it);
         users.extend(vms.map(|vm| User::Vm(vm.name.clone())));
         users.extend(self.consumers.iter().map(|&vm| User::Consumer(vm.into())));
-        if let Some((volume, own)) = self.in_cns {
-            let listed = volume.clusters.iter().map(|cluster| &cluster.id);
-            let writers = volume.entities.iter().map(|entity| &entity.id.cluster_id);
-            let other = listed.chain(writers).filter(|id| *id != own).min();
-            users.extend(other.cloned().map(User::Cluster));
-        }
         let unreadable = self.vms.iter().filter(|vm| vm.disks.is_none());
         users.extend(unreadable.map(|vm| User::Perhaps(vm.name.clone())));
         users

@@ -22,8 +22,8 @@ pub use full_sync::{
     VolumeFailure,
 };
 pub use orphan::{
-    Blocker, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolume, OrphanVolumeSpec,
-    OrphanVolumeStatus,
+    Blocker, LastInCns, LastPersistentVolume, MetadataHistory, OrphanState, OrphanVolume,
+    OrphanVolumeSpec, OrphanVolumeStatus,
 };
 pub use schedule::{
     GroupSnapshotSchedule, RunFailure, RunRecord, RunState, ScheduleSelector, ScheduleSpec,

@@ -1,13 +1,16 @@
 //! A CNS volume of this cluster that no PersistentVolume names.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Kind, Meta, or_default, view};
+
+/// How long changes to an orphan's metadata count as a sign that another cluster uses it.
+const SUSPECT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// A CNS volume of this cluster that no PersistentVolume names. Indexed by volume id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -90,6 +93,15 @@ pub struct OrphanVolumeStatus {
     /// The PersistentVolume that last named the volume, if Volwarden saw it being deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_persistent_volume: Option<LastPersistentVolume>,
+    /// What CNS last said of the volume's PersistentVolume and claim. It stays when CNS forgets them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_in_cns: Option<LastInCns>,
+    /// The id, among `sync.formerClusterIds`, of the cluster that left the volume. It is never removed unasked.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub former_cluster: String,
+    /// The id of a cluster, neither this one nor a former one, that CNS last listed on the volume.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub other_cluster: String,
     /// When the volume was first found without a PersistentVolume.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub first_seen: Timestamp,
@@ -105,6 +117,17 @@ pub struct OrphanVolumeStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub unregistered_at: Option<Timestamp>,
+}
+
+impl OrphanVolumeStatus {
+    /// Whether something else writes the volume in CNS. A single change may be the CSI driver's syncer
+    /// finishing its work on a deleted PersistentVolume.
+    pub fn keeps_changing(&self, now: Timestamp) -> bool {
+        let history = &self.cns_metadata;
+        let recent = |changed| now.duration_since(changed) < SUSPECT_FOR;
+        history.last_changed.is_some_and(recent)
+            && (history.changes > 1 || self.blocked_by == Some(Blocker::RegisteredAgain))
+    }
 }
 
 /// Registered: CNS still lists the volume. Unregistered: it does not, and the disk remains.
@@ -139,7 +162,7 @@ impl fmt::Display for Blocker {
     }
 }
 
-/// What a new PersistentVolume must repeat to read the same data. CNS records none of it.
+/// What a new PersistentVolume must repeat to read the same data, and what it was known by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LastPersistentVolume {
@@ -150,6 +173,34 @@ pub struct LastPersistentVolume {
     pub volume_mode: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub fs_type: String,
+    /// Empty if it had no class, and absent if that was not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_class_name: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Those of its last claim, which the inventory had noted on it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claim_labels: BTreeMap<String, String>,
+}
+
+/// CNS keeps names and at most 32 labels. It knows no class, access modes or file system type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastInCns {
+    /// The PersistentVolume's name.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub persistent_volume: String,
+    /// The PersistentVolume's labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// `Filesystem` or `Block`, by the label `volwarden.io/volume-mode`. Absent if it is not known.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub volume_mode: String,
+    /// As `namespace/name`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub claim: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claim_labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, claim::Requests};
@@ -159,6 +161,15 @@ impl PersistentVolume {
             .claim_ref
             .as_ref()
             .map(|claim| Key::new(&claim.namespace, &claim.name))
+    }
+
+    /// The labels of its claim, or of its last one, as far as they were noted on it.
+    pub fn claim_labels(&self) -> BTreeMap<String, String> {
+        let noted = self
+            .metadata
+            .annotation(markers::persistent_volume::CLAIM_LABELS);
+        let labels = noted.and_then(|text| serde_json::from_str(text).ok());
+        labels.unwrap_or_default()
     }
 
     /// Whether the two point at each other. The UID keeps a claim from borrowing another's volume.

@@ -222,7 +222,6 @@ impl From<User> for Cause {
             User::Node(node) => format!("node {node}"),
             User::Vm(vm) => format!("VM {vm:?} or its snapshots"),
             User::Consumer(vm) => format!("VM {vm}"),
-            User::Cluster(id) => format!("cluster {id:?}"),
             User::Perhaps(_) => return Self::VmUnreadable(user),
         })
     }

@@ -1,6 +1,6 @@
 //! What a deleted PV said of its volume. CNS records little of it, and may soon forget the rest.
 
-use std::{convert::Infallible, future::pending, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, future::pending, time::Duration};
 
 use futures::StreamExt;
 use kube::Client;
@@ -10,13 +10,16 @@ use tokio::time::sleep;
 use tracing::warn;
 use volwarden_shared::api::{LastPersistentVolume, OrphanVolume, OrphanVolumeStatus};
 use volwarden_shared::markers::orphan::LAST_VOLUME;
-use volwarden_shared::views::PersistentVolume;
+use volwarden_shared::views::{PersistentVolume, group::SourceClaim};
 use volwarden_shared::{Key, ObjectError, Objects, deletions};
 
 use super::cluster::is_departing;
 use super::settings::Settings;
 use crate::names::object_name;
 use crate::runner::backoff;
+
+/// Annotations may take 256 KiB in all, and a note that is refused would lose the volume's mode too.
+const LONGEST_LABELS: usize = 64 * 1024;
 
 /// It is kept in an annotation, which unlike a status is stored by a creation and by a restore.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -43,6 +46,9 @@ impl Departure {
                 access_modes: spec.access_modes.clone(),
                 volume_mode: spec.volume_mode.clone(),
                 fs_type: csi.map(|csi| csi.fs_type.clone()).unwrap_or_default(),
+                storage_class_name: Some(spec.storage_class_name.clone()),
+                labels: worth_noting(volume.metadata.labels.to_map()),
+                claim_labels: worth_noting(volume.claim_labels()),
             },
             claim: claim.map(|claim| claim.to_string()).unwrap_or_default(),
             size: size.unwrap_or_default().to_owned(),
@@ -64,6 +70,12 @@ impl Departure {
             status.last_claim.clone_from(&self.claim);
         }
     }
+}
+
+fn worth_noting(labels: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let labels = Some(SourceClaim::own_labels(labels));
+    let fitting = labels.filter(|it| json!(it).to_string().len() <= LONGEST_LABELS);
+    fitting.unwrap_or_default()
 }
 
 /// Whether the disk of a deleted PV may remain with nothing in CNS to show for it. The driver

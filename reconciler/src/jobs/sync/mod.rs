@@ -22,6 +22,7 @@ mod orphan;
 mod pass;
 mod plan;
 mod problem;
+mod recall;
 mod repair;
 mod run;
 #[cfg(test)]

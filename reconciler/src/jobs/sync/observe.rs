@@ -270,7 +270,9 @@ impl Observer<'_> {
     async fn listed(&self, mut orphan: Orphan, volume: Volume) -> Result<Subject, Problem> {
         let (caches, cluster_id) = (&self.job.caches, &self.vcenter.cluster.id);
         // An object outlasts a change of the cluster's id, under which CNS does not list the volume.
-        let is_ours = diff::lists_cluster(&volume, cluster_id);
+        let users = &self.job.context.disk_users;
+        let mut own_ids = users.former_clusters.iter().chain([cluster_id]);
+        let is_ours = own_ids.any(|id| diff::lists_cluster(&volume, id));
         if !(caches.is_orphan(&volume) && (is_ours || orphan.record.is_some())) {
             return Ok(Subject::Nothing);
         }
@@ -278,6 +280,7 @@ impl Observer<'_> {
         let listed = Listed {
             vcenter: &self.vcenter.host,
             cluster_id,
+            users,
             volume: &volume,
             disk: &disk,
             in_tree: caches.is_in_tree(&volume.id),

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use volwarden_shared::api::{Blocker, OrphanState, OrphanVolumeStatus as Status};
-use volwarden_vsphere::{DatastorePath, Entity, EntityKind, Fcd, Volume, VolumeId, VolumeKind};
+use volwarden_vsphere::{DatastorePath, Entity, Fcd, Volume, VolumeId, VolumeKind};
 
 use super::departure::Departure;
-use super::diff;
-use crate::volume::Evidence;
+use super::{diff, recall};
+use crate::volume::DiskUsers;
 
 const STALE_ENTRY: &str = "CNS lists the volume but cannot find its disk; reconcile the \
     datastore's inventory in vCenter, then delete this object to have the volume looked at afresh";
@@ -29,6 +29,7 @@ pub enum Disk {
 pub struct Listed<'a> {
     pub vcenter: &'a str,
     pub cluster_id: &'a str,
+    pub users: &'a DiskUsers,
     pub volume: &'a Volume,
     pub disk: &'a Disk,
     pub in_tree: bool,
@@ -37,16 +38,31 @@ pub struct Listed<'a> {
 }
 
 impl Listed<'_> {
+    /// The id under which the volume was last used. Once this cluster is listed on it, it is ours.
+    fn last_cluster(&self) -> &str {
+        let mut ids = self.own_ids();
+        let listed = ids.find(|id| diff::lists_cluster(self.volume, id));
+        listed.unwrap_or(self.cluster_id)
+    }
+
+    /// Newest first.
+    fn own_ids(&self) -> impl Iterator<Item = &str> {
+        let former = self.users.former_clusters.iter().map(String::as_str);
+        [self.cluster_id].into_iter().chain(former)
+    }
+
     /// Equals `stored` if nothing has changed, so that an orphan at rest costs no write.
     pub fn status(&self, stored: Option<&Status>) -> Status {
         let mut status = stored.cloned().unwrap_or_default();
         status.first_seen = stored.map_or(self.now, |it| it.first_seen);
         self.locate(&mut status);
         self.recall_users(&mut status);
+        // The digest of another id's entities differs, though nothing was written.
+        let is_comparable = stored.is_some_and(|it| it.former_cluster == status.former_cluster);
         let (digest, history) = (self.digest(), &mut status.cns_metadata);
         // Volwarden never writes an orphan's metadata, so a change means that someone else does.
-        if stored.is_some_and(|it| history.digest != digest || it.state != OrphanState::Registered)
-        {
+        let is_back = stored.is_some_and(|it| it.state != OrphanState::Registered);
+        if is_back || (is_comparable && history.digest != digest) {
             history.changes = history.changes.saturating_add(1);
             history.last_changed = Some(self.now);
         }
@@ -56,11 +72,15 @@ impl Listed<'_> {
         if let Some((first, _)) = blockers.first() {
             return blocked(status, *first, &blockers.iter().map(|it| &it.1).join("; "));
         }
-        let id = &self.volume.id;
+        let (id, command) = (&self.volume.id, way_back(&status));
+        let cause = match status.former_cluster.as_str() {
+            "" => "no PersistentVolume names this volume".to_owned(),
+            former => format!("the former cluster {former:?} left this volume"),
+        };
         status.blocked_by = None;
         status.message = format!(
-            "no PersistentVolume names this volume; take it back with `kubectl volwarden orphans \
-             pv {id}`, or set spec.unregister to remove it from CNS and keep its disk"
+            "{cause}; take it back with `{command} {id}`, or set spec.unregister to remove it from \
+             CNS and keep its disk"
         );
         status
     }
@@ -85,11 +105,17 @@ impl Listed<'_> {
     }
 
     fn recall_users(&self, status: &mut Status) {
-        let mut ids = diff::entities_of(self.volume, self.cluster_id).map(|entity| &entity.id);
-        let in_cns = ids.find(|id| id.kind == EntityKind::Claim);
-        if let Some(id) = in_cns.filter(|_| status.last_claim.is_empty()) {
-            let namespace = id.namespace.as_deref().unwrap_or_default();
-            status.last_claim = format!("{namespace}/{}", id.name);
+        let last = self.last_cluster();
+        let former = Some(last).filter(|id| *id != self.cluster_id);
+        let other = self.users.other_cluster(self.volume, self.cluster_id);
+        status.former_cluster = former.unwrap_or_default().to_owned();
+        status.other_cluster = other.unwrap_or_default().to_owned();
+        let (known, own_ids) = (status.last_in_cns.take(), self.own_ids().collect_vec());
+        status.last_in_cns = recall::from_cns(self.volume, last, &own_ids, known);
+        if let Some(in_cns) = &status.last_in_cns
+            && status.last_claim.is_empty()
+        {
+            status.last_claim.clone_from(&in_cns.claim);
         }
         if let Some(departure) = self.departure {
             departure.copy_to(status);
@@ -98,7 +124,8 @@ impl Listed<'_> {
 
     fn digest(&self) -> String {
         let line = |it: &Entity| json!([diff::name(&it.id), diff::own_labels(it).collect_vec()]);
-        let lines = diff::entities_of(self.volume, self.cluster_id).map(|it| line(it).to_string());
+        let entities = diff::entities_of(self.volume, self.last_cluster());
+        let lines = entities.map(|it| line(it).to_string());
         let hash = digest(&SHA256, lines.sorted().join("").as_bytes());
         let start = hash.as_ref().first_chunk().copied().unwrap_or_default();
         format!("{:016x}", u64::from_be_bytes(start))
@@ -134,15 +161,21 @@ impl Listed<'_> {
                 CnsVSphereVolumeMigration";
             blockers.push((Blocker::InTree, reason.to_owned()));
         }
-        let evidence = Evidence {
-            in_cns: Some((self.volume, self.cluster_id)),
-            ..Evidence::default()
-        };
-        if let Err(user) = evidence.ensure_free() {
-            let reason = format!("{user}; release it there first");
+        if !status.other_cluster.is_empty() {
+            let other = &status.other_cluster;
+            let reason = format!("cluster {other:?} uses it too; release it there first");
             blockers.push((Blocker::OtherCluster, reason));
         }
         blockers
+    }
+}
+
+/// `recover` needs a claim to give the volume to.
+fn way_back(status: &Status) -> &'static str {
+    if status.last_claim.is_empty() {
+        "kubectl volwarden orphans pv"
+    } else {
+        "kubectl volwarden orphans recover"
     }
 }
 
@@ -151,15 +184,19 @@ pub fn unregistered(status: &Status, now: Timestamp) -> Status {
     let message = if status.path.is_empty() {
         "it has left CNS, and Volwarden cannot tell whether its storage remains; once you have \
          deleted that in vCenter, delete this object"
+            .to_owned()
     } else {
-        "it has left CNS, but its disk still fills the datastore; delete the disk in vCenter, or take \
-         it back with `kubectl volwarden orphans pv`"
+        format!(
+            "it has left CNS, but its disk still fills the datastore; delete the disk in vCenter, or \
+             take it back with `{}`",
+            way_back(status)
+        )
     };
     Status {
         state: OrphanState::Unregistered,
         unregistered_at: status.unregistered_at.or(Some(now)),
         blocked_by: None,
-        message: message.to_owned(),
+        message,
         ..status.clone()
     }
 }
@@ -173,7 +210,7 @@ pub fn stale(status: &Status) -> Status {
 pub fn stranded(status: &Status) -> Status {
     let reason = format!(
         "claim {} has lost its PV, and says that a VM may have the disk; give it the PV back with \
-         `kubectl volwarden orphans pv`",
+         `kubectl volwarden orphans recover`",
         status.last_claim
     );
     blocked(status.clone(), Blocker::Unverified, &reason)

@@ -154,6 +154,17 @@ impl Site {
             self.progress(listed.len(), work.len());
         }
         pass.volumes = listed.len();
+        // Those that a PV names are among the missed, and so are adopted.
+        let former_ids = &self.shared.context.disk_users.former_clusters;
+        for former in former_ids.iter().filter(|id| *id != cluster_id) {
+            let mut pages = vcenter.client.cluster_volumes(former);
+            while let Some(page) = pages.try_next().await? {
+                let targets = page.into_iter().map(|volume| Target::Volume(volume.id));
+                for target in targets.filter(|it| self.shared.job.caches.is_unclaimed(it)) {
+                    work.entry(target).or_insert(ticket(Occasion::Pass, None));
+                }
+            }
+        }
 
         let missed = self.unlisted(cluster_id, &listed).await;
         for target in &missed {
@@ -249,9 +260,13 @@ impl Site {
 
     async fn sweep(&self, census: Census, pass: &mut Pass, last: &mut LastPass) {
         let (settings, now) = (&self.shared.job.settings, Timestamp::now());
-        let due = sweep::due(settings, pass.volumes, &census.orphans, &last.orphans, now);
         pass.orphans = census.orphans.len();
-        last.orphans = census.orphans;
+        // A former cluster's volumes are never removed unasked, and say nothing of this one's id.
+        let mut own = census.orphans;
+        own.retain(|_, status| status.former_cluster.is_empty());
+        let due = sweep::due(settings, pass.volumes, &own, &last.orphans, now);
+        pass.volumes += pass.orphans - own.len();
+        last.orphans = own;
         if census.incomplete && due.is_ok() {
             return;
         }

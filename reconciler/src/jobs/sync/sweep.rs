@@ -6,14 +6,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
-use volwarden_shared::api::{Blocker, OrphanVolumeStatus};
+use jiff::Timestamp;
+use volwarden_shared::api::OrphanVolumeStatus;
 use volwarden_vsphere::VolumeId;
 
 use super::settings::{OrphanPolicy, Settings};
 
-/// How long changes to an orphan's metadata keep the cluster id suspect.
-const SUSPECT_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// While nothing is removed anyway, fewer orphans than this are not worth an alert.
 const FEWEST_WORTH_AN_ALERT: usize = 3;
 
@@ -43,7 +41,7 @@ pub fn due(
     last_pass: &Orphans,
     now: Timestamp,
 ) -> Result<Vec<VolumeId>, Suspicion> {
-    if let Some((id, _)) = orphans.iter().find(|(_, it)| keeps_changing(it, now)) {
+    if let Some((id, _)) = orphans.iter().find(|(_, it)| it.keeps_changing(now)) {
         return Err(Suspicion::MetadataChanging(id.clone()));
     }
     let removing = settings.orphans == OrphanPolicy::Unregister;
@@ -66,17 +64,11 @@ pub fn due(
     Ok(capped.map(|(id, _)| id.clone()).collect())
 }
 
-/// A single change may be the CSI driver's syncer finishing its work on a deleted PV.
-fn keeps_changing(status: &OrphanVolumeStatus, now: Timestamp) -> bool {
-    let history = &status.cns_metadata;
-    let recent = |changed| now.duration_since(changed) < SUSPECT_FOR;
-    history.last_changed.is_some_and(recent)
-        && (history.changes > 1 || status.blocked_by == Some(Blocker::RegisteredAgain))
-}
-
 #[cfg(test)]
 mod tests {
     use std::num::NonZeroUsize;
+
+    use volwarden_shared::api::Blocker;
 
     use super::*;
 

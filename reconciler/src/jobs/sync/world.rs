@@ -81,7 +81,7 @@ impl Turn {
 pub struct Findings {
     /// What was written, or in observe mode would have been.
     pub change: Option<VolumeChange>,
-    /// Set while the volume is an orphan that CNS lists under this cluster's id.
+    /// Set while the volume is an orphan that CNS lists under this cluster's id or a former one.
     pub orphan: Option<OrphanVolumeStatus>,
     /// Why the volume could not be had.
     pub wait: Option<Problem>,
@@ -140,7 +140,8 @@ impl Orphan {
     /// Whether nothing blocks a removal that a person asked for, or a pass chose from the same metadata.
     pub fn is_due(&self, swept: bool) -> bool {
         let stored = self.stored().map(|it| &it.cns_metadata);
-        let is_chosen = swept && stored == Some(&self.status.cns_metadata);
+        let is_unchanged = stored == Some(&self.status.cns_metadata);
+        let is_chosen = swept && is_unchanged && self.status.former_cluster.is_empty();
         self.status.blocked_by.is_none() && (self.is_requested() || is_chosen)
     }
 }

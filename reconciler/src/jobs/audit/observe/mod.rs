@@ -33,7 +33,7 @@ pub async fn facts(
     let contents = snapshots::contents(sources).await?;
     match sources.context.vcenters.current() {
         Ok(vcenters) => {
-            sites::read(&vcenters, &mut facts).await;
+            sites::read(&vcenters, &sources.context.disk_users, &mut facts).await;
             facts.nodes = machines::read(&vcenters, &before.nodes, &mut memory.machines).await;
             disks::read(sources, findings, &mut memory.readings, &mut facts).await?;
             snapshots::read(sources, findings, contents, &mut facts).await?;

@@ -11,31 +11,36 @@ use volwarden_vsphere::{self as vsphere, ClusterFlavor, VolumeKind};
 use crate::jobs::audit::facts::{Datastore, Entry, Facts};
 use crate::jobs::audit::report::unchecked;
 use crate::vcenters::Vcenter;
-use crate::volume::{Evidence, Fact, User};
+use crate::volume::{DiskUsers, Fact};
 
 /// As many as CNS takes in one query.
 pub const IDS_PER_QUERY: usize = 1000;
 
-pub async fn read(vcenters: &[Vcenter], facts: &mut Facts) {
+pub async fn read(vcenters: &[Vcenter], users: &DiskUsers, facts: &mut Facts) {
     let mut urls = vec![BTreeSet::new(); vcenters.len()];
     let mut failures = BTreeMap::new();
     for (vcenter, urls) in vcenters.iter().zip(&mut urls) {
-        if let Err(error) = list(vcenter, urls, facts).await {
+        if let Err(error) = list(vcenter, users, urls, facts).await {
             failures.insert(&vcenter.host, error);
         }
     }
     for (vcenter, mut urls) in vcenters.iter().zip(urls) {
         if !failures.contains_key(&vcenter.host) {
             let read = async {
-                confirm_unlisted(vcenter, &mut urls, facts).await?;
+                confirm_unlisted(vcenter, users, &mut urls, facts).await?;
                 datastores(vcenter, urls, facts).await
             };
             failures.extend(read.await.err().map(|error| (&vcenter.host, error)));
         }
     }
-    let volumes = facts.volumes.values_mut();
-    for volume in volumes.filter(|it| failures.is_empty() && it.entry.known().is_none()) {
-        volume.entry = Fact::Known(None);
+    for volume in facts.volumes.values_mut() {
+        let url = volume.entry().map(|it| &it.datastore_url);
+        match url.map(|url| facts.datastores.contains_key(url)) {
+            None if failures.is_empty() => volume.entry = Fact::Known(None),
+            // Without its datastore's state, one outage would pass for a fault of each volume.
+            Some(false) if !failures.is_empty() => volume.entry = Fact::Unread,
+            _ => {}
+        }
     }
     for (host, error) in failures {
         // With one vCenter, even a finding that names none is its.
@@ -57,12 +62,17 @@ pub async fn read(vcenters: &[Vcenter], facts: &mut Facts) {
 
 type Urls = BTreeSet<Arc<str>>;
 
-async fn list(vcenter: &Vcenter, urls: &mut Urls, facts: &mut Facts) -> vsphere::Result<()> {
+async fn list(
+    vcenter: &Vcenter,
+    users: &DiskUsers,
+    urls: &mut Urls,
+    facts: &mut Facts,
+) -> vsphere::Result<()> {
     let mut pages = vcenter
         .client
         .cluster_volumes_with_health(&vcenter.cluster.id);
     while let Some(page) = pages.try_next().await? {
-        note(vcenter, page, urls, facts);
+        note(vcenter, users, page, urls, facts);
     }
     Ok(())
 }
@@ -70,6 +80,7 @@ async fn list(vcenter: &Vcenter, urls: &mut Urls, facts: &mut Facts) -> vsphere:
 /// Pages can skip a volume, and CNS may have one under another cluster's id.
 async fn confirm_unlisted(
     vcenter: &Vcenter,
+    users: &DiskUsers,
     urls: &mut Urls,
     facts: &mut Facts,
 ) -> vsphere::Result<()> {
@@ -79,12 +90,24 @@ async fn confirm_unlisted(
         .filter(|it| it.entry.known().is_none());
     let ids: Vec<_> = unlisted.map(|it| it.id.clone()).collect();
     for ids in ids.chunks(IDS_PER_QUERY) {
-        note(vcenter, vcenter.client.volumes(ids).await?, urls, facts);
+        note(
+            vcenter,
+            users,
+            vcenter.client.volumes(ids).await?,
+            urls,
+            facts,
+        );
     }
     Ok(())
 }
 
-fn note(vcenter: &Vcenter, page: Vec<vsphere::Volume>, urls: &mut Urls, facts: &mut Facts) {
+fn note(
+    vcenter: &Vcenter,
+    users: &DiskUsers,
+    page: Vec<vsphere::Volume>,
+    urls: &mut Urls,
+    facts: &mut Facts,
+) {
     for listed in page {
         let Some(volume) = facts.volumes.get_mut(&listed.id) else {
             continue;
@@ -92,16 +115,11 @@ fn note(vcenter: &Vcenter, page: Vec<vsphere::Volume>, urls: &mut Urls, facts: &
         let url = urls.get(listed.datastore_url.as_str()).cloned();
         let url = url.unwrap_or_else(|| listed.datastore_url.as_str().into());
         urls.insert(url.clone());
-        let in_cns = Some((&listed, vcenter.cluster.id.as_str()));
-        let user = Evidence {
-            in_cns,
-            ..Evidence::default()
-        }
-        .ensure_free();
+        let is_shared = users.other_cluster(&listed, &vcenter.cluster.id).is_some();
         volume.entry = Fact::Known(Some(Entry {
             datastore_url: url,
             is_file: listed.kind == VolumeKind::File,
-            is_shared_with_another_cluster: matches!(user, Err(User::Cluster(_))),
+            is_shared_with_another_cluster: is_shared,
             capacity_bytes: listed.capacity_bytes,
             path: listed.path.map(|path| path.to_string()),
             policy_id: listed.policy_id,

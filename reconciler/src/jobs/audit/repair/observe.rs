@@ -13,7 +13,7 @@ use crate::jobs::audit::sources::Sources;
 use crate::jobs::audit::views::{Pod, bios_uuid};
 use crate::runner::Next;
 use crate::volume::nodes::NodeAttachment;
-use crate::volume::{Access, Evidence, Guard, Outcome, Protection, User, being_cut, live_records};
+use crate::volume::{Access, Guard, Outcome, Protection, being_cut, live_records};
 
 /// Why a precondition could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -66,22 +66,15 @@ async fn target(sources: &Sources, finding: &Finding, id: VolumeId) -> Result<Ta
         .await
         .map_err(|error| other(&error.summary()))?;
     let (vcenter, volume) = located.ok_or_else(|| other("CNS does not have the volume"))?;
-    let in_cns = Some((&volume, vcenter.cluster.id.as_str()));
+    let other_cluster = (context.disk_users).other_cluster(&volume, &vcenter.cluster.id);
     let mut target = Target {
         vcenter: vcenter.host.clone(),
         datastore_url: volume.datastore_url.clone(),
+        other_cluster: other_cluster.map(str::to_owned),
         is_supervisors: vcenter.cluster.flavor == ClusterFlavor::Workload,
         is_being_cut: !being_cut(&context.group_contents, &id).is_empty(),
         ..Target::default()
     };
-    if let Err(User::Cluster(id)) = (Evidence {
-        in_cns,
-        ..Evidence::default()
-    })
-    .ensure_free()
-    {
-        target.other_cluster = Some(id);
-    }
     let pv = context
         .volumes
         .live

@@ -231,7 +231,6 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
         uuid: Some(&details.uuid),
         files: vec![&fcd.path],
         consumers: consumers.collect(),
-        in_cns: None,
     };
     evidence.ensure_free().map_err(Cause::from)?;
     if !details.snapshots.is_empty() {

@@ -1,5 +1,18 @@
+use std::sync::LazyLock;
+
+use volwarden_shared::markers::persistent_volume::VOLUME_MODE;
+use volwarden_vsphere::EntityKind;
+
 use super::*;
 use crate::jobs::sync::samples::{OURS, claim, entity, listed_by, pod, pv, volume};
+
+const FORMER: &str = "former";
+
+static USERS: LazyLock<DiskUsers> = LazyLock::new(|| {
+    let mut users = DiskUsers::default();
+    users.former_clusters.push(FORMER.to_owned());
+    users
+});
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -14,6 +27,7 @@ fn listed<'a>(volume: &'a Volume, disk: &'a Disk, second: i64) -> Listed<'a> {
     Listed {
         vcenter: "vc",
         cluster_id: OURS,
+        users: &USERS,
         volume,
         disk,
         in_tree: false,
@@ -84,6 +98,46 @@ fn only_a_real_change_under_our_cluster_id_counts() {
     assert_eq!(changes(&[pod("a"), marked, theirs]), 0);
     assert_eq!(changes(&[pv(&[]), pod("b")]), 1);
     assert_eq!(changes(&[pv(&[("a", "1")]), pod("a")]), 1);
+}
+
+#[test]
+fn a_former_clusters_volume_is_no_other_clusters_and_is_ours_once_adopted() {
+    let free = disk(&[], 0);
+    let old = [entity(FORMER, EntityKind::Claim, "old", &[])];
+    let left = listed(&listed_by(&[FORMER], &old), &free, 1).status(None);
+    assert_eq!(
+        [&left.former_cluster, &left.last_claim],
+        [FORMER, "shop/old"]
+    );
+    assert_eq!(left.blocked_by, None);
+
+    let adopted = listed_by(&[FORMER, OURS], &[old[0].clone(), claim("new")]);
+    let ours = listed(&adopted, &free, 1).status(None);
+    assert_eq!([&ours.former_cluster, &ours.last_claim], ["", "shop/new"]);
+    assert_eq!(ours.blocked_by, None);
+}
+
+#[test]
+fn naming_a_former_cluster_is_no_change_of_metadata() {
+    let (free, nobody) = (disk(&[], 0), DiskUsers::default());
+    let volume = listed_by(&[FORMER], &[entity(FORMER, EntityKind::Claim, "old", &[])]);
+    let mut unnamed = listed(&volume, &free, 1);
+    unnamed.users = &nobody;
+    let before = unnamed.status(None);
+    assert_eq!(before.blocked_by, Some(Blocker::OtherCluster));
+    let after = listed(&volume, &free, 2).status(Some(&before));
+    assert_eq!((after.blocked_by, after.cns_metadata.changes), (None, 0));
+}
+
+#[test]
+fn another_cluster_shows_behind_any_blocker_and_cns_is_remembered_when_it_forgets() {
+    let raw = [pv(&[(VOLUME_MODE, "Block")])];
+    let (shared, busy) = (listed_by(&[OURS, "theirs"], &raw), disk(&["vm"], 0));
+    let status = listed(&shared, &busy, 1).status(None);
+    assert_eq!(status.blocked_by, Some(Blocker::Attached));
+    let gone = unregistered(&status, at(2));
+    assert_eq!(gone.other_cluster, "theirs");
+    assert_eq!(gone.last_in_cns.unwrap().volume_mode, "Block");
 }
 
 #[test]
