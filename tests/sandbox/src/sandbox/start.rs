@@ -42,6 +42,12 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Starts a second sandbox from the same programs. The caller must stop it.
+    pub async fn start_another(&self, mut options: Options) -> Result<Self> {
+        options.one_core_each = self.options().one_core_each;
+        Self::start(&self.0.programs, options).await
+    }
+
     async fn start_servers(programs: &Programs, options: Options) -> Result<Self> {
         let folder = Arc::new(Folder::claim(options.dir.as_deref())?);
         programs.link_into(&folder.bin())?;
