@@ -12,12 +12,14 @@ use volwarden_shared::{
 use crate::{
     Failure, Globals,
     events::{self, Event},
+    findings::Brief,
     groups::Groups,
     names,
-    output::{self, Format},
+    output::{self, Format, one_line},
     page::{HEADING, PLAIN, Page},
     volumes::{
-        ABANDONED, GIVEN_UP, HOLD_MISSING, Inventory, OWNERSHIP_OFF, RECORD_MISSING, Volume,
+        ABANDONED, ATTACH_FAILING, DETACH_FAILING, GIVEN_UP, HOLD_MISSING, Inventory, Machine,
+        NODE_NOT_READY, OWNERSHIP_OFF, RECORD_MISSING, Volume,
     },
 };
 
@@ -89,6 +91,7 @@ struct Explanation<'a> {
     /// What could not be checked.
     gaps: Vec<String>,
     is_unattended: bool,
+    audited_at: Option<Timestamp>,
 }
 
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
@@ -114,6 +117,7 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         namespace => Groups::read(&client, namespace).await?,
     };
     let mut gaps = inventory.gaps();
+    gaps.extend(volume.not_checked.iter().cloned());
     if groups.is_partial {
         gaps.push("you may not list group snapshots or their contents".to_owned());
     }
@@ -128,6 +132,7 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         groups: groups.advice(&volume.volume_id),
         gaps,
         is_unattended: inventory.is_unattended(),
+        audited_at: (inventory.audited.as_ref()).and_then(|it| Some(it.pass.as_ref()?.finished_at)),
     };
     match args.output {
         Format::Text => explanation.tell(Timestamp::now()).print()?,
@@ -153,7 +158,7 @@ async fn find(
     };
     match subject {
         Subject::PersistentVolume(name) => {
-            let inventory = Inventory::of_all(client, "").await?;
+            let inventory = Inventory::in_full(client, "").await?;
             let volume = pick(&inventory, &|volume| volume.persistent_volume == *name);
             Ok((
                 inventory,
@@ -162,7 +167,7 @@ async fn find(
         }
         Subject::Claim(name) => {
             let key = globals.key(client, name)?;
-            let inventory = Inventory::of_all(client, &key.namespace).await?;
+            let inventory = Inventory::in_full(client, &key.namespace).await?;
             let Some(volume) = pick(&inventory, &|volume| volume.key() == key) else {
                 let claim = Objects::<Claim>::new(client.clone()).get(&key).await?;
                 return Err(Unknown::why(key, claim.as_ref(), &inventory).into());
@@ -200,6 +205,7 @@ impl Explanation<'_> {
         let sections = [
             ("History", PLAIN, history.collect()),
             ("Now", volume.style(), present),
+            ("Findings", PLAIN, self.findings()),
             ("Not checked", PLAIN, self.gaps.clone()),
             ("Next", PLAIN, self.advice()),
         ];
@@ -213,12 +219,31 @@ impl Explanation<'_> {
         page
     }
 
+    /// An error's evidence is among the waits.
+    fn findings(&self) -> Vec<String> {
+        let all = self.volume.findings.iter();
+        all.map(|it| {
+            let heading = format!("[{}] {}", it.standing(), it.name);
+            if it.is_error() {
+                heading
+            } else {
+                format!("{heading}: {}", one_line(&it.status.evidence))
+            }
+        })
+        .collect()
+    }
+
     fn facts(&self, now: Timestamp) -> Vec<(&'static str, Vec<String>)> {
         let volume = self.volume;
         let state = volume.state.map(|state| match volume.since {
             Some(since) => format!("{state} for {}", output::age(since, now)),
             None => state.to_string(),
         });
+        let holders = volume.holders.iter().map(|vm| format!("VM {vm}"));
+        let audited = self
+            .audited_at
+            .map(|at| format!("{} ago", output::age(at, now)));
+        let snapshots = volume.snapshots.filter(|number| *number > 0);
         let mut facts = vec![
             (
                 "Claim",
@@ -229,10 +254,21 @@ impl Explanation<'_> {
             ("State", Vec::from_iter(state)),
             (
                 "Holder",
-                volume.holders.iter().map(|vm| format!("VM {vm}")).collect(),
+                holders
+                    .chain(volume.vms.iter().map(Machine::describe))
+                    .collect(),
             ),
+            ("Pod", volume.pods.clone()),
+            ("Size", vec![volume.size.clone()]),
+            ("Datastore", vec![one_line(&volume.datastore)]),
+            (
+                "Snapshots",
+                Vec::from_iter(snapshots.map(|it| it.to_string())),
+            ),
+            ("Last audit", Vec::from_iter(audited)),
         ];
         let Some(status) = self.record.map(|record| &record.status) else {
+            facts.push(("Last seen at", vec![one_line(&volume.disk_path)]));
             return facts;
         };
         let older = status
@@ -265,11 +301,18 @@ impl Explanation<'_> {
         let holder = volume.holders.first().map_or("", String::as_str);
         let unattended = (self.is_unattended)
             .then(|| "Start the reconciler. Run: kubectl volwarden doctor".to_owned());
-        let has_nothing_else = self.groups.is_empty() && unattended.is_none();
+        let found = volume.findings.iter().filter(|it| !it.dismissed);
+        let found: Vec<_> = found.map(|it| one_line(&it.status.remedy)).collect();
+        let has_nothing_else = self.groups.is_empty() && unattended.is_none() && found.is_empty();
         if volume.waits.is_empty() && has_nothing_else {
             return vec![self.at_rest(holder)];
         }
-        let steps = volume.waits.iter().flat_map(|wait| {
+        let is_explained = volume.findings.iter().any(Brief::is_error);
+        let is_symptom =
+            |reason: &str| [NODE_NOT_READY, ATTACH_FAILING, DETACH_FAILING].contains(&reason);
+        let waits = (volume.waits.iter())
+            .filter(|wait| !(volume.is_found(wait) || is_explained && is_symptom(&wait.reason)));
+        let steps = waits.flat_map(|wait| {
             self.remedy(&wait.reason, &wait.vm).unwrap_or_else(|| {
                 vec![if wait.blocked {
                     "Remove the cause that is named above. Volwarden then goes on by itself."
@@ -283,23 +326,33 @@ impl Explanation<'_> {
         let steps = unattended
             .into_iter()
             .chain(steps)
+            .chain(found)
             .chain(self.groups.clone());
         itertools::Itertools::unique(steps).collect()
     }
 
     fn at_rest(&self, vm: &str) -> String {
+        let verdict = if !self.volume.findings.is_empty() {
+            "Its findings are dismissed, and their causes remain."
+        } else if self.gaps.is_empty() {
+            "Nothing."
+        } else {
+            "No fault is known, but not everything was checked."
+        };
         match self.volume.reason.as_str() {
             "Attached" => format!(
-                "Nothing. To return the disk to CNS, take the claim out of VM {vm}'s volumes."
+                "{verdict} To return the disk to CNS, take the claim out of VM {vm}'s volumes."
             ),
             "Retained" => {
-                format!("Nothing. To return the disk to CNS, delete those snapshots of VM {vm}.")
+                format!("{verdict} To return the disk to CNS, delete those snapshots of VM {vm}.")
             }
             ABANDONED => {
                 "Delete the claim, or restore its disk and run: kubectl volwarden sync".to_owned()
             }
-            _ if self.gaps.is_empty() => "Nothing.".to_owned(),
-            _ => "No fault is known. To check the rest, have an administrator run: kubectl volwarden doctor".to_owned(),
+            _ if self.gaps.is_empty() => verdict.to_owned(),
+            _ => format!(
+                "{verdict} To check the rest, have an administrator run `kubectl volwarden audit` and `kubectl volwarden doctor`."
+            ),
         }
     }
 
@@ -330,6 +383,12 @@ impl Explanation<'_> {
             GIVEN_UP => vec![format!(
                 "To protect the disk again, run: kubectl annotate vm {vm} -n {namespace} {GIVE_UP_DISKS}-"
             )],
+            NODE_NOT_READY => vec![
+                "Bring the node back. If it is to stay down, shut its VM down, and then free its volumes with: kubectl taint node NODE node.kubernetes.io/out-of-service=nodeshutdown:NoExecute".to_owned(),
+            ],
+            ATTACH_FAILING | DETACH_FAILING => vec![
+                "To look for the cause in vCenter, run: kubectl volwarden audit".to_owned(),
+            ],
             "VmUnreadable" => vec![
                 "Repair that VM in vCenter. If you know that it does not have the disk, name it in the chart value vcenter.ignoredVms.".to_owned(),
             ],
@@ -379,7 +438,8 @@ impl Explanation<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::volumes::tests::{inventory, record};
+    use crate::findings::tests::{audited, could_not, dismissed, finding};
+    use crate::volumes::tests::{inventory, on_a_node, record};
 
     fn told(state: &str, reason: &str, events: &[Event]) -> String {
         let record = record(state, "db", reason);
@@ -391,6 +451,7 @@ mod tests {
             groups: Vec::new(),
             gaps: Vec::new(),
             is_unattended: false,
+            audited_at: None,
         };
         explanation
             .tell(Timestamp::from_second(300).unwrap())
@@ -424,6 +485,41 @@ Now
 Next
   Nothing. To return the disk to CNS, delete those snapshots of VM db.";
         assert_eq!(told("VM_MANAGED", "Retained", &[event]), expected);
+    }
+
+    #[test]
+    fn nothing_is_next_only_when_the_audit_has_looked_and_found_nothing() {
+        let own = json!({"volumeID": "id-data"});
+        let full = finding("datastore-full", &json!({"datastore": "ds"}));
+        for (audited, expected) in [
+            (audited(&[]), "Nothing."),
+            (
+                audited(&[finding("missing-disk", &own)]),
+                "mend missing-disk",
+            ),
+            (audited(&[full]), "mend datastore-full"),
+            (
+                audited(&[dismissed(finding("missing-disk", &own))]),
+                "Its findings are dismissed",
+            ),
+            (could_not("missing-disk", &own), "No fault is known, but"),
+        ] {
+            let volumes = on_a_node(audited).volumes();
+            let explanation = Explanation {
+                volume: &volumes[0],
+                record: None,
+                events: &[],
+                groups: Vec::new(),
+                gaps: volumes[0].not_checked.clone(),
+                is_unattended: false,
+                audited_at: None,
+            };
+            let advice = explanation.advice();
+            assert!(
+                advice.len() == 1 && advice[0].starts_with(expected),
+                "{advice:?}"
+            );
+        }
     }
 
     #[test]

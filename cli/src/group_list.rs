@@ -1,27 +1,34 @@
 //! `kubectl volwarden groups`: every group snapshot, and what it is good for.
 
-use std::{collections::BTreeSet, process::ExitCode};
+use std::{
+    collections::{BTreeSet, HashMap},
+    process::ExitCode,
+};
 
 use itertools::Itertools;
 use jiff::Timestamp;
+use kube::Client;
 use serde::Serialize;
 use serde_json::json;
 use volwarden_shared::{
-    ApiServer,
+    ApiServer, Objects,
+    api::Check,
     markers::group::{FROZEN_FOR, RESTORING, SCHEDULE},
-    views::group::{Consistency, GroupSnapshot, Sources},
+    views::group::{Consistency, GroupContent, GroupSnapshot, Sources},
 };
 
 use crate::{
     Failure, Globals,
+    findings::Audited,
     members::Member,
     output::{self, Format},
+    release,
     volumes::if_allowed,
 };
 
 pub(crate) const HELP: &str = "\
 STALL is the longest that a node's file systems were frozen for the group. A group is Incomplete if \
-one of its VolumeSnapshots is gone or not ready, and Restoring until `restore --replace` has finished.";
+one of its VolumeSnapshots is gone or not ready, or the audit has found that CNS lost one. It is Restoring until `restore --replace` has finished.";
 
 pub(crate) const NOT_SERVED: &str = "this cluster has no VolumeGroupSnapshot kind; install external-snapshotter's CRDs, or check --context";
 
@@ -61,9 +68,11 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     }
     let members = members
         .map(|all| (all.into_iter()).into_group_map_by(|member| member.metadata.namespace.clone()));
+    let losses = losses(&client, namespace).await?;
     let row = |group: &GroupSnapshot| {
         let nearby = (members.as_ref()).map(|all| all.get(&group.metadata.namespace));
         Row::of(group, nearby.map(|it| it.map_or(&[][..], Vec::as_slice)))
+            .having_lost(losses.get(&group.metadata.uid))
     };
     let mut rows: Vec<_> = groups.iter().map(row).collect();
     rows.sort_by(|a, b| (&a.namespace, a.created_at).cmp(&(&b.namespace, b.created_at)));
@@ -78,7 +87,50 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     Ok(ExitCode::SUCCESS)
 }
 
+/// What CNS has lost of each group, by the group's UID. It warns where that cannot be known.
+async fn losses(client: &Client, namespace: &str) -> Result<HashMap<String, String>, Failure> {
+    const SO: &str = "a group whose snapshot CNS has lost may look Ready";
+    let (audited, reconcilers) = (
+        Audited::read(client).await?,
+        release::reconcilers(client).await?,
+    );
+    if let Some(blind) = audited.blindness(reconcilers.as_deref(), Timestamp::now()) {
+        output::warn(&format!("{blind}; {SO}"));
+    } else if audited
+        .unchecked()
+        .any(|it| it.checks.contains(&Check::MissingSnapshot))
+    {
+        output::warn(&format!("the audit could not check every snapshot; {SO}"));
+    }
+    if audited.lost_snapshots().next().is_none() {
+        return Ok(HashMap::new());
+    }
+    let is_here = |it: &GroupContent| namespace.is_empty() || it.spec.group.namespace == namespace;
+    let contents = Objects::<GroupContent>::new(client.clone());
+    let contents = if_allowed(contents.list_where("", is_here).await)?;
+    if contents.is_none() {
+        output::warn(&format!(
+            "the audit has found a snapshot missing, and you may not list VolumeGroupSnapshotContents; {SO}"
+        ));
+    }
+    let loss = |content: GroupContent| {
+        let loss = audited.loss_among(&content.snapshot_handles().collect_vec())?;
+        Some((content.spec.group.uid, loss))
+    };
+    Ok(contents.into_iter().flatten().filter_map(loss).collect())
+}
+
 impl Row {
+    fn having_lost(mut self, loss: Option<&String>) -> Self {
+        if let Some(loss) = loss {
+            self.message.clone_from(loss);
+            if self.status == "Ready" {
+                self.status = "Incomplete";
+            }
+        }
+        self
+    }
+
     fn of(group: &GroupSnapshot, snapshots: Option<&[Member]>) -> Self {
         let meta = &group.metadata;
         let all = snapshots.unwrap_or_default().iter();

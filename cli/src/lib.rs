@@ -1,13 +1,16 @@
 //! `kubectl volwarden`. It talks to Kubernetes only, and has a module for each subcommand.
 
+mod audit;
 mod check;
 mod completions;
 mod consent;
+mod datastores;
 mod doctor;
 mod drain;
 mod events;
 mod explain;
 mod failure;
+mod findings;
 mod globals;
 mod group_list;
 mod groups;
@@ -19,10 +22,12 @@ mod page;
 mod pause;
 mod progress;
 mod release;
+mod repair;
 mod resolve;
 mod restore;
 mod status;
 mod sync;
+mod views;
 mod volumes;
 
 use std::process::ExitCode;
@@ -49,6 +54,15 @@ enum Command {
     Status(status::Args),
     /// Tell one volume's story, and what to do next
     Explain(explain::Args),
+    /// List the datastores that hold this cluster's volumes, and how full they are
+    #[command(after_help = datastores::HELP)]
+    Datastores(datastores::Args),
+    /// Compare the volumes, nodes and datastores with vCenter, and print what is wrong
+    #[command(after_help = audit::HELP)]
+    Audit(audit::Args),
+    /// Have the reconciler repair one of the audit's findings
+    #[command(after_help = repair::HELP)]
+    Repair(repair::Args),
     /// Check the install, the components around it and vCenter, with a remedy for each failure
     #[command(after_help = doctor::HELP)]
     Doctor(doctor::Args),
@@ -95,8 +109,11 @@ impl Cli {
 impl Command {
     async fn run(self, globals: &Globals) -> Result<ExitCode, Failure> {
         Ok(match self {
-            Self::Status(args) => status::run(&args, globals).await?,
-            Self::Explain(args) => explain::run(&args, globals).await?,
+            Self::Status(args) => Box::pin(status::run(&args, globals)).await?,
+            Self::Explain(args) => Box::pin(explain::run(&args, globals)).await?,
+            Self::Datastores(args) => datastores::run(&args, globals).await?,
+            Self::Audit(args) => audit::run(&args, globals).await?,
+            Self::Repair(args) => Box::pin(repair::run(&args, globals)).await?,
             Self::Doctor(args) => Box::pin(doctor::run(&args, globals)).await?,
             Self::Groups(args) => group_list::run(&args, globals).await?,
             Self::Restore(args) => Box::pin(restore::run(&args, globals)).await?,

@@ -30,6 +30,10 @@ pub(crate) fn group(text: &str) -> Result<String, &'static str> {
     of_kind(text, &["vgs/", "volumegroupsnapshot/", long])
 }
 
+pub(crate) fn finding(text: &str) -> Result<String, &'static str> {
+    of_kind(text, &["finding/", "finding.volwarden.io/"])
+}
+
 /// Also takes what `kubectl get -o name` prints.
 fn of_kind(text: &str, kinds: &[&str]) -> Result<String, &'static str> {
     let bare = kinds.iter().find_map(|kind| text.strip_prefix(kind));

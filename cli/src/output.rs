@@ -22,11 +22,12 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
-/// Escapes control characters, so that text from an object cannot drive the terminal.
-/// The escape is also valid within a JSON string.
+/// Escapes control characters, and those that reorder a line, so that text from an object cannot
+/// drive the terminal. The escape is also valid within a JSON string.
 pub(crate) fn printable(text: &str) -> String {
+    let reorders = |character| matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let escape = |character: char| match character {
-        _ if character.is_control() && character != '\n' => {
+        _ if character.is_control() && character != '\n' || reorders(character) => {
             format!("\\u{:04x}", u32::from(character))
         }
         _ => character.to_string(),
@@ -34,29 +35,50 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// For text that may hold a name from vCenter. A line break is escaped too, since a space in its
+/// place could make a command name something else.
+pub(crate) fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\u000a")
+}
+
 /// Columns as kubectl prints them, with `<none>` for an empty cell.
 pub(crate) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    columns(&heading, rows.into_iter().map(Vec::from))
+}
+
+/// A [`table`] whose columns are chosen at run time.
+pub(crate) fn columns(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let cell = |text: String| match text.as_str() {
         "" => "<none>".to_owned(),
         text => printable(text).replace('\n', " "),
     };
-    let mut lines = vec![heading.map(str::to_owned)];
-    lines.extend(rows.into_iter().map(|row| row.map(cell)));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let cells = lines.iter().map(|line| line[column].chars().count());
-        cells.max().unwrap_or_default()
-    });
-    let lay_out = |line: &[String; N]| {
-        let cells = line.iter().zip(widths);
+    let mut lines: Vec<Vec<_>> = vec![heading.iter().map(ToString::to_string).collect()];
+    lines.extend(
+        rows.into_iter()
+            .map(|row| row.into_iter().map(cell).collect()),
+    );
+    let mut widths = vec![0; heading.len()];
+    for line in &lines {
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let lay_out = |line: &Vec<String>| {
+        let cells = line.iter().zip(widths.iter().copied());
         let cells: Vec<_> = cells
             .map(|(cell, width)| format!("{cell:width$}"))
             .collect();
         cells.join("   ").trim_end().to_owned()
     };
     lines.iter().map(lay_out).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as `1 disk` or `2 disks`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Such as `90s` or `3d`: the largest unit of which at least two have passed.

@@ -86,6 +86,14 @@ pub(crate) async fn deployments(client: &Client) -> kube::Result<Vec<Deployment>
     Ok(Api::all(client.clone()).list(&ours).await?.items)
 }
 
+/// `None` if the user may not list Deployments.
+pub(crate) async fn reconcilers(client: &Client) -> kube::Result<Option<Vec<Component>>> {
+    match deployments(client).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+        all => Ok(Some(components(&all?, "reconciler").collect())),
+    }
+}
+
 pub(crate) fn components<'a>(
     deployments: &'a [Deployment],
     name: &'a str,

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use kube::Client;
 use serde::Deserialize;
-use volwarden_shared::{
-    Kind, Meta, ObjectError, Objects, api::VolumeFreeze, markers::DRIVER, or_default, view,
-};
+use volwarden_shared::{Kind, Meta, ObjectError, Objects, api::VolumeFreeze, or_default, view};
 
-use crate::{release::Component, volumes::if_allowed};
+use crate::{release::Component, views::NodeAttachment, volumes::if_allowed};
 
 #[derive(Debug, Default)]
 pub(super) struct Agents {
@@ -49,10 +47,10 @@ impl Agents {
             volumes.any(|volume| uids.contains(&volume.attachment_uid))
         });
         let ready = pods.iter().filter(|pod| pod.is_a_ready_agent());
-        let ours = attachments.iter().filter(|it| it.spec.attacher == DRIVER);
+        let ours = attachments.iter().filter(|it| it.is_ours);
         Self {
             ready: ready.map(|pod| pod.spec.node_name.clone()).collect(),
-            needed: ours.map(|it| it.spec.node_name.clone()).collect(),
+            needed: ours.map(|it| it.node.clone()).collect(),
             freezes,
             is_partial: false,
         }
@@ -102,34 +100,15 @@ struct PodCondition {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct NodeAttachment {
-    metadata: Meta,
-    spec: Placement,
-}
-
-view!(
-    NodeAttachment,
-    Kind {
-        group: "storage.k8s.io",
-        versions: &["v1"],
-        name: "VolumeAttachment",
-        plural: "volumeattachments"
-    }
-);
-
-/// The spec of either kind. A Pod has no attacher.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Placement {
     node_name: String,
-    attacher: String,
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
-    use volwarden_shared::api::FreezeVolume;
+    use volwarden_shared::{api::FreezeVolume, markers::DRIVER};
 
     use super::*;
 

@@ -9,6 +9,7 @@ use volwarden_shared::{
 };
 
 use super::{
+    audit,
     dry_runs::DryRun,
     facts::Facts,
     finding::{
@@ -41,6 +42,7 @@ pub(super) fn diagnose(facts: Option<&Facts>) -> Vec<Finding> {
     let all = facts.inventory.volumes();
     findings.extend(ownership::diagnose(facts, &all));
     findings.extend(volumes::diagnose(facts, &all));
+    findings.extend(audit::diagnose(facts));
     findings.extend(groups(facts));
     findings.extend(freezing::diagnose(facts));
     findings

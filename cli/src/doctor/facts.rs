@@ -22,6 +22,7 @@ use super::{
 use crate::{
     Failure, Globals,
     events::{self, Event},
+    findings::Audited,
     groups::Groups,
     release::{self, Component, OURS, components},
     volumes::{Inventory, if_allowed, is_forbidden},
@@ -43,6 +44,7 @@ pub(super) struct Facts {
     pub leader: Option<Leader>,
     pub full_syncs: Vec<FullSync>,
     pub inventory: Inventory,
+    pub audited: Audited,
     pub capabilities: Option<Capabilities>,
     pub hold_dry_run: DryRun,
     pub rival_events: Vec<Event>,
@@ -127,6 +129,9 @@ impl Facts {
                 facts.gather_ownership(globals, client).await?;
             }
         }
+        if facts.reconciler.is_on("audit") {
+            facts.audited = Audited::read(client).await?;
+        }
         if facts.reconciler.is_on("groups") {
             facts.groups = Groups::read(client, "").await?;
             facts.agents = Agents::read(client, &facts.reconciler).await?;
@@ -158,6 +163,11 @@ impl Facts {
 
     pub fn serves<V: View>(&self) -> bool {
         !self.unserved.contains(&V::KIND.name)
+    }
+
+    pub fn awaits_first_audit(&self) -> bool {
+        let is_due = self.reconciler.is_on("audit") && self.is_reconciling();
+        is_due && !self.audited.is_hidden && self.audited.pass.is_none()
     }
 
     /// Whether what the reconciler has written still tells of the present.

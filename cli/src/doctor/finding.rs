@@ -25,6 +25,9 @@ pub(super) struct Finding {
     pub message: String,
     /// Empty only where nothing is wrong.
     pub remedy: String,
+    /// Whether it leaves open that a disk is lost or out of a pod's reach.
+    #[serde(skip)]
+    pub is_doubt: bool,
 }
 
 /// A check's name, from which its findings are made.
@@ -51,6 +54,7 @@ impl Check {
             severity,
             message: message.into(),
             remedy: remedy.into(),
+            is_doubt: false,
         }
     }
 }

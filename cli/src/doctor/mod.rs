@@ -1,6 +1,7 @@
 //! `kubectl volwarden doctor`: gathers [`facts`], changing nothing, and judges them with pure checks.
 
 mod agents;
+mod audit;
 mod checks;
 mod dry_runs;
 mod facts;
@@ -18,6 +19,7 @@ use std::{process::ExitCode, time::Duration};
 
 use serde_json::json;
 
+use self::audit::AUDIT;
 use self::facts::Facts;
 use self::finding::{Finding, Severity};
 use crate::{
@@ -59,12 +61,12 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         let facts = gathered
             .map_err(|_| "the API server did not answer in time; check the connection to it")??;
         let findings = checks::diagnose(facts.as_ref());
-        match findings
-            .iter()
-            .find(|finding| finding.severity == Severity::Early)
-        {
-            Some(early) if !progress.has_outlasted(args.timeout) => {
-                progress.tell(&format!("waiting: {}", early.message));
+        let early = findings.iter().find(|it| it.severity == Severity::Early);
+        let first_audit = (facts.as_ref().is_some_and(Facts::awaits_first_audit))
+            .then_some("no audit has ended yet");
+        match early.map(|it| it.message.as_str()).or(first_audit) {
+            Some(why) if !progress.has_outlasted(args.timeout) => {
+                progress.tell(&format!("waiting: {why}"));
             }
             _ => break findings,
         }
@@ -91,6 +93,7 @@ fn report(findings: &[Finding]) -> Page {
         severity,
         message,
         remedy,
+        ..
     } in findings
     {
         let badge = match severity {
@@ -115,10 +118,18 @@ fn report(findings: &[Finding]) -> Page {
         .iter()
         .filter(|finding| finding.severity == Severity::Warning)
         .count();
-    let (style, summary) = if failures == 0 {
-        (page::GOOD, "Healthy")
-    } else {
+    let is_unaudited = |it: &Finding| it.check == AUDIT.0 && it.severity == Severity::Skipped;
+    let (style, summary) = if failures > 0 {
         (page::BAD, "Not healthy")
+    } else if findings.iter().any(|finding| finding.is_doubt) {
+        (page::WAITING, "Not known to be healthy")
+    } else if findings.iter().any(is_unaudited) {
+        (
+            page::WAITING,
+            "Healthy install, but the volumes are not audited",
+        )
+    } else {
+        (page::GOOD, "Healthy")
     };
     page.line(&[]);
     page.line(&[

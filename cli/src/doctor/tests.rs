@@ -327,6 +327,28 @@ fn a_lossy_group_crd_fails_only_where_its_rule_was_relaxed() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn only_a_confirmed_error_fails_and_only_a_whole_audit_is_healthy() {
+    use crate::findings::{Audited, tests::{audited, could_not, dismissed, finding, unconfirmed}};
+    let error = || finding("missing-disk", &json!({"claim": "shop/data"}));
+    for (audited, words, summary) in [
+        (audited(&[]), "with no finding", "Healthy: 0 failed, 0 warned."),
+        (audited(&[error()]), "Remedy: mend missing-disk", "Not healthy: 1 failed, 0 warned."),
+        (audited(&[dismissed(error())]), "1 dismissed finding", "Healthy: 0 failed, 0 warned."),
+        (audited(&[finding("datastore-full", &json!({}))]), "saw datastore-full", "Healthy: 0 failed, 1 warned."),
+        (audited(&[unconfirmed(error())]), "of claim shop/data", "Not known to be healthy: 0 failed, 1 warned."),
+        (could_not("missing-disk", &json!({})), "no answer", "Not known to be healthy: 0 failed, 1 warned."),
+        (Audited::default(), "no audit has ended", "Not known to be healthy: 0 failed, 1 warned."),
+    ] {
+        let mut facts = Facts { audited, ..healthy() };
+        facts.reconciler.arguments.push("--audit=true".into());
+        let text = report(&diagnose(Some(&facts))).plain();
+        assert!(text.contains(words) && text.lines().last() == Some(summary), "{text}");
+    }
+    assert!(report(&diagnose(Some(&healthy()))).plain().contains("not audited"));
+}
+
+#[test]
 fn a_cluster_without_volwarden_is_not_healthy() {
     let expected = "\
 FAIL  install  no Deployment of Volwarden's reconciler is in this cluster

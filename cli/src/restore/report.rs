@@ -86,6 +86,12 @@ pub(super) fn warnings(plan: &Plan, world: &World) -> Vec<String> {
             hidden.join(", ")
         ));
     }
+    if world.audited.is_hidden {
+        warnings.push(
+            "you may not read Findings, so whether CNS has lost a snapshot of the group is unknown"
+                .to_owned(),
+        );
+    }
     if plan.unmade(&world.present).next().is_none() {
         let anew = if plan.replaces() {
             "run the command once more after this"

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use volwarden_shared::{
     View,
     markers::group::SOURCES,
-    views::group::{SourceClaim, Sources},
+    views::group::{GroupContent, SourceClaim, Sources},
 };
 
 use super::{views::MemberContent, world::World};
@@ -88,6 +88,14 @@ fn loss(world: &World) -> Option<String> {
     }
     if world.members.is_empty() {
         return Some("it has no VolumeSnapshots".to_owned());
+    }
+    let of_members = world.member_contents.iter().flatten().map(|it| &it.handle);
+    let of_group = world
+        .content()
+        .into_iter()
+        .flat_map(GroupContent::snapshot_handles);
+    if let Some(loss) = (world.audited).loss_among(&of_members.chain(of_group).collect_vec()) {
+        return Some(loss);
     }
     world.group_contents.as_ref()?;
     let content = world.content();

@@ -205,6 +205,26 @@ fn a_claim_has_the_snapshots_size_and_a_copy_lacks_the_selectors_labels() {
 }
 
 #[test]
+fn a_snapshot_that_cns_has_lost_refuses_its_own_group_only() {
+    use crate::findings::tests::{audited, dismissed, finding, unconfirmed};
+    let lost = |handle| finding("missing-snapshot", &json!({"snapshot": handle}));
+    for (finding, is_refused) in [
+        (lost("data-db-1+s"), true),
+        (dismissed(unconfirmed(lost("data-db-1+s"))), true),
+        (lost("data-db-1+another"), false),
+    ] {
+        let mut world = world();
+        world.audited = audited(&[finding]);
+        let refusal = refusal(&world, copying());
+        assert_eq!(
+            refusal.contains("missing-snapshot-1"),
+            is_refused,
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
 fn a_flag_is_never_taken_for_a_suffix() {
     assert_eq!(suffix("-copy"), suffix("copy"));
     assert!(suffix("--dry-run").is_err() && suffix("").is_err());

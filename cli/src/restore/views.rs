@@ -12,20 +12,10 @@ use volwarden_shared::{
     },
 };
 
-use crate::members::{items, text};
-
-const fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
-    Kind {
-        group,
-        versions: &["v1"],
-        name,
-        plural,
-    }
-}
-
-fn meta(object: &Value) -> Meta {
-    Meta::deserialize(&object["metadata"]).unwrap_or_default()
-}
+use crate::{
+    members::{items, text},
+    views::{kind, meta, named_claims},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "Value")]
@@ -104,30 +94,6 @@ impl MemberContent {
     pub fn volume_id(&self) -> Option<&str> {
         HandlePair::split(&self.handle).map(|(volume, _)| volume)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Value")]
-pub(super) struct Pod {
-    pub metadata: Meta,
-    pub claims: Vec<String>,
-}
-
-view!(Pod, kind("", "Pod", "pods"));
-
-impl From<Value> for Pod {
-    fn from(object: Value) -> Self {
-        let metadata = meta(&object);
-        let ephemeral = items(&object["spec"]["volumes"])
-            .filter(|volume| volume["ephemeral"].is_object())
-            .map(|volume| format!("{}-{}", metadata.name, text(&volume["name"])));
-        let claims = named_claims(&object["spec"]).chain(ephemeral).collect();
-        Self { metadata, claims }
-    }
-}
-
-fn named_claims(pod_spec: &Value) -> impl Iterator<Item = String> {
-    items(&pod_spec["volumes"]).map(|volume| text(&volume["persistentVolumeClaim"]["claimName"]))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -11,10 +11,12 @@ use volwarden_shared::{
     },
 };
 
-use super::views::{MemberContent, Pod, Quota, StatefulSet, StorageClass, WholeClaim};
+use super::views::{MemberContent, Quota, StatefulSet, StorageClass, WholeClaim};
 use crate::{
     events::{self, Event},
+    findings::Audited,
     members::Member,
+    views::Pod,
     volumes::if_allowed,
 };
 
@@ -47,6 +49,7 @@ pub(super) struct World {
     pub volumes: Option<Vec<PersistentVolume>>,
     pub orphans: Option<Vec<OrphanVolume>>,
     pub full_syncs: Vec<FullSync>,
+    pub audited: Audited,
     pub classes: Option<Vec<StorageClass>>,
     pub quotas: Option<Vec<Quota>>,
 }
@@ -136,6 +139,7 @@ impl Reader {
             present: self.present(true).await?,
             group_contents: if_allowed(self.server.objects().list_where("", is_here).await)?,
             full_syncs: self.list("").await?.unwrap_or_default(),
+            audited: Audited::read(&self.client).await?,
             classes: self.list("").await?,
             quotas: self.list(&self.namespace).await?,
             group,

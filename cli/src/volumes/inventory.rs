@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::Notify;
 use volwarden_shared::{
     Cache, ObjectError, Objects, Scope, View,
-    api::{CsiVolumeInfo, FullSync, Pass},
-    views::{Attachment, Claim, PersistentVolume, Vm},
+    api::{Audit, CsiVolumeInfo, Finding, FullSync, Pass},
+    views::{Attachment, Claim, PersistentVolume, Vm, group::VolumeSnapshotContent},
 };
 
 use crate::{
     Failure,
     events::{self, Event},
+    findings::{Audited, Blind},
     release::{self, Component},
+    views::{Node, NodeAttachment, Pod},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +37,11 @@ pub(crate) struct Inventory {
     pub full_syncs: Option<Vec<Arc<FullSync>>>,
     /// Those of PersistentVolumes, oldest first. They tell what sync has found between passes.
     pub events: Vec<Event>,
+    pub audited: Option<Audited>,
+    pub node_attachments: Option<Vec<Arc<NodeAttachment>>>,
+    pub nodes: Option<Vec<Arc<Node>>>,
+    pub pods: Option<Vec<Arc<Pod>>>,
+    pub snapshots: Option<Vec<Arc<VolumeSnapshotContent>>>,
 }
 
 impl Inventory {
@@ -42,18 +50,16 @@ impl Inventory {
         let records = Objects::<CsiVolumeInfo>::new(client.clone());
         records.version().await?.ok_or(NotInstalled)?;
         // A record is made before its markers, so in this order a new one is never taken for missing.
-        let (claims, persistent_volumes, deployments) = tokio::join!(
+        let (claims, persistent_volumes, reconcilers) = tokio::join!(
             list(client, namespace),
             list(client, ""),
-            release::deployments(client)
+            release::reconcilers(client)
         );
         let (records, attachments, vms) = tokio::try_join!(
             list(client, namespace),
             list(client, namespace),
             list(client, namespace)
         )?;
-        let reconcilers = unless_forbidden(deployments)?
-            .map(|all| release::components(&all, "reconciler").collect());
         Ok(Self {
             namespace: namespace.to_owned(),
             records,
@@ -61,7 +67,7 @@ impl Inventory {
             vms,
             claims: if_allowed(claims)?,
             persistent_volumes: if_allowed(persistent_volumes)?,
-            reconcilers,
+            reconcilers: reconcilers?,
             ..Self::default()
         })
     }
@@ -77,6 +83,31 @@ impl Inventory {
             full_syncs: if_allowed(full_syncs)?,
             events: unless_forbidden(events)?.unwrap_or_default(),
             ..of_ownership
+        })
+    }
+
+    /// The same, with the nodes that have volumes and what the audit has found.
+    pub async fn with_audit(client: &Client, namespace: &str) -> Result<Self, Failure> {
+        let of_all = Self::of_all(client, namespace).await?;
+        // A node is made before its attachments, so in this order a new one is never taken for gone.
+        let node_attachments = if_allowed(list(client, "").await)?;
+        let (nodes, audited) = tokio::join!(list(client, ""), Audited::read(client));
+        Ok(Self {
+            audited: Some(audited?),
+            node_attachments,
+            nodes: if_allowed(nodes)?,
+            ..of_all
+        })
+    }
+
+    /// The same, with the pods and the snapshots, which are many.
+    pub async fn in_full(client: &Client, namespace: &str) -> Result<Self, Failure> {
+        let with_audit = Self::with_audit(client, namespace).await?;
+        let (pods, snapshots) = tokio::join!(list(client, namespace), list(client, ""));
+        Ok(Self {
+            pods: if_allowed(pods)?,
+            snapshots: if_allowed(snapshots)?,
+            ..with_audit
         })
     }
 
@@ -101,6 +132,10 @@ impl Inventory {
                 "you may not list PersistentVolumes, so little is known of volumes that no VM has used",
             ),
             (
+                self.audited.is_some() && (self.node_attachments.is_none() || self.nodes.is_none()),
+                "you may not list VolumeAttachments or Nodes, so a pod's volume may be stuck on a node unnoticed",
+            ),
+            (
                 self.reconcilers.is_none(),
                 "you may not list Deployments, so whether the reconciler runs is unknown",
             ),
@@ -108,6 +143,18 @@ impl Inventory {
         let gaps = gaps.into_iter().filter(|(applies, _)| *applies);
         (gaps.map(|(_, gap)| gap.to_owned()))
             .chain(sync_gaps(self.full_syncs.as_deref()))
+            .chain(self.audit_gaps())
+            .collect()
+    }
+
+    fn audit_gaps(&self) -> Vec<String> {
+        let Some(audited) = &self.audited else {
+            return Vec::new();
+        };
+        let blind = audited.blindness(self.reconcilers.as_deref(), Timestamp::now());
+        let blind = blind.filter(|it| *it != Blind::Unattended);
+        (blind.iter().map(ToString::to_string))
+            .chain(audited.omissions())
             .collect()
     }
 
@@ -126,6 +173,24 @@ impl Inventory {
             ),
             follow(client, self.full_syncs.as_ref().map(|_| ""), &changed),
         );
+        let audited = self.audited.clone();
+        let of_audit = audited.as_ref().filter(|it| !it.is_hidden).map(|_| "");
+        let (findings, audits, node_attachments, nodes, pods, snapshots) = tokio::join!(
+            follow::<Finding>(client, of_audit, &changed),
+            follow::<Audit>(client, of_audit, &changed),
+            follow(client, self.node_attachments.as_ref().map(|_| ""), &changed),
+            follow(client, self.nodes.as_ref().map(|_| ""), &changed),
+            follow(client, self.pods.as_ref().map(|_| namespace), &changed),
+            follow(client, self.snapshots.as_ref().map(|_| ""), &changed),
+        );
+        let audited = move || match (&findings, &audits) {
+            (Some(findings), Some(audits)) => Some(Audited {
+                findings: findings.all(),
+                pass: (audits.all().iter()).find_map(|it| it.status.last_pass.clone()),
+                is_hidden: false,
+            }),
+            _ => audited.clone(),
+        };
         let namespace = namespace.to_owned();
         let (reconcilers, events) = (self.reconcilers.clone(), self.events.clone());
         let read = Box::new(move || Self {
@@ -138,6 +203,11 @@ impl Inventory {
             full_syncs: full_syncs.as_ref().map(Cache::all),
             reconcilers: reconcilers.clone(),
             events: events.clone(),
+            audited: audited(),
+            node_attachments: node_attachments.as_ref().map(Cache::all),
+            nodes: nodes.as_ref().map(Cache::all),
+            pods: pods.as_ref().map(Cache::all),
+            snapshots: snapshots.as_ref().map(Cache::all),
         });
         Watch { changed, read }
     }

@@ -1,7 +1,9 @@
 //! One account of each volume, put together from the objects that each know a part of it.
 
+mod faults;
 mod inventory;
 mod passes;
+mod places;
 mod protection;
 mod survey;
 #[cfg(test)]
@@ -18,7 +20,7 @@ use volwarden_shared::{
 pub(crate) use self::inventory::{
     Inventory, NotInstalled, Watch, if_allowed, is_forbidden, sync_gaps,
 };
-use crate::page;
+use crate::{findings::Brief, output::one_line, page};
 
 /// The reason of a volume whose disk a person has given up.
 pub(crate) const ABANDONED: &str = CsiVolumeInfo::ABANDONED;
@@ -28,6 +30,9 @@ pub(crate) const VERIFYING: &str = "Verifying";
 pub(crate) const OWNERSHIP_OFF: &str = "OwnershipOff";
 pub(crate) const HOLD_MISSING: &str = "HoldMissing";
 pub(crate) const GIVEN_UP: &str = "GivenUp";
+pub(crate) const NODE_NOT_READY: &str = "NodeNotReady";
+pub(crate) const ATTACH_FAILING: &str = "NodeAttachFailing";
+pub(crate) const DETACH_FAILING: &str = "NodeDetachFailing";
 
 /// Its fields are the output of `-o json`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -53,6 +58,58 @@ pub(crate) struct Volume {
     /// Whether its claim, its PersistentVolume or a blank record says that it may be out of CNS.
     #[serde(skip)]
     pub is_protected: bool,
+    /// A quantity. Like the next two, it is empty if it is unknown.
+    pub size: String,
+    pub datastore: String,
+    pub disk_path: String,
+    pub pods: Vec<String>,
+    /// Those that a VolumeAttachment names, whether or not it has succeeded.
+    pub nodes: Vec<String>,
+    /// The VMs that have the disk, besides `holders`.
+    pub vms: Vec<Machine>,
+    /// How many VolumeSnapshotContents it has, if they were read.
+    pub snapshots: Option<usize>,
+    /// Its own, and those of its nodes and its datastore, worst first.
+    pub findings: Vec<Brief>,
+    /// What the last audit could not say of it.
+    pub not_checked: Vec<String>,
+    #[serde(skip)]
+    pub created_at: Option<Timestamp>,
+}
+
+/// A VM in vCenter. Each part is empty if it is unknown, and `node` also if it is no node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Machine {
+    /// Only a finding tells it.
+    pub name: String,
+    pub node: String,
+    #[serde(rename = "biosUUID")]
+    pub bios_uuid: String,
+}
+
+impl Machine {
+    pub fn label(&self) -> String {
+        match self.name.as_str() {
+            "" => format!("node/{}", self.node),
+            name => one_line(name),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match (
+            self.name.as_str(),
+            self.node.as_str(),
+            self.bios_uuid.as_str(),
+        ) {
+            ("", node, "") => format!("the VM of node {node}"),
+            ("", node, uuid) => format!("the VM of node {node}, with BIOS UUID {uuid}"),
+            (_, "", _) => format!(
+                "VM {}, which is not one of this cluster's nodes",
+                self.label()
+            ),
+            (_, node, _) => format!("VM {}, which is node {node}", self.label()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -97,9 +154,14 @@ impl Volume {
         self.waits.iter().any(|wait| wait.reason == reason)
     }
 
+    /// Whether the wait is one of `findings`, which has its remedy.
+    pub fn is_found(&self, wait: &Wait) -> bool {
+        self.findings.iter().any(|it| it.reason() == wait.reason)
+    }
+
     pub fn style(&self) -> Style {
         match self.waits.as_slice() {
-            [] => page::PLAIN,
+            [] => self.findings.first().map_or(page::PLAIN, Brief::style),
             waits if waits.iter().any(|wait| wait.blocked) => page::BAD,
             _ => page::WAITING,
         }

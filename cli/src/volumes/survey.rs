@@ -11,7 +11,9 @@ use volwarden_shared::{
     views::{Attachment, AttachmentVolume, ClaimStatus, PersistentVolume, VolumePhase},
 };
 
-use super::{ABANDONED, Inventory, Volume, Wait, protection::Protection};
+use super::{
+    ABANDONED, Inventory, Volume, Wait, faults::Faults, places::Places, protection::Protection,
+};
 
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 /// A record's reasons that tell of an obstacle, besides those that are conditions of their own.
@@ -62,6 +64,7 @@ impl Inventory {
         let paused = self.vms.iter().filter(|vm| vm.is_paused());
         let paused: HashSet<Key> = paused.map(|vm| vm.metadata.key()).collect();
         let failures = self.sync_failures();
+        let (places, faults) = (Places::of(self), self.audited.as_ref().map(Faults::of));
         let complete = |mut volume: Volume| {
             protection.note(&mut volume);
             note_pauses(&mut volume, &paused);
@@ -70,6 +73,14 @@ impl Inventory {
                     .waits
                     .extend(failures.get(volume.volume_id.as_str()).cloned());
             }
+            // What the audit found comes before the failing attach that it explains.
+            let own = std::mem::take(&mut volume.waits);
+            places.note(&mut volume);
+            let symptoms = std::mem::replace(&mut volume.waits, own);
+            if let Some(faults) = &faults {
+                faults.note(&mut volume);
+            }
+            volume.waits.extend(symptoms);
             if let Some(first) = volume.waits.first() {
                 (volume.reason, volume.message) = (first.reason.clone(), volume.describe(first));
             }
@@ -115,7 +126,8 @@ impl Inventory {
                     claim: key.name.clone(),
                     persistent_volume: name.clone(),
                     reason: "Unchecked".to_owned(),
-                    message: "no VM has it, and you may not read its PersistentVolume".to_owned(),
+                    message: "no VirtualMachine has it, and you may not read its PersistentVolume"
+                        .to_owned(),
                     ..Volume::default()
                 };
                 volumes.insert((key, String::new()), volume);
@@ -176,7 +188,7 @@ fn recorded(record: &CsiVolumeInfo) -> Volume {
         reason: ready.reason.clone(),
         message: ready.message.clone(),
         waits: waiting.into_iter().chain(policy).collect(),
-        is_protected: false,
+        ..Volume::default()
     }
 }
 

@@ -11,8 +11,14 @@ use volwarden_shared::{
     views::{Attachment, Claim, PersistentVolume, Vm},
 };
 
-use super::Inventory;
-use crate::events::Event;
+use super::{Inventory, Machine};
+use crate::{
+    events::Event,
+    findings::{
+        Audited,
+        tests::{audited, could_not, dismissed, finding, unconfirmed},
+    },
+};
 
 /// Type, whether it holds, reason and message.
 pub(crate) type Said<'a> = (&'a str, bool, &'a str, &'a str);
@@ -131,6 +137,37 @@ pub(crate) fn inventory(
         claims: Some(Vec::new()),
         persistent_volumes: Some(vec![pv("data", "Bound")]),
         ..Inventory::default()
+    }
+}
+
+/// The same, where the volume is on datastore `ds`, has a snapshot, and is attached to node `a` for a pod.
+pub(crate) fn on_a_node(audited: Audited) -> Inventory {
+    let mut pv = pv("data", "Bound");
+    let own = Arc::make_mut(&mut pv);
+    own.spec.capacity.storage = json!("768Mi");
+    let datastore = markers::persistent_volume::DATASTORE.to_owned();
+    own.metadata.annotations.insert(datastore, "ds".to_owned());
+    let volumes = json!([{"persistentVolumeClaim": {"claimName": "data"}}]);
+    let pod = |name, phase| {
+        parse(json!({
+            "metadata": {"namespace": "shop", "name": name}, "spec": {"volumes": volumes}, "status": {"phase": phase},
+        }))
+    };
+    Inventory {
+        persistent_volumes: Some(vec![pv]),
+        audited: Some(audited),
+        node_attachments: Some(vec![parse(json!({
+            "spec": {"nodeName": "a", "source": {"persistentVolumeName": "pv-data"}},
+            "status": {"attached": true},
+        }))]),
+        nodes: Some(vec![parse(json!({
+            "metadata": {"name": "a"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        }))]),
+        pods: Some(vec![pod("db-0", "Running"), pod("job", "Succeeded")]),
+        snapshots: Some(vec![parse(json!({
+            "spec": {"driver": markers::DRIVER}, "status": {"snapshotHandle": "id-data+s"},
+        }))]),
+        ..inventory(None, &[])
     }
 }
 
@@ -322,4 +359,62 @@ fn a_marked_volume_is_in_cns_only_once_its_markers_are_gone() {
         outline(&inventory(Some(blank), &[])),
         "shop/data [] Verifying :Verifying"
     );
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_volume_has_its_own_findings_and_those_of_its_node_and_datastore() {
+    let of = |check, subject: Value| finding(check, &subject);
+    let lost = || of("missing-disk", json!({"volumeID": "id-data"}));
+    for (finding, expected) in [
+        (lost(), "1 node/a [] MissingDisk :MissingDisk!"),
+        (unconfirmed(lost()), "1 node/a [] MissingDisk :MissingDisk"),
+        (dismissed(lost()), "1 node/a [] InCns"),
+        (of("missing-disk", json!({"volumeID": "migrated", "persistentVolume": "pv-data"})), "1 node/a [] MissingDisk :MissingDisk!"),
+        (of("missing-disk", json!({"volumeID": "other", "claim": "shop/data", "datastore": "ds", "node": "a"})), "0 node/a [] InCns"),
+        (of("datastore-unreachable", json!({"datastore": "ds"})), "1 node/a [] DatastoreUnreachable :DatastoreUnreachable!"),
+        (of("datastore-unreachable", json!({"datastore": "other"})), "0 node/a [] InCns"),
+        (of("disk-uuid-off", json!({"node": "a", "vm": "vm-a"})), "1 vm-a [] InCns"),
+        (of("disk-uuid-off", json!({"node": "b", "vm": "vm-b"})), "0 node/a [] InCns"),
+        (of("missing-attachment", json!({"volumeID": "id-data", "node": "a", "vm": "vm-a"})), "1  [] MissingAttachment :MissingAttachment!"),
+        (of("stray-attachment", json!({"volumeID": "id-data", "persistentVolume": "pv-data", "vm": "proxy"})), "1 node/a,proxy [] StrayAttachment :StrayAttachment!"),
+    ] {
+        let inventory = on_a_node(audited(&[finding]));
+        let volume = &inventory.volumes()[0];
+        let vms: Vec<_> = volume.vms.iter().map(Machine::label).collect();
+        let outline = outline(&inventory).replace("shop/data ", "");
+        assert_eq!(format!("{} {} {outline}", volume.findings.len(), vms.join(",")), expected);
+    }
+}
+
+#[test]
+fn a_volume_on_a_dead_node_waits_although_the_audit_has_found_nothing() {
+    let mut inventory = on_a_node(audited(&[]));
+    for nodes in [vec![parse(json!({"metadata": {"name": "a"}}))], vec![]] {
+        inventory.nodes = Some(nodes);
+        assert_eq!(
+            outline(&inventory),
+            "shop/data [] NodeNotReady :NodeNotReady!"
+        );
+    }
+    inventory.nodes = None;
+    assert_eq!(outline(&inventory), "shop/data [] InCns");
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_the_audit_could_not_check_is_told_of_the_volumes_that_it_may_concern() {
+    let neighbour = json!({"volumeID": "other", "persistentVolume": "other", "datastore": "ds"});
+    for (check, subject, expected) in [
+        ("missing-disk", json!({"vcenter": "vc"}), 1),
+        ("missing-disk", json!({"datastore": "ds"}), 1),
+        ("missing-disk", json!({"datastore": "other"}), 0),
+        ("missing-disk", neighbour.clone(), 1),
+        ("missing-snapshot", neighbour, 0),
+        ("node-vm-down", json!({"node": "a"}), 1),
+        ("node-vm-down", json!({"node": "b"}), 0),
+    ] {
+        let volumes = on_a_node(could_not(check, &subject)).volumes();
+        assert_eq!(volumes[0].not_checked.len(), expected, "{check} {subject}");
+    }
 }
