@@ -1,5 +1,6 @@
 //! `kubectl volwarden`, `helm test` and the metrics behind the alerts, as an operator meets them.
 
+mod audit;
 mod commands;
 pub mod doctor;
 mod evidence;
@@ -20,6 +21,7 @@ pub fn suites() -> Vec<Suite> {
             .test(commands::resolve_withdraws_a_bad_file_and_follows_a_good_one)
             .test(commands::a_lost_disk_is_given_up_only_by_a_privileged_user)
             .test(commands::kubectl_completes_the_plugin)
+            .test(audit::an_audit_that_is_off_clears_nothing)
             .exclusive(doctor::a_healthy_cluster_passes_with_a_warning_for_its_lossy_crd)
             .exclusive(doctor::a_wrong_password_is_named)
             .exclusive(doctor::a_missing_privilege_on_vm_operator_is_named)
@@ -37,6 +39,7 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(evidence::a_missing_or_blank_record_is_not_taken_for_a_disk_in_cns)
             .exclusive(evidence::resolve_answers_a_record_that_cannot_be_rebuilt)
             .exclusive(evidence::ownership_that_is_off_under_an_owned_disk_is_not_healthy),
+        audit::suite(),
     ]
 }
 

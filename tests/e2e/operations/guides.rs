@@ -1,13 +1,19 @@
 //! A new user who follows the guides on one cluster. The test adds only what the guides take as given, and the guest.
 //!
-//! The commands for uninstalling and for rendered manifests are run by `leaving` and `rendered`.
+//! The commands for uninstalling and for rendered manifests are run by `leaving` and `rendered`, and those for
+//! rebuilding, which need a second cluster, by `recovery`.
 
 use serde_json::json;
 use volwarden_sandbox::{
-    Namespace, Options, Result, Sandbox, ensure, ensure_eq, eventually, fixtures,
+    Namespace, Options, Result, Sandbox, ensure, ensure_eq, eventually,
+    fixtures::{self, Manifest},
+    vcenter::{DiskFlag, Placement},
 };
 
-use super::manual::{BACKUPS, CHECK, GROUP_SNAPSHOTS, INSTALL, ORPHANS, UPGRADE, VM_SNAPSHOTS};
+use super::manual::{
+    BACKUPS, CHECK, FIRST_AUDIT, GROUP_SNAPSHOTS, INSTALL, ORPHANS, STUCK_POD, UPGRADE,
+    VM_SNAPSHOTS,
+};
 use crate::schedules::scene::Schedule;
 
 pub fn cluster() -> Options {
@@ -32,6 +38,30 @@ pub async fn the_guides_work_in_order(sandbox: Sandbox) -> Result {
         Box::pin(orphans_are_taken_back_and_removed(&sandbox)),
     )?;
     UPGRADE.follow(&sandbox).await
+}
+
+/// On a cluster of its own, with two nodes, since it starts from an install too.
+pub async fn a_first_audit_is_read_and_a_stuck_pod_freed(sandbox: Sandbox) -> Result {
+    let vcenter = sandbox.vcenter();
+    let (shop, [id]) = with_claims(&sandbox, "shop", ["data"]).await?;
+    vcenter
+        .set_disk_flag(&id, DiskFlag::KeepAfterDeleteVm, false)
+        .await?;
+    for steps in FIRST_AUDIT.steps() {
+        steps.follow(&sandbox).await?;
+    }
+    ensure_eq!(vcenter.counts().await?.writes, 0);
+
+    let [.., enforce] = INSTALL.steps();
+    enforce.follow(&sandbox).await?;
+    sandbox.rolled_out().await?;
+    vcenter.attach("node-1", &id, Placement::default()).await?;
+    let pod = fixtures::pod("shop", "db", &["data"]).with(json!({"spec": {"nodeName": "node-2"}}));
+    shop.create(&pod).await?;
+    for steps in STUCK_POD.steps() {
+        steps.follow(&sandbox).await?;
+    }
+    Ok(())
 }
 
 async fn a_revert_undoes_a_write(sandbox: &Sandbox) -> Result {

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, time::Duration};
 
 use tokio::{process::Command, time::timeout};
-use volwarden_sandbox::{Error, Result, Sandbox, ensure};
+use volwarden_sandbox::{Error, Result, Sandbox, ensure, vcenter::CLUSTER_ID};
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/guides");
 const PATIENCE: Duration = Duration::from_mins(4);
@@ -13,22 +13,28 @@ const PATIENCE: Duration = Duration::from_mins(4);
 pub struct Guide<const BLOCKS: usize>(&'static str);
 
 pub const INSTALL: Guide<3> = Guide("install.md");
+pub const FIRST_AUDIT: Guide<3> = Guide("first-audit.md");
+pub const STUCK_POD: Guide<2> = Guide("stuck-pod.md");
 pub const VM_SNAPSHOTS: Guide<5> = Guide("vm-snapshots.md");
 pub const GROUP_SNAPSHOTS: Guide<3> = Guide("group-snapshots.md");
 pub const RUNNING_DATABASE: Guide<4> = Guide("running-database.md");
 pub const BACKUPS: Guide<6> = Guide("backups.md");
 pub const ORPHANS: Guide<3> = Guide("orphans.md");
+pub const REBUILDING: Guide<3> = Guide("rebuilding.md");
 pub const CHECK: Guide<2> = Guide("check-manifests.md");
 const LEAVING: Guide<3> = Guide("upgrade-and-uninstall.md");
 const RENDERED: Guide<3> = Guide("rendered-manifests.md");
 
-pub const PAGES: [&str; 9] = [
+pub const PAGES: [&str; 12] = [
     INSTALL.0,
+    FIRST_AUDIT.0,
+    STUCK_POD.0,
     VM_SNAPSHOTS.0,
     GROUP_SNAPSHOTS.0,
     RUNNING_DATABASE.0,
     BACKUPS.0,
     ORPHANS.0,
+    REBUILDING.0,
     CHECK.0,
     LEAVING.0,
     RENDERED.0,
@@ -72,6 +78,9 @@ impl Steps {
         let script = script
             .replace("charts/volwarden", &sandbox.chart().to_string_lossy())
             .replace("volwarden restore", "volwarden restore --yes")
+            .replace("orphans recover", "orphans recover --yes")
+            .replace("my-old-cluster", CLUSTER_ID)
+            .replace("volwarden repair", "volwarden repair --yes")
             .replace("drain -A", "drain -A --yes");
 
         let dir = sandbox.dir();

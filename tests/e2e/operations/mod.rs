@@ -45,6 +45,8 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(guard::a_missing_or_blank_record_is_no_evidence)
             .exclusive(leaving::leaving_waits_for_a_drain_and_a_reinstall_carries_on),
         Suite::new("manual", guides::cluster()).test(guides::the_guides_work_in_order),
+        Suite::new("manual_audit", guides::cluster().nodes(2))
+            .test(guides::a_first_audit_is_read_and_a_stuck_pod_freed),
         Suite::new("operations_rendered", Options::default().without_chart())
             .test(rendered::applied_manifests_work_and_can_leave),
         Suite::new("operations_bare", Options::default().bare())

@@ -1,5 +1,6 @@
 //! `cargo demo`: Volwarden's story, told with real commands and checked as it goes.
 
+mod audit;
 mod freezing;
 mod groups;
 mod install;
@@ -35,6 +36,9 @@ const CHAPTERS: &[Chapter] = &[
     }),
     ("Drift, and an orphan", |story| {
         sync::tell(story).boxed_local()
+    }),
+    ("An audit, and a repair", |story| {
+        audit::tell(story).boxed_local()
     }),
 ];
 
