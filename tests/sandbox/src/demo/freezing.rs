@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Story, groups::ready_members};
 use crate::{
-    Error, Invocation, Namespace, Result, Sequence, Writer,
+    Error, Invocation, Namespace, Programs, Result, Sequence, Writer, check_loop_disks,
     fixtures::{self, Manifest},
     stand_ins::json::Json,
 };
@@ -15,9 +15,15 @@ const NAMESPACE: &str = "bank";
 const CLAIMS: [&str; 2] = ["log", "data"];
 const COPIES: [&str; 2] = ["restored-log", "restored-data"];
 
+/// Fails, with the reason, where this chapter cannot be told.
+pub fn check_freezing() -> Result {
+    check_loop_disks()?;
+    Programs::check_agent()
+}
+
 pub async fn tell(story: &Story) -> Result {
     let sandbox = story.sandbox();
-    if let Err(reason) = super::check_freezing() {
+    if let Err(reason) = check_freezing() {
         story.say(format!("This chapter is left out: {reason}."));
         return Ok(());
     }

@@ -7,10 +7,11 @@ mod ownership;
 mod story;
 mod sync;
 
+pub use freezing::check_freezing;
 use futures::{FutureExt, future::LocalBoxFuture};
 pub use story::Story;
 
-use crate::{Programs, Result, Sandbox, check_loop_disks};
+use crate::{Result, Sandbox};
 
 type Chapter = (
     &'static str,
@@ -37,12 +38,6 @@ const CHAPTERS: &[Chapter] = &[
         sync::tell(story).boxed_local()
     }),
 ];
-
-/// Fails, with the reason, where the chapter that freezes a workload cannot be told.
-pub fn check_freezing() -> Result {
-    check_loop_disks()?;
-    Programs::check_agent()
-}
 
 /// Tells every chapter, and fails at the first check that does not hold.
 pub async fn tell(sandbox: &Sandbox) -> Result {

@@ -1,9 +1,6 @@
 //! With loop disks: the disks that a Node sees, and the claims that it mounts for its Pods.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
@@ -16,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    Kubelet, placement,
+    InUse, Kubelet, placement,
     scheduler::{ensure_listed, get, unique_name},
 };
 use crate::{
@@ -32,9 +29,6 @@ use crate::{
 };
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
-
-/// By Node and volume handle, the UIDs of the Pods that need the mount. The last stays until it is unmounted.
-pub(super) type InUse = BTreeMap<(String, String), BTreeSet<String>>;
 
 /// Plays the hypervisor and udev: a Node sees a disk for as long as it is attached.
 pub(super) async fn follow_attachments(kubelet: Kubelet) {

@@ -47,7 +47,11 @@ pub(super) async fn command(
     let program = kubelet.machine.folder.bin();
     let program = program.join(words.next().unwrap_or_default());
     let mut command = match kubelet.disks() {
-        Some(disks) if volumes.has_host_path() => disks.keeper.enter(program),
+        Some(disks) if volumes.has_host_path() => {
+            let mut confined = disks.keeper.enter("setpriv");
+            confined.arg(bounding_set(container)).arg(program);
+            confined
+        }
         _ => Command::new(program),
     };
     command
@@ -61,6 +65,16 @@ pub(super) async fn command(
         .env("HOSTNAME", &replica.name)
         .env("KUBECONFIG", kubeconfig);
     Ok(command)
+}
+
+/// Only the capabilities that the container adds, so that a freeze shows them to be enough.
+fn bounding_set(container: &Container) -> String {
+    let context = container.security_context.as_ref();
+    let added = context.and_then(|context| context.capabilities.as_ref()?.add.as_ref());
+    let names = added.into_iter().flatten().map(|name| name.to_lowercase());
+    names.fold("--bounding-set=-all".to_owned(), |set, name| {
+        set + ",+" + &name
+    })
 }
 
 fn value(replica: &Replica, variable: &EnvVar) -> Result<String> {

@@ -11,6 +11,7 @@ mod placement;
 mod pod;
 mod probes;
 mod replica;
+mod report;
 mod scheduler;
 mod services;
 mod start;
@@ -18,7 +19,7 @@ mod status;
 mod volumes;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -36,6 +37,9 @@ use crate::{
     stand_ins::objects::Objects,
     vcenter::VCenter,
 };
+
+/// By Node and volume handle, the UIDs of the Pods that need the mount. The last stays until it is unmounted.
+type InUse = BTreeMap<(String, String), BTreeSet<String>>;
 
 /// What the kubelet borrows from its sandbox.
 pub(crate) struct Machine {
@@ -60,7 +64,7 @@ pub(crate) struct Kubelet {
     /// By kind, so that each is discovered once.
     objects: Arc<Mutex<HashMap<&'static str, Objects>>>,
     scheduling: Arc<tokio::sync::Mutex<()>>,
-    in_use: Arc<tokio::sync::Mutex<claims::InUse>>,
+    in_use: Arc<tokio::sync::Mutex<InUse>>,
 }
 
 impl Kubelet {

@@ -16,8 +16,9 @@ use tracing::warn;
 use super::{
     Kubelet, Replica, claims, launch, probes,
     replica::Order,
+    report::{report, report_replica},
     scheduler,
-    status::{self, PodStatus, Stage},
+    status::{PodStatus, Stage},
     volumes::Volumes,
 };
 use crate::{Error, Result};
@@ -54,7 +55,7 @@ async fn start(kubelet: &Kubelet, pod: &Pod, ip: Ipv4Addr, deleted: &Cancellatio
     if containers.is_empty() {
         let all: Vec<_> = pod.spec.iter().flat_map(|spec| &spec.containers).collect();
         let running = PodStatus::new(pod, ip, &all, Stage::Running { ready: true });
-        return status::report(kubelet, &running).await;
+        return report(kubelet, &running).await;
     }
     let (folder, status) = (
         &kubelet.machine.folder,
@@ -86,7 +87,7 @@ async fn supervise(kubelet: &Kubelet, replica: &Replica) {
                 let last = !replica.is_live()
                     || policy == Some("Never")
                     || (policy == Some("OnFailure") && code == 0);
-                status::report_replica(kubelet, replica, Stage::Exited { code, last }).await;
+                report_replica(kubelet, replica, Stage::Exited { code, last }).await;
                 if last {
                     return;
                 }

@@ -5,10 +5,7 @@ use std::{future::pending, time::Duration};
 use k8s_openapi::api::core::v1::Probe;
 use tokio::time::sleep;
 
-use super::{
-    Kubelet, Replica,
-    status::{Stage, report_replica},
-};
+use super::{Kubelet, Replica, report::report_replica, status::Stage};
 use crate::{Error, Result};
 
 /// A real kubelet would wait a whole period. Asking sooner makes every start in a test that much shorter.

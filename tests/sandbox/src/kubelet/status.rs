@@ -1,25 +1,14 @@
 //! A Pod's status.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 use k8s_openapi::{
     api::core::v1::{Container, Pod},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
-
-use super::{Kubelet, Replica};
-
-/// A status is reported once, so it has to outlast a restart of the API server.
-const PATIENCE: Duration = Duration::from_mins(1);
-const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
@@ -44,7 +33,7 @@ pub(super) struct PodStatus {
     pub ip: Ipv4Addr,
     stages: Arc<Mutex<Stages>>,
     /// So that an older report never lands after a newer one.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    pub turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl PodStatus {
@@ -59,31 +48,15 @@ impl PodStatus {
             turn: Arc::default(),
         }
     }
-}
 
-pub(super) async fn report_replica(kubelet: &Kubelet, replica: &Replica, stage: Stage) {
-    let (name, restarts) = (replica.container_name().to_owned(), replica.restarts());
-    replica.status.stages.lock().insert(name, (stage, restarts));
-    report(kubelet, &replica.status).await;
-}
+    pub fn set(&self, container: &str, stage: Stage, restarts: i32) {
+        self.stages
+            .lock()
+            .insert(container.to_owned(), (stage, restarts));
+    }
 
-pub(super) async fn report(kubelet: &Kubelet, shared: &PodStatus) {
-    let _turn = shared.turn.lock().await;
-    let pod = &shared.pod;
-    let status = status(pod, shared.ip, &shared.stages.lock());
-    let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid()}, "status": status}));
-    let (pods, name, params) = (kubelet.pods(pod), pod.name_any(), PatchParams::default());
-    let deadline = Instant::now() + PATIENCE;
-    while let Err(error) = pods.patch_status(&name, &params, &patch).await {
-        // The Pod is gone, or another has its name.
-        if matches!(&error, kube::Error::Api(status) if matches!(status.code, 404 | 409 | 422)) {
-            return;
-        }
-        if Instant::now() > deadline {
-            tracing::warn!(pod = name, %error, "cannot report the Pod's status");
-            return;
-        }
-        sleep(BETWEEN_TRIES).await;
+    pub fn to_json(&self) -> Value {
+        status(&self.pod, self.ip, &self.stages.lock())
     }
 }
 
