@@ -131,6 +131,8 @@ pub mod group {
     pub const SCHEDULE_UID: &str = "volwarden.io/schedule-uid";
     /// Annotation on a group while `restore --replace` works from it: the old claims' UIDs by name, as a JSON object.
     pub const RESTORING: &str = "volwarden.io/restoring";
+    /// Velero's label on a group that it made, and on each member that it has taken out of one.
+    pub const VELERO_BACKUP: &str = "velero.io/backup-name";
     /// Annotation on a content: the handles of snapshots that CNS took but failed to record.
     pub const UNRECORDED: &str = "volwarden.io/unrecorded-snapshots";
     /// Annotation: `"true"` makes a class its driver's default.

@@ -2,6 +2,7 @@
 
 mod backups;
 pub mod hooks;
+mod members;
 mod stand_in;
 mod warnings;
 
@@ -20,6 +21,7 @@ pub fn suites() -> Vec<Suite> {
     vec![
         Suite::new("velero", options)
             .test(warnings::growing_a_claim_or_deleting_its_pv_names_the_groups)
+            .test(members::a_member_is_shown_only_when_ready_and_never_put_back)
             .exclusive(backups::version_1_18_0_backs_up_restores_and_deletes)
             .exclusive(backups::doctor_warns_of_a_velero_that_speaks_another_version)
             .exclusive(backups::version_1_18_1_does_so_with_a_stub_content),

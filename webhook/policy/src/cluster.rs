@@ -57,7 +57,7 @@ impl Cluster {
         }
     }
 
-    /// A kind whose first listing has not ended, if there is one. Those that only word a warning are not waited for.
+    /// A kind whose first listing has not ended, if there is one. Those that no denial rests on are not waited for.
     pub fn still_listing(&self) -> Option<&'static str> {
         fn listing<V: View>(cache: &Cache<V>) -> Option<&'static str> {
             (!cache.is_filled()).then_some(V::KIND.plural)

@@ -51,7 +51,7 @@ impl Edit {
     }
 
     fn add(path: &[&str], value: Value, marker: String) -> Self {
-        let path = in_metadata(path);
+        let path = PointerBuf::from_tokens(["metadata"].iter().chain(path).copied());
         Self {
             operation: PatchOperation::Add(AddOperation { path, value }),
             marker,
@@ -60,17 +60,18 @@ impl Edit {
     }
 
     fn remove(path: &[&str], marker: String) -> Self {
-        let path = in_metadata(path);
+        Self::without(&[&["metadata"], path].concat(), marker)
+    }
+
+    /// Removes any field, by its path from the object's root.
+    pub(crate) fn without(path: &[&str], marker: String) -> Self {
+        let path = PointerBuf::from_tokens(path.iter().copied());
         Self {
             operation: PatchOperation::Remove(RemoveOperation { path }),
             marker,
             warning: None,
         }
     }
-}
-
-fn in_metadata(path: &[&str]) -> PointerBuf {
-    PointerBuf::from_tokens(["metadata"].iter().chain(path).copied())
 }
 
 impl Serialize for Edit {

@@ -16,7 +16,8 @@ use crate::kinds::{
     Violation, attachment, claim, claim_markers, group_class, group_content, group_member,
     group_snapshot, persistent_volume,
     pod::{self, Pod},
-    schedule, vm, vm_markers, vm_snapshot, volume_freeze, volume_info, volume_snapshot,
+    schedule, velero_member, vm, vm_markers, vm_snapshot, volume_freeze, volume_info,
+    volume_snapshot,
 };
 use crate::review::{Change, Write};
 use crate::rule::{self, Action};
@@ -119,6 +120,9 @@ impl Policy {
             _ if review.is::<GroupContent>() && jobs.groups => {
                 self.on_create(review, group_content::mutate)
             }
+            _ if review.is::<VolumeSnapshot>() && jobs.groups => self.run(review, |write| {
+                Vec::from_iter(velero_member::mutate(&write, cluster))
+            }),
             _ => self.run(review, |_: Write<IgnoredAny>| Vec::new()),
         }
     }

@@ -39,6 +39,19 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
+    /// Whether a member is the vSphere driver's. Its own content is cached later than its group's, and outlasts it.
+    pub fn is_cut_by_us(&self, group_uid: &str, member_content: &str) -> bool {
+        let group_content = Key::cluster(&format!("groupsnapcontent-{group_uid}"));
+        let group_content = self.contents.get(&group_content);
+        let member_content = self.singles.get(&Key::cluster(member_content));
+        group_content.is_some_and(|it| !it.handles.is_empty())
+            || member_content.is_some_and(|it| !it.handle.is_empty())
+    }
+
+    pub fn is_for_velero(&self, group: &Key) -> bool {
+        self.groups.get(group).is_some_and(|it| it.is_for_velero)
+    }
+
     /// The groups that have a snapshot of the volume.
     pub fn groups_of(&self, volume_id: &str) -> Vec<Snapshot> {
         let mut contents = self.contents.find(volume_id);
@@ -115,6 +128,7 @@ impl From<GroupContent> for ContentSummary {
 pub(crate) struct GroupSummary {
     metadata: Meta,
     schedule: Option<String>,
+    is_for_velero: bool,
 }
 
 view!(GroupSummary, GroupSnapshot::KIND);
@@ -124,6 +138,10 @@ impl From<GroupSnapshot> for GroupSummary {
         let schedule = group.metadata.label(markers::group::SCHEDULE);
         Self {
             schedule: schedule.map(str::to_owned),
+            is_for_velero: group
+                .metadata
+                .label(markers::group::VELERO_BACKUP)
+                .is_some(),
             metadata: identity(group.metadata),
         }
     }

@@ -42,4 +42,11 @@ webhooks:
   {{- include $hook (merge (dict "name" "new-group-content" "group" "groupsnapshot.storage.k8s.io"
     "resources" "volumegroupsnapshotcontents"
     "when" "object.?spec.driver.orValue('') == 'csi.vsphere.vmware.com'") $creates) | nindent 2 }}
+  # Velero loses or doubles a member that it sees before it is ready, or that gets its owner back.
+  {{- $members := merge (dict "group" "snapshot.storage.k8s.io" "operations" "UPDATE") $any }}
+  {{- $isVeleros := ".metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'VolumeGroupSnapshot' && owner.name.startsWith('velero-'))" }}
+  {{- include $hook (merge (dict "name" "velero-member" "resources" "volumesnapshots/status"
+    "when" (printf "object%s && object.?status.volumeGroupSnapshotName.hasValue() && !object.?status.readyToUse.orValue(false)" $isVeleros)) $members) | nindent 2 }}
+  {{- include $hook (merge (dict "name" "velero-owner" "resources" "volumesnapshots"
+    "when" (printf "object%[1]s && !oldObject%[1]s" $isVeleros)) $members) | nindent 2 }}
   {{- end }}

@@ -13,6 +13,7 @@ pub(crate) mod persistent_volume;
 pub(crate) mod pod;
 pub(crate) mod schedule;
 mod snapshot_warnings;
+pub(crate) mod velero_member;
 pub(crate) mod vm;
 pub(crate) mod vm_markers;
 pub(crate) mod vm_snapshot;

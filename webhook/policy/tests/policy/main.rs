@@ -8,3 +8,4 @@ mod reviews;
 mod rules;
 #[allow(dead_code, reason = "some columns are only for the end-to-end tests")]
 mod table;
+mod velero;

@@ -32,9 +32,15 @@ impl SnapshotController {
         if snapshot.is_terminating() {
             return self.release_snapshot(&pass, &snapshot, content).await;
         }
-        let Some(content) = content.filter(|_| snapshot["status"]["readyToUse"] != true) else {
+        let Some(content) = content else {
             return Ok(());
         };
+        if snapshot["status"]["readyToUse"] == true {
+            // A ready member that has lost its owner gets it back.
+            let group = snapshot["status"]["volumeGroupSnapshotName"].text();
+            let group = self.groups.get(&pass.key.sibling(group)).await?;
+            return self.adopt(snapshot, group.as_ref()).await.map(drop);
+        }
         if content["spec"]["volumeSnapshotRef"]["uid"].is_null() {
             let uid = [("/spec/volumeSnapshotRef/uid", json!(snapshot.uid()))];
             self.contents.overwrite(&content, &uid).await?;
@@ -47,14 +53,7 @@ impl SnapshotController {
         let group = self
             .group_of(&pass, &snapshot, &reported["volumeGroupSnapshotHandle"])
             .await?;
-        if let Some(group) = group.as_ref().filter(|group| !is_member(&snapshot, group)) {
-            let mut owners = snapshot.meta()["ownerReferences"].items().to_vec();
-            owners.push(owner_reference(group));
-            snapshot = self
-                .snapshots
-                .merge(&snapshot, json!({"metadata": {"ownerReferences": owners}}))
-                .await?;
-        }
+        snapshot = self.adopt(snapshot, group.as_ref()).await?;
         let status = json!({"boundVolumeSnapshotContentName": content.name()}).with(json!({
             "readyToUse": reported["readyToUse"] == true,
             "creationTime": as_timestamp(&reported["creationTime"]),
@@ -65,6 +64,16 @@ impl SnapshotController {
             .replace_status(&snapshot, status)
             .await
             .map(drop)
+    }
+
+    async fn adopt(&self, snapshot: Value, group: Option<&Value>) -> Result<Value> {
+        let Some(group) = group.filter(|group| !is_member(&snapshot, group)) else {
+            return Ok(snapshot);
+        };
+        let mut owners = snapshot.meta()["ownerReferences"].items().to_vec();
+        owners.push(owner_reference(group));
+        let patch = json!({"metadata": {"ownerReferences": owners}});
+        self.snapshots.merge(&snapshot, patch).await
     }
 
     /// The snapshot's owner, or else the group of the first content that has the group handle.
