@@ -20,6 +20,9 @@ use super::{
 
 const CLAIMS: [&str; 2] = ["data-db-0", "data-db-1"];
 
+/// A change to the world, and words of the refusal. With none, nothing may be refused.
+type Case = (fn(&mut World), &'static str);
+
 fn read<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
 }
@@ -239,7 +242,7 @@ fn a_finished_restore_run_again_replaces_its_own_claims() {
 
 #[test]
 fn a_group_that_is_not_whole_is_refused() {
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (|_| {}, ""),
         (|it| it.group = read(json!({})), "not ready yet"),
         (
@@ -292,7 +295,7 @@ fn what_the_driver_could_not_do_is_refused() {
         });
         world.orphans = read(json!([{"spec": {"volumeID": CLAIMS[1]}, "status": status}]));
     }
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (
             |it| it.volumes = Some(Vec::new()),
             "neither a PersistentVolume",
@@ -345,7 +348,7 @@ fn a_claim_is_not_replaced_under_its_users() {
         let volume = json!({"persistentVolumeClaim": {"claimName": CLAIMS[1]}});
         json!([{"metadata": {"name": "app"}, "spec": {"volumes": [volume]}}])
     }
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (|it| it.present.pods = read(user()), "used by pod app"),
         (|it| it.present.vms = read(user()), "used by VM app"),
         (
@@ -381,7 +384,7 @@ fn a_claim_is_not_replaced_under_its_users() {
     check(&cases, &Naming::Replace);
 }
 
-fn check(cases: &[(impl Fn(&mut World), &str)], naming: &Naming) {
+fn check(cases: &[Case], naming: &Naming) {
     for (number, (change, expected)) in cases.iter().enumerate() {
         let mut world = world();
         change(&mut world);
