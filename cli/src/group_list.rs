@@ -91,7 +91,7 @@ impl Row {
             _ if meta.annotation(RESTORING).is_some() => "Restoring",
             true if is_whole || snapshots.is_none() => "Ready",
             true => "Incomplete",
-            false if group.error().is_some() => "Failed",
+            false if group.error().is_some() => "Failing",
             false => "Pending",
         };
         let claims = (recorded.into_iter().map(|source| source.name))
@@ -180,7 +180,7 @@ mod tests {
             (json!({SOURCES: "not JSON"}), ready.clone(), "Ready"),
             (two, ready.clone(), "Incomplete"),
             (json!({RESTORING: "{}"}), ready, "Restoring"),
-            (json!({}), json!({"error": {"message": "no"}}), "Failed"),
+            (json!({}), json!({"error": {"message": "no"}}), "Failing"),
             (json!({}), json!({}), "Pending"),
         ] {
             let row = Row::of(&group(&annotations, &status), Some(&members));

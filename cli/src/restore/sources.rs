@@ -16,7 +16,7 @@ pub(super) enum Unusable {
     Deleting,
     #[error("it is not ready yet; wait for it, or restore another group")]
     Pending,
-    #[error("it has failed, so restore another group: {0}")]
+    #[error("it is not ready, as its last attempt failed: {0}")]
     Failed(String),
     #[error("it belongs to the driver {0}, not to vSphere's")]
     Foreign(String),

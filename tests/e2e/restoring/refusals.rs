@@ -104,10 +104,10 @@ pub async fn a_group_that_is_not_whole_is_refused(sandbox: Sandbox) -> Result {
     let failing = fixtures::group(ns.name(), "failing", "no-such-class", "db");
     ns.create(&failing.at_version(backup.version)).await?;
     eventually("the group has failed", || async {
-        has_all(&ns.plugin("groups").run().await?, &["Failed"])
+        has_all(&ns.plugin("groups").run().await?, &["Failing"])
     })
     .await?;
-    (backup.refuses("restore failing --replace --yes", &["it has failed"])).await?;
+    (backup.refuses("restore failing --replace --yes", &["last attempt failed"])).await?;
     let missing = ns.plugin("restore weekly --replace").refused().await?;
     has_all(&missing, &["there is no VolumeGroupSnapshot"])?;
 
