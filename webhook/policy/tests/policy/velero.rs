@@ -85,7 +85,8 @@ fn a_member_that_velero_took_out_of_its_group_stays_out() {
     assert!(!keeps(OWNER, &bound, &owners("whose-content-is-gone")));
 
     assert!(keeps(OWNER, &taken, &owners("ceph")));
-    let restored = with(json!({"spec": {"source": {"persistentVolumeClaimName": null}}}));
+    let mut restored = taken.clone();
+    restored["spec"] = json!({"source": {"persistentVolumeClaimName": null}});
     for stored in [json!({}), restored, with(owners("ours"))] {
         assert!(keeps(OWNER, &stored, &owners("ours")), "{stored}");
     }
