@@ -11,7 +11,7 @@ use crate::jobs::schedules::world::{Slots, World};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Keep,
-    /// It stays although `keep` has no room for it, for this reason.
+    /// It stays whatever `keep` says, for this reason.
     Spare(String),
     /// Nothing is decided until vCenter is read.
     Undecided,
@@ -42,7 +42,11 @@ pub fn fates(world: &World) -> Vec<Fate> {
                 .to_owned(),
         ),
         (RunState::Ready, None) => Fate::Undecided,
-        (RunState::Ready, Some(slots)) if is_among_newest(world, slots, run) => Fate::Keep,
+        (RunState::Ready, Some(slots)) if is_among_newest(world, slots, run) => {
+            let is_followed = newer(world, slots, run).next().is_some();
+            let reason = last_of_a_volume(world, slots, run).filter(|_| is_followed);
+            reason.map_or(Fate::Keep, Fate::Spare)
+        }
         (RunState::Ready, Some(slots)) => protection(world, slots, run).map_or(Fate::Delete, Fate::Spare),
         _ => Fate::Keep,
     }
@@ -75,15 +79,20 @@ fn is_among_newest(world: &World, slots: &AllSlots, run: &Run) -> bool {
     newer(world, slots, run).count() < room
 }
 
+fn last_of_a_volume(world: &World, slots: &AllSlots, run: &Run) -> Option<String> {
+    let is_replaced = |id: &&String| newer(world, slots, run).any(|it| it.volumes().contains(id));
+    let volume = run.volumes().iter().find(|id| !is_replaced(id))?;
+    Some(format!(
+        "it is the newest group of volume {volume}, which later runs did not take: its claim was \
+         deleted, replaced or relabelled. The driver may delete that volume once this group is gone, \
+         so restore the group, or delete it when that data is no longer needed"
+    ))
+}
+
 /// Why a ready group must stay, whatever `keep` says.
 fn protection(world: &World, slots: &AllSlots, run: &Run) -> Option<String> {
-    let is_replaced = |id: &&String| newer(world, slots, run).any(|it| it.volumes().contains(id));
-    if let Some(volume) = run.volumes().iter().find(|id| !is_replaced(id)) {
-        return Some(format!(
-            "it is the newest group of volume {volume}, which later runs did not take: its claim was \
-             deleted, replaced or relabelled. The driver may delete that volume once this group is gone, \
-             so restore the group, or delete it when that data is no longer needed"
-        ));
+    if let Some(reason) = last_of_a_volume(world, slots, run) {
+        return Some(reason);
     }
     if world.sources.contains(run.name()) {
         return Some("a claim that is not bound yet is being restored from it".to_owned());

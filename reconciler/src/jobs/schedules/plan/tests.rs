@@ -224,7 +224,7 @@ impl Scene {
         self.rest();
     }
 
-    /// It wakes only when the plan asks to.
+    /// It wakes only when the plan asks to, and then at the next half hour.
     fn pass_days(&mut self, days: i64) {
         let end = self.world.now + SignedDuration::from_hours(24 * days);
         while self.world.now < end {
@@ -233,7 +233,9 @@ impl Scene {
                 panic!("it would never wake");
             };
             assert!(!pause.is_zero());
-            self.world.now = end.min(self.world.now + pause);
+            let asked = u64::try_from((self.world.now + pause).as_second()).unwrap();
+            let half_hour = i64::try_from(asked.next_multiple_of(1800)).unwrap();
+            self.world.now = end.min(Timestamp::from_second(half_hour).unwrap());
         }
     }
 
