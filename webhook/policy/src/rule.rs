@@ -96,6 +96,7 @@ impl Rule {
     }
 
     /// What the rule denies, and why, in Markdown. The rule reference is made from this.
+    #[allow(clippy::too_many_lines, reason = "it is one table of text")]
     pub fn description(self) -> &'static str {
         match self {
             Self::VmOwnershipImmutable => {
