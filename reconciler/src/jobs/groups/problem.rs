@@ -71,7 +71,7 @@ pub enum Problem {
     AtLimit(Name, usize, String),
     #[error(
         "{0} is attached, and CNS cannot cut several volumes at one instant; detach the group's claims, \
-         have Volwarden's agent freeze them (the chart value `agent.enabled`, and a class with \
+         turn on the agent with the chart value `agent.enabled` (it freezes them under a class with \
          `consistency: frozen`), or use a class with the parameter `consistency: per-volume` to accept \
          cuts at different times"
     )]
