@@ -165,6 +165,12 @@ async fn through_a_week_of_failing_runs_the_good_group_stays_and_a_success_is_ov
         .await
     };
     is_overdue(true).await?;
+    eventually("the status has seen the failed groups go", || async {
+        let status = schedule.status().await?;
+        ensure_eq!(status["runs"].as_array().map(Vec::len), Some(2));
+        Ok(())
+    })
+    .await?;
     let version =
         async || Result::<_>::Ok(scene.ns.get(SCHEDULE, "nightly").await?["metadata"].take());
     let (before, writes) = (version().await?, sandbox.proxy().writes().len());
