@@ -160,8 +160,9 @@ impl<'a> Velero<'a> {
         Ok(backup)
     }
 
-    /// Creates a static pair and a claim for each saved claim, all named as their namespace and that claim.
+    /// Creates a static pair for each saved claim, named after the target and that claim, and then the claims.
     pub async fn restore(&self, backup: &[Saved], target: &Namespace) -> Result {
+        let (mut pairs, mut claims) = (Vec::new(), Vec::new());
         for saved in backup {
             let pair = format!("{}-{}", target.name(), saved.claim());
             let content = copy(&saved.content, &pair).with(json!({"spec": {
@@ -173,10 +174,12 @@ impl<'a> Velero<'a> {
                 json!({"persistentVolumeClaimName": null, "volumeSnapshotContentName": pair});
             let snapshot = copy(&saved.snapshot, &pair).with(json!({"spec": {"source": source}}));
             let claim = fixtures::restored_claim(target.name(), saved.claim(), &pair);
-            for object in [content, snapshot, claim.label("app", "db")] {
-                self.create(target, object.label(RESTORE_NAME, target.name()))
-                    .await?;
-            }
+            pairs.extend([content, snapshot]);
+            claims.push(claim.label("app", "db"));
+        }
+        for object in pairs.into_iter().chain(claims) {
+            let object = object.label(RESTORE_NAME, target.name());
+            self.create(target, object).await?;
         }
         Ok(())
     }
