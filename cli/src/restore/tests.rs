@@ -320,7 +320,7 @@ fn what_the_driver_could_not_do_is_refused() {
                 it.quotas = read(quota(
                     "fast.storageclass.storage.k8s.io/persistentvolumeclaims",
                     "1",
-                ))
+                ));
             },
             "would exceed",
         ),
@@ -374,7 +374,7 @@ fn a_claim_is_not_replaced_under_its_users() {
         (
             |it| {
                 it.present.volumes[0].metadata.deletion_timestamp =
-                    Some(jiff::Timestamp::UNIX_EPOCH)
+                    Some(jiff::Timestamp::UNIX_EPOCH);
             },
             "would go with its claim",
         ),

@@ -100,7 +100,7 @@ impl Frozen {
     }
 
     /// And the writer has seen no error.
-    async fn is_rolled_back(self, words: &[&str]) -> Result {
+    async fn ends_rolled_back(self, words: &[&str]) -> Result {
         self.leaves_nothing(words).await?;
         self.writer.stop().await.map(drop)
     }
@@ -139,7 +139,7 @@ async fn vcenter_hangs(sandbox: Sandbox) -> Result {
     let ns = frozen.workload.ns.name();
     let took = [0, 1].map(|number| format!("s for claim {ns}/data-{number}"));
     let words = ["within 6s", "freezeTimeout", &took[0], &took[1]];
-    frozen.is_rolled_back(&words).await
+    frozen.ends_rolled_back(&words).await
 }
 
 async fn the_reconciler_is_killed(sandbox: Sandbox) -> Result {
@@ -148,7 +148,7 @@ async fn the_reconciler_is_killed(sandbox: Sandbox) -> Result {
     cut.release().await?;
     frozen.thaws_at_the_deadline().await?;
     sandbox.reconciler().start().await?;
-    frozen.is_rolled_back(&["rolled back"]).await
+    frozen.ends_rolled_back(&["rolled back"]).await
 }
 
 async fn the_api_server_is_gone(sandbox: Sandbox) -> Result {
@@ -158,7 +158,7 @@ async fn the_api_server_is_gone(sandbox: Sandbox) -> Result {
     frozen.thaws_at_the_deadline().await?;
     drop(outage);
     frozen.faults("DeadlinePassed").await?;
-    frozen.is_rolled_back(&["rolled back"]).await
+    frozen.ends_rolled_back(&["rolled back"]).await
 }
 
 /// A suspended process still looks alive, so only the clock can end these two freezes.
@@ -184,7 +184,7 @@ async fn agent_and_watchdog_each_keep_the_deadline_alone(sandbox: Sandbox) -> Re
     );
     frozen.disks[0].thaw().await?;
     cut.release().await?;
-    frozen.is_rolled_back(&["freezeTimeout"]).await
+    frozen.ends_rolled_back(&["freezeTimeout"]).await
 }
 
 async fn the_workloads_pod_is_deleted(sandbox: Sandbox) -> Result {
@@ -210,7 +210,7 @@ async fn someone_else_thaws(sandbox: Sandbox) -> Result {
     cut.release().await?;
     frozen.writer.advances().await?;
     frozen.faults("ThawedByOther").await?;
-    frozen.is_rolled_back(&["data-1", "someone else"]).await
+    frozen.ends_rolled_back(&["data-1", "someone else"]).await
 }
 
 async fn the_agent_is_killed_or_stopped(sandbox: Sandbox) -> Result {
@@ -228,7 +228,7 @@ async fn the_agent_is_killed_or_stopped(sandbox: Sandbox) -> Result {
     frozen.faults("Interrupted").await?;
     frozen.writer.advances().await?;
     cut.release().await?;
-    frozen.is_rolled_back(&["stopped or restarted"]).await
+    frozen.ends_rolled_back(&["stopped or restarted"]).await
 }
 
 async fn the_watchdog_is_killed_or_stopped(sandbox: Sandbox) -> Result {
@@ -247,7 +247,7 @@ async fn the_watchdog_is_killed_or_stopped(sandbox: Sandbox) -> Result {
     frozen.faults("NoWatchdog").await?;
     ensure_eq!(gauges().await?, "0 up, 0 frozen");
     cut.release().await?;
-    frozen.is_rolled_back(&["watchdog"]).await
+    frozen.ends_rolled_back(&["watchdog"]).await
 }
 
 async fn the_agents_pod_is_deleted(sandbox: Sandbox) -> Result {
@@ -260,7 +260,7 @@ async fn the_agents_pod_is_deleted(sandbox: Sandbox) -> Result {
     release.gone("Pod", &pod).await?;
     node.agent().await?.start().await?;
     cut.release().await?;
-    frozen.is_rolled_back(&[NODE_1, "rolled back"]).await
+    frozen.ends_rolled_back(&[NODE_1, "rolled back"]).await
 }
 
 async fn both_are_killed_and_either_thaws_at_its_start(sandbox: Sandbox) -> Result {
@@ -289,5 +289,5 @@ async fn both_are_killed_and_either_thaws_at_its_start(sandbox: Sandbox) -> Resu
     );
     frozen.disks[0].thaw().await?;
     cut.release().await?;
-    frozen.is_rolled_back(&["stopped or restarted"]).await
+    frozen.ends_rolled_back(&["stopped or restarted"]).await
 }

@@ -49,7 +49,7 @@ pub async fn reported_fault(node: &Node, workload: &Workload, group: &Group) -> 
 
 /// What the node remembers of its last freeze. Empty if there was none.
 pub fn record(sandbox: &Sandbox, node: &str) -> Result<String> {
-    let path = sandbox.reach(&sandbox.node(node).host_path(STATE).join("record"));
+    let path = sandbox.reach(sandbox.node(node).host_path(STATE).join("record"));
     if !path.exists() {
         return Ok(String::new());
     }

@@ -35,9 +35,14 @@ fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
         ("*", _) | (_, "*") => true,
         // RBAC cannot limit a create by name.
         ("create", _)
-        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes")
-        | ("delete", "volumegroupsnapshots")
-        // These are for a namespace's people, not for Volwarden.
+        | (
+            "delete",
+            "csivolumeinfos"
+            | "orphanvolumes"
+            | "fullsyncs"
+            | "volumefreezes"
+            | "volumegroupsnapshots",
+        )
         | ("update" | "delete", "groupsnapshotschedules") => false,
         // Everything else is changed by a patch.
         ("update", _) => !(named && matches!(resource, "leases" | "secrets")),

@@ -14,7 +14,7 @@ pub async fn a_member_is_shown_only_when_ready_and_never_put_back(sandbox: Sandb
     let group = scene.read(GROUP, &group.name).await?;
     let (name, uid) = (&group["metadata"]["name"], &group["metadata"]["uid"]);
     let owner = json!({"apiVersion": group["apiVersion"], "kind": GROUP, "name": name, "uid": uid});
-    let owned = json!({"metadata": {"ownerReferences": [owner]}});
+    let adoption = json!({"metadata": {"ownerReferences": [owner]}});
 
     // With no content, the controller's stand-in leaves this one to the test.
     let member = json!({
@@ -43,5 +43,5 @@ pub async fn a_member_is_shown_only_when_ready_and_never_put_back(sandbox: Sandb
     let taken =
         json!({"metadata": {"ownerReferences": null, "labels": {"velero.io/backup-name": "b"}}});
     scene.ns.patch(SNAPSHOT, "member", &taken).await?;
-    would_leave("", &owned, "/metadata/ownerReferences/0", &Value::Null).await
+    would_leave("", &adoption, "/metadata/ownerReferences/0", &Value::Null).await
 }

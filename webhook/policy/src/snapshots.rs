@@ -41,7 +41,7 @@ pub(crate) struct Snapshots {
 impl Snapshots {
     /// Whether a member is the vSphere driver's. Its own content is cached later than its group's, and outlasts it.
     pub fn is_cut_by_us(&self, group_uid: &str, member_content: &str) -> bool {
-        let group_content = Key::cluster(&format!("groupsnapcontent-{group_uid}"));
+        let group_content = Key::cluster(format!("groupsnapcontent-{group_uid}"));
         let group_content = self.contents.get(&group_content);
         let member_content = self.singles.get(&Key::cluster(member_content));
         group_content.is_some_and(|it| !it.handles.is_empty())

@@ -37,7 +37,7 @@ pub fn advance(freeze: &Key, step: FreezeStep) -> Write {
 /// A node's name may be as long as the whole of this one, and so is not in it.
 fn key(spec: &VolumeFreezeSpec, place: usize) -> Key {
     let request = &spec.request;
-    Key::cluster(&format!(
+    Key::cluster(format!(
         "{}-{}-{place}",
         request.content_uid, request.attempt
     ))

@@ -38,7 +38,7 @@ pub fn tidy(freezes: &[Freeze], content: Option<&GroupContent>) -> Option<Step> 
     };
     let those = |wanted: &dyn Fn(&Freeze) -> bool| {
         let those = freezes.iter().filter(|it| wanted(it));
-        Some(Vec::from_iter(those.map(|it| it.object.clone()))).filter(|all| !all.is_empty())
+        Some(those.map(|it| it.object.clone()).collect::<Vec<_>>()).filter(|all| !all.is_empty())
     };
     // They are the attempt's proof, or say why it failed.
     let are_needed = content.is_some_and(|it| {

@@ -76,11 +76,13 @@ pub async fn run(context: Context, runner: Runner) -> Infallible {
     tokio::join!(dealing, workers.run(SCHEDULES_AT_ONCE, &work)).0
 }
 
+type Concerned<'a> = &'a dyn Fn(&GroupSnapshotSchedule) -> bool;
+
 /// Queues those of a namespace's schedules, or of the cluster's, that a change concerns.
 fn waker(
     schedules: &Cache<GroupSnapshotSchedule>,
     queue: &Queue<Key>,
-) -> impl Fn(Option<&str>, &dyn Fn(&GroupSnapshotSchedule) -> bool) + use<> {
+) -> impl Fn(Option<&str>, Concerned<'_>) + use<> {
     let (schedules, queue) = (schedules.clone(), queue.clone());
     move |namespace, is_concerned| {
         let all = namespace.map_or_else(|| schedules.all(), |it| schedules.in_namespace(it));

@@ -40,7 +40,7 @@ impl WatchdogProcess {
         match self.watch {
             Watch::Asleep | Watch::Woken => self.watch = Watch::Woken,
             Watch::Opened | Watch::Acknowledged => {
-                self.replaced = self.replaced.take().or(replaced)
+                self.replaced = self.replaced.take().or(replaced);
             }
         }
     }

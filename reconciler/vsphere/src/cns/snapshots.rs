@@ -32,8 +32,7 @@ impl Client {
             .text("description", description);
         let arguments = Xml::new().nest("snapshotSpecs", spec);
         let read = |result: Element<'_>| read_snapshot(result.require("snapshot")?);
-        self.write_volume(CUT, arguments, read)
-            .await
+        self.write_volume(CUT, arguments, read).await
     }
 
     /// Succeeds also when the snapshot is already gone, provided that its datastore is able to tell.

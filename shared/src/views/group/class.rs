@@ -121,7 +121,7 @@ impl GroupParameters {
             },
             "freezeTimeout" => match humantime::parse_duration(value) {
                 Ok(timeout) if FREEZE_TIMEOUTS.contains(&timeout) => {
-                    self.freeze_timeout = Some(timeout)
+                    self.freeze_timeout = Some(timeout);
                 }
                 _ => return Err(ParameterError::FreezeTimeout(value.to_owned())),
             },

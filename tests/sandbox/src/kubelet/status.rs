@@ -76,7 +76,7 @@ fn phase(stages: &Stages) -> &'static str {
 fn status(pod: &Pod, ip: Ipv4Addr, stages: &Stages) -> Value {
     let now = Time(Timestamp::now());
     let is_ready = |stage: &Stage| matches!(stage, Stage::Running { ready: true });
-    let state = |stage: &Stage| match stage {
+    let describe = |stage: &Stage| match stage {
         Stage::Waiting => json!({"waiting": {"reason": "ContainerCreating"}}),
         Stage::Running { .. } => json!({"running": {"startedAt": now}}),
         Stage::Exited { code, .. } => {
@@ -89,7 +89,7 @@ fn status(pod: &Pod, ip: Ipv4Addr, stages: &Stages) -> Value {
         .map(|(name, holds)| json!({"type": name, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now}));
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|container| {
         let (stage, restarts) = stages.get(&container.name)?;
-        Some(json!({"name": container.name, "image": container.image, "imageID": "", "ready": is_ready(stage), "restartCount": restarts, "state": state(stage)}))
+        Some(json!({"name": container.name, "image": container.image, "imageID": "", "ready": is_ready(stage), "restartCount": restarts, "state": describe(stage)}))
     });
     json!({
         "phase": phase(stages),

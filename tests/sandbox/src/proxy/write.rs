@@ -34,7 +34,9 @@ impl Write {
             _ => ("", path),
         };
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        let is_dry_run = uri.query().is_some_and(|query| query.contains("dryRun=All"))
+        let is_dry_run = uri
+            .query()
+            .is_some_and(|query| query.contains("dryRun=All"))
             || body["dryRun"].is_array();
         let name = path.get(1).copied().or(body["metadata"]["name"].as_str());
         let write = Self {

@@ -100,10 +100,13 @@ fn failure(run: &Run) -> RunFailure {
 fn ready(world: &World, status: &ScheduleStatus) -> Condition {
     let is = |reason, message: String| Condition::new(READY, true, reason, message);
     let is_not = |reason, message: String| Condition::new(READY, false, reason, message);
-    let held = hold(world);
+    let obstacle = hold(world);
     let failure = status.last_failure.as_ref();
     let failure = failure.filter(|it| Some(it.due_time) == status.last_schedule_time);
-    if let Some(hold) = held.as_ref().filter(|it| !matches!(it, Hold::Pruning(_))) {
+    if let Some(hold) = obstacle
+        .as_ref()
+        .filter(|it| !matches!(it, Hold::Pruning(_)))
+    {
         return is_not(hold.into(), hold.to_string());
     }
     if let Some(run) = world.running() {
@@ -119,7 +122,7 @@ fn ready(world: &World, status: &ScheduleStatus) -> Condition {
     let is_due = world
         .due()
         .is_some_and(|due| Some(due) > status.last_schedule_time);
-    match (&world.memory.refusal, held, failure) {
+    match (&world.memory.refusal, obstacle, failure) {
         (Some(refusal), ..) if is_due => {
             is_not("RunRefused", format!("cannot create the group: {refusal}"))
         }

@@ -138,7 +138,7 @@ impl Scene {
         let world = &mut self.world;
         match &write.verb {
             Verb::ReplaceStatus(status) => {
-                world.schedule.status = from_value(status.clone()).unwrap()
+                world.schedule.status = from_value(status.clone()).unwrap();
             }
             Verb::Create(group) => {
                 assert!(world.running().is_none(), "{} overlaps", write.key);
@@ -321,7 +321,7 @@ fn whatever_holds_runs_back_is_followed_by_one_catch_up_and_deletes_nothing() {
         ("Waiting", |it, on| it.world.has_turn = !on),
         ("VCenterUnknown", |it, on| it.vcenter_is_up = !on),
         ("Restoring", |it, on| {
-            it.world.restoring = on.then(String::new)
+            it.world.restoring = on.then(String::new);
         }),
         ("Observing", |it, on| {
             it.world.mode = if on { Mode::Observe } else { Mode::Enforce }
@@ -453,7 +453,7 @@ fn lowering_keep_deletes_the_older_group_unless_something_protects_it() {
                     .as_mut()
                     .unwrap()
                     .spec
-                    .deletion_policy = "Retain".into()
+                    .deletion_policy = "Retain".into();
             },
             true,
         ),

@@ -18,11 +18,11 @@ use crate::jobs::groups::imported::Imported;
 use crate::jobs::groups::memory::{Cut, Memory, Miss};
 use crate::jobs::groups::plan::plan;
 use crate::jobs::groups::problem::{Name, Problem};
-use crate::volume::slots::Keeper;
 use crate::jobs::groups::record::{Record, handle};
 use crate::jobs::groups::step::{Publication, Step};
 use crate::jobs::groups::world::{Block, Cns, Member, Settings, Storage, World};
 use crate::runner::Effect;
+use crate::volume::slots::Keeper;
 use crate::volume::{Action, Fact, Protection};
 
 /// A name, a change, and the start of the next step as [`outline`] tells it.
@@ -530,7 +530,7 @@ impl World {
         let (step, told) = (plan(self), outline(self));
         match step {
             Step::Cut(patch, _) | Step::Mark(patch) => {
-                self.content.metadata = patch.result().clone()
+                self.content.metadata = patch.result().clone();
             }
             Step::Report(problem) => self.fail_with(&problem.to_string()),
             Step::Delete(doomed) => {
@@ -546,7 +546,7 @@ impl World {
             }
             Step::Finish(_) => self.label(markers::ATTEMPT_STATE, markers::PUBLISHED),
             Step::Thaw(_) => {
-                (self.freezes.iter_mut()).for_each(|it| it.object.spec.step = FreezeStep::Release)
+                (self.freezes.iter_mut()).for_each(|it| it.object.spec.step = FreezeStep::Release);
             }
             Step::Discard(done) => self.freezes.retain(|it| !done.contains(&it.object)),
             Step::Tie(_) | Step::Poll | Step::NoEffect | Step::Rest => {}
