@@ -20,6 +20,9 @@ use super::{
 
 const CLAIMS: [&str; 2] = ["data-db-0", "data-db-1"];
 
+/// A change to the world, and words of the refusal. With none, nothing may be refused.
+type Case = (fn(&mut World), &'static str);
+
 fn read<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
 }
@@ -259,7 +262,7 @@ fn a_finished_restore_run_again_replaces_its_own_claims() {
 
 #[test]
 fn a_group_that_is_not_whole_is_refused() {
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (|_| {}, ""),
         (|it| it.group = read(json!({})), "not ready yet"),
         (
@@ -312,7 +315,7 @@ fn what_the_driver_could_not_do_is_refused() {
         });
         world.orphans = read(json!([{"spec": {"volumeID": CLAIMS[1]}, "status": status}]));
     }
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (
             |it| it.volumes = Some(Vec::new()),
             "neither a PersistentVolume",
@@ -337,7 +340,7 @@ fn what_the_driver_could_not_do_is_refused() {
                 it.quotas = read(quota(
                     "fast.storageclass.storage.k8s.io/persistentvolumeclaims",
                     "1",
-                ))
+                ));
             },
             "would exceed",
         ),
@@ -365,7 +368,7 @@ fn a_claim_is_not_replaced_under_its_users() {
         let volume = json!({"persistentVolumeClaim": {"claimName": CLAIMS[1]}});
         json!([{"metadata": {"name": "app"}, "spec": {"volumes": [volume]}}])
     }
-    let cases: [(fn(&mut World), &str); 10] = [
+    let cases: [Case; 10] = [
         (|it| it.present.pods = read(user()), "used by pod app"),
         (|it| it.present.vms = read(user()), "used by VM app"),
         (
@@ -391,7 +394,7 @@ fn a_claim_is_not_replaced_under_its_users() {
         (
             |it| {
                 it.present.volumes[0].metadata.deletion_timestamp =
-                    Some(jiff::Timestamp::UNIX_EPOCH)
+                    Some(jiff::Timestamp::UNIX_EPOCH);
             },
             "would go with its claim",
         ),
@@ -401,7 +404,7 @@ fn a_claim_is_not_replaced_under_its_users() {
     check(&cases, &Naming::Replace);
 }
 
-fn check(cases: &[(impl Fn(&mut World), &str)], naming: &Naming) {
+fn check(cases: &[Case], naming: &Naming) {
     for (number, (change, expected)) in cases.iter().enumerate() {
         let mut world = world();
         change(&mut world);

@@ -35,8 +35,7 @@ fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
         ("*", _) | (_, "*") => true,
         // RBAC cannot limit a create by name.
         ("create", _)
-        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes")
-        | ("delete", "volumegroupsnapshots" | "findings" | "datastores")
+        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes" | "volumegroupsnapshots" | "findings" | "datastores")
         // These are for a namespace's people, not for Volwarden.
         | ("update" | "delete", "groupsnapshotschedules") => false,
         // Everything else is changed by a patch.
