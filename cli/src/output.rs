@@ -22,6 +22,12 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
+/// Without the separator, kubectl reads several of these as one object.
+pub(crate) fn print_yaml(manifest: &serde_json::Value) -> io::Result<()> {
+    let yaml = serde_saphyr::to_string(manifest).map_err(io::Error::other)?;
+    print(&format!("---\n{}", yaml.trim_end()))
+}
+
 /// Escapes control characters, and those that reorder a line, so that text from an object cannot
 /// drive the terminal. The escape is also valid within a JSON string.
 pub(crate) fn printable(text: &str) -> String {

@@ -1,23 +1,20 @@
 //! `kubectl volwarden orphans`: lists the volumes that no PV names, and takes them back.
 
 mod last_use;
+mod listing;
 mod pv;
 mod recover;
 
-use std::{process::ExitCode, sync::Arc};
+use std::process::ExitCode;
 
 use jiff::Timestamp;
-use kube::Client;
-use serde_json::{Value, json};
-use volwarden_shared::{
-    ObjectError, Objects,
-    api::{FullSync, OrphanVolume},
-};
+use serde_json::json;
+use volwarden_shared::api::OrphanVolume;
 
+use self::listing::{full_syncs_with_warnings, list};
 use crate::{
     Failure, Globals,
     output::{self, Format},
-    volumes::{if_allowed, sync_gaps},
 };
 
 pub const HELP: &str = "\
@@ -41,18 +38,6 @@ enum Command {
     Recover(recover::Args),
     /// Print a static PersistentVolume that takes an orphan back, for `kubectl apply -f -`
     Pv(pv::Args),
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Kubernetes(#[from] ObjectError),
-    #[error("this cluster has no OrphanVolume kind; install Volwarden's chart, or check --context")]
-    NotInstalled,
-    #[error("no orphan has the id {0:?}; `kubectl volwarden orphans` lists them")]
-    NoSuchOrphan(String),
-    #[error("{0} cannot be taken back as it is: {1}")]
-    Unusable(String, String),
 }
 
 pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
@@ -81,32 +66,6 @@ pub async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
         Format::Text => output::print(&table(&orphans, Timestamp::now()))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Oldest first. An object with no status yet is still being made.
-async fn list(client: &Client) -> Result<Vec<OrphanVolume>, Error> {
-    let objects = Objects::<OrphanVolume>::new(client.clone());
-    objects.version().await?.ok_or(Error::NotInstalled)?;
-    let mut orphans = objects.list("").await?;
-    let all = orphans.len();
-    orphans.retain(|orphan| !orphan.status.vcenter.is_empty());
-    if let unfinished @ 1.. = all - orphans.len() {
-        output::warn(&format!(
-            "{unfinished} that the reconciler has yet to look at are left out"
-        ));
-    }
-    orphans.sort_by_key(|orphan| orphan.status.first_seen);
-    Ok(orphans)
-}
-
-/// Says why the list of orphans may be incomplete.
-async fn full_syncs_with_warnings(client: &Client) -> Result<Vec<Arc<FullSync>>, ObjectError> {
-    let full_syncs = if_allowed(Objects::new(client.clone()).list("").await)?;
-    let full_syncs: Option<Vec<_>> = full_syncs.map(|all| all.into_iter().map(Arc::new).collect());
-    for gap in sync_gaps(full_syncs.as_deref()) {
-        output::warn(&gap);
-    }
-    Ok(full_syncs.unwrap_or_default())
 }
 
 fn keep_those_of(namespace: &str, orphans: &mut Vec<OrphanVolume>) {
@@ -144,14 +103,4 @@ fn table(orphans: &[OrphanVolume], now: Timestamp) -> String {
         "AGE",
     ];
     output::table(heading, orphans.iter().map(row))
-}
-
-fn is_named(orphan: &OrphanVolume, id: &str) -> bool {
-    orphan.spec.volume_id == id || orphan.metadata.name == id
-}
-
-/// Without the separator, kubectl reads several of these as one object.
-fn print_yaml(manifest: &Value) -> Result<(), Failure> {
-    let yaml = serde_saphyr::to_string(manifest)?;
-    Ok(output::print(&format!("---\n{}", yaml.trim_end()))?)
 }

@@ -7,7 +7,7 @@ use volwarden_shared::{
 };
 
 use super::last_use::{BLOCK, FILESYSTEM, LastUse, made_up_name};
-use super::{Error, is_named, print_yaml};
+use super::listing::{Error, is_named};
 use crate::{
     Failure,
     output::{self, Format},
@@ -57,7 +57,7 @@ pub(super) fn print(args: &Args, orphans: &[OrphanVolume], format: Format) -> Re
     let manifest = manifest(orphan, args);
     match format {
         Format::Json => Ok(output::print_json(&manifest)?),
-        Format::Text => print_yaml(&manifest),
+        Format::Text => Ok(output::print_yaml(&manifest)?),
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This file and `world` do the I/O. The others decide.
 
+mod args;
 mod plan;
 mod report;
 mod skip;
@@ -22,13 +23,13 @@ use volwarden_shared::{
     views::{Claim, PersistentVolume},
 };
 
+pub(super) use self::args::Args;
 use self::plan::{Outcome, Plan, Recovery, Request};
 use self::report::Report;
 use self::world::{Namespace, World};
-use super::last_use::{BLOCK, FILESYSTEM};
-use super::{full_syncs_with_warnings, print_yaml};
+use super::listing::full_syncs_with_warnings;
 use crate::{
-    Failure, Globals, consent, names,
+    Failure, Globals, consent,
     output::{self, Format},
 };
 
@@ -41,30 +42,6 @@ command finishes the job. It exits with 1 if a volume was skipped or failed, and
 
 const CHANGED: &str =
     "nothing was changed: the cluster changed while you were asked; run the command again";
-
-#[derive(Debug, Default, clap::Args)]
-#[group(id = "recover")]
-pub(super) struct Args {
-    /// The volume ids of the orphans
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-
-    /// How the disks named by ID were used, where that is unknown. Filesystem has a raw device formatted
-    #[arg(long, value_name = "MODE", requires = "ids", value_parser = [FILESYSTEM, BLOCK])]
-    volume_mode: Option<String>,
-
-    /// The class of the volumes whose class is unknown [default: none]
-    #[arg(long, value_name = "NAME", value_parser = names::name)]
-    storage_class: Option<String>,
-
-    /// The file system on the disks whose type is unknown [default: none, which the driver takes for ext4]
-    #[arg(long, value_name = "TYPE", value_parser = names::name)]
-    fs_type: Option<String>,
-
-    /// Print the manifests, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-}
 
 pub(super) async fn run(
     args: &Args,
@@ -128,7 +105,9 @@ fn print_manifests(plan: &Plan, format: Format) -> Result<(), Failure> {
             let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
             Ok(output::print_json(&list)?)
         }
-        Format::Text => plan.manifests().try_for_each(|it| print_yaml(&it)),
+        Format::Text => Ok(plan
+            .manifests()
+            .try_for_each(|it| output::print_yaml(&it))?),
     }
 }
 

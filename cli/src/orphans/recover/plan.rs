@@ -12,10 +12,11 @@ use volwarden_shared::{
     views::PersistentVolume,
 };
 
-use super::Args;
+use super::args::Args;
 use super::skip::Skip;
 use super::world::{Claim, World};
-use crate::orphans::{Error, is_named, last_use::LastUse};
+use crate::orphans::last_use::LastUse;
+use crate::orphans::listing::{Error, is_named};
 
 pub(super) struct Request<'a> {
     pub args: &'a Args,

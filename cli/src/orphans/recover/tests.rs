@@ -6,7 +6,7 @@ use volwarden_shared::api::{Blocker, LastInCns, LastPersistentVolume, OrphanVolu
 
 use super::plan::{Outcome, Plan, Request};
 use super::world::{World, by_key};
-use super::{Args, report};
+use super::{args::Args, report};
 
 /// As CNS alone describes it.
 fn orphan(id: &str, claim: &str) -> OrphanVolume {

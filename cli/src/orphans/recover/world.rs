@@ -11,7 +11,7 @@ use volwarden_shared::{
     views::{self, PersistentVolume},
 };
 
-use crate::orphans::{Error, list};
+use crate::orphans::listing::{Error, list};
 
 #[derive(Debug, Default)]
 pub(super) struct World {
