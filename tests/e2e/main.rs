@@ -16,6 +16,7 @@ mod neighbours;
 mod operations;
 mod ownership;
 mod privileges;
+mod recovery;
 mod restoring;
 mod sandbox;
 mod schedules;
@@ -60,6 +61,7 @@ fn main() -> Result<ExitCode> {
         neighbours::suites(),
         operations::suites(),
         privileges::suites(),
+        recovery::suites(),
         restoring::suites(),
         sandbox::suites(),
         schedules::suites(),
