@@ -2,6 +2,7 @@
 
 mod admission;
 mod agent;
+mod audit;
 mod bench;
 mod certificates;
 mod console;
@@ -32,10 +33,12 @@ use std::process::ExitCode;
 use volwarden_sandbox::{Result, run_suites};
 
 /// These suites take longest, and so start first: none should run alone at the end.
-const LONGEST: [&str; 10] = [
+const LONGEST: [&str; 12] = [
     "freezing",
     "ownership",
     "ownership_unknowns",
+    "audit_torture",
+    "audit",
     "crash_sweep",
     "operations_leaving",
     "sync",
@@ -51,6 +54,7 @@ fn main() -> Result<ExitCode> {
         sync::suites(),
         admission::suites(),
         agent::suites(),
+        audit::suites(),
         bench::suites(),
         certificates::suites(),
         console::suites(),

@@ -32,12 +32,13 @@ const GRACE: Duration = Duration::from_secs(30);
 type Trial<'a> = (&'a Run, Point);
 
 pub fn suites() -> Vec<Suite> {
+    // The audit's writes come when they will, and so make no points to kill at.
+    let options = Torture::options().nodes(0).set("audit.enabled=false");
     vec![
-        Suite::new("crash_sweep", Torture::options())
+        Suite::new("crash_sweep", options)
             .exclusive(a_kill_at_any_write_ends_as_no_kill_does)
             .exclusive(the_sweep_fails_on_a_missed_point_that_is_always_there)
             .exclusive(crate::long_tasks::a_long_task_is_sent_once_and_its_result_is_used)
-            .exclusive(a_short_torture_loses_nothing)
             .exclusive(a_tenant_notices_a_lost_write_and_a_volume_that_is_not_where_it_should_be),
     ]
 }
@@ -182,13 +183,15 @@ async fn the_sweep_fails_on_a_missed_point_that_is_always_there(sandbox: Sandbox
     Ok(())
 }
 
-async fn a_short_torture_loses_nothing(sandbox: Sandbox) -> Result {
+/// It shares a sandbox that has the audit on.
+pub async fn a_short_torture_loses_nothing(sandbox: Sandbox) -> Result {
     let torture = Torture {
         seed: 1,
         minutes: Duration::from_secs(25),
         deltas: None,
         no_kills: false,
         no_blunders: false,
+        audit: false,
         json: false,
     };
     let report = torture.run(&sandbox).await?;

@@ -5,6 +5,7 @@
 
 mod access;
 mod account;
+mod audit;
 mod command;
 mod component;
 mod control_plane;
@@ -21,6 +22,7 @@ mod options;
 pub mod proxy;
 mod release;
 mod sandbox;
+mod sidecars;
 mod simulator;
 pub mod stand_ins;
 mod suite;

@@ -4,12 +4,14 @@
 //! A seed fixes every choice, but not the timing, so a failure may need several runs to come back.
 
 mod administrator;
+mod alarms;
 mod context;
 mod faults;
 mod history;
 mod settling;
 mod switches;
 mod users;
+mod workloads;
 
 use std::time::Duration;
 
@@ -21,16 +23,19 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+pub use self::alarms::Alarms;
 use self::context::Context;
 use self::history::History;
 pub use self::switches::Deltas;
 use crate::{Options, Result, Sandbox, Usage, ensure};
 
 const USERS: usize = 4;
+const USERS_OF_PODS: usize = 4;
 const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(skip)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Torture {
     /// Decides what the users and the administrator do, which faults occur, and how vCenter behaves where that is unknown.
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -47,6 +52,10 @@ pub struct Torture {
     /// Let the administrator do nothing but what the runbook asks for.
     #[arg(long)]
     pub no_blunders: bool,
+    /// Add pods, resizes and single snapshots, audit all the time, and fail if a finding is ever confirmed.
+    /// It implies --no-blunders, since a blunder can make a finding true.
+    #[arg(long)]
+    pub audit: bool,
     /// Print the figures as one JSON object.
     #[arg(long)]
     pub json: bool,
@@ -65,6 +74,8 @@ pub struct Report {
     pub operations: usize,
     pub faults: usize,
     pub blunders: usize,
+    /// Empty without `--audit`.
+    pub alarms: Alarms,
     interventions: usize,
     given_up: usize,
     breaches: Vec<String>,
@@ -78,7 +89,9 @@ impl Torture {
     /// The waits that the reconciler makes on purpose are shortened, so that more happens in a minute.
     pub fn options() -> Options {
         Options::default()
+            .nodes(workloads::NODES)
             .audit()
+            .set("audit.confirmAfter=5s")
             .set("ownership.pollInterval=3s")
             .set("ownership.settleTime=2s")
             .set("groups.settleTime=2s")
@@ -93,8 +106,7 @@ impl Torture {
         }
         let report = report?;
         self.print(&report);
-        let findings = [&report.breaches, &report.lost_writes, &report.unsettled];
-        let findings: Vec<_> = findings.into_iter().flatten().map(String::as_str).collect();
+        let findings: Vec<_> = report.problems().map(String::as_str).collect();
         ensure!(
             report.is_clean(),
             "seed {} found:\n  {}",
@@ -129,11 +141,17 @@ impl Torture {
             sandbox, history, ..
         } = *context;
         let end = Instant::now() + self.minutes;
+        let earlier_writes = sandbox.proxy().writes().len();
         let users =
             (context.tenants.iter()).map(|tenant| users::live(context, tenant, random.fork(), end));
         let users = try_join_all(users);
         let injecting = faults::inject(context, random.fork(), end, self.no_kills);
-        let blunders = async {
+        let administering = async {
+            if self.audit {
+                let pods = (0..USERS_OF_PODS).map(|_| workloads::live(context, random.fork(), end));
+                let passes = alarms::ask_for_passes(sandbox, end);
+                return tokio::try_join!(try_join_all(pods), passes).map(drop);
+            }
             if self.no_blunders {
                 return Ok(());
             }
@@ -142,7 +160,7 @@ impl Torture {
         let (.., halfway) = tokio::try_join!(
             users,
             injecting,
-            blunders,
+            administering,
             self.watch(sandbox, end, history)
         )?;
 
@@ -161,7 +179,9 @@ impl Torture {
                 given_up += 1;
             }
         }
+        let alarms = || Alarms::in_writes(&sandbox.proxy().writes()[earlier_writes..]);
         Ok(Report {
+            alarms: self.audit.then(alarms).unwrap_or_default(),
             operations: history.operations(),
             faults: history.faults(),
             blunders: history.blunders(),
@@ -205,6 +225,9 @@ impl Torture {
             ("breaches", json!(report.breaches.len())),
             ("lost_writes", json!(report.lost_writes.len())),
             ("unsettled", json!(report.unsettled.len())),
+            ("audits", json!(report.alarms.passes)),
+            ("sightings", json!(report.alarms.sightings)),
+            ("false_alarms", json!(report.alarms.confirmed.len())),
             ("halfway_rss_mib", json!(report.rss_mib[0].round())),
             ("final_rss_mib", json!(report.rss_mib[1].round())),
         ];
@@ -220,7 +243,12 @@ impl Torture {
 
 impl Report {
     fn is_clean(&self) -> bool {
-        self.breaches.is_empty() && self.lost_writes.is_empty() && self.unsettled.is_empty()
+        self.problems().next().is_none()
+    }
+
+    fn problems(&self) -> impl Iterator<Item = &String> {
+        let harm = [&self.breaches, &self.lost_writes, &self.unsettled];
+        harm.into_iter().flatten().chain(&self.alarms.confirmed)
     }
 }
 

@@ -89,7 +89,7 @@ async fn restless(sandbox: &Sandbox) -> Result<Vec<String>> {
         sleep(REST).await;
         let objects = sandbox.proxy().writes().into_iter().skip(seen);
         let objects = objects
-            .filter(|write| write.resource != "fullsyncs")
+            .filter(|write| write.resource != "fullsyncs" && !write.ends_an_audit())
             .map(|write| format!("{} {}/{}", write.resource, write.namespace, write.name));
         let calls = sandbox.vcenter().writes(mark).await?.into_iter();
         let calls = calls.map(|call| format!("{} {:?}", call.method, call.volumes));
