@@ -62,7 +62,7 @@ pub async fn each_skip_has_its_reason_and_holds_up_no_other_volume(sandbox: Sand
     // One mode for all would be a guess, and a known one cannot be overruled.
     let for_all = ns.plugin("orphans recover --yes --volume-mode Filesystem");
     assert!(for_all.refused().await?.contains("<ID>"));
-    let with_mode = |mode: &str| ns.plugin("orphans recover --volume-mode").arg(mode);
+    let with_mode = |mode: &str| ns.plugin(&format!("orphans recover --volume-mode {mode}"));
     let overruled = results(with_mode("Filesystem").arg(&newer), 1).await?;
     assert_eq!(overruled, json!({&newer: "ModeDiffers"}));
 
