@@ -236,13 +236,12 @@ pub(crate) fn describe(subject: &Subject) -> String {
 
 /// Such as `node a, for node-vm-down: its VM is disconnected`.
 pub(crate) fn describe_unchecked(it: &Unchecked) -> String {
-    let checks = if it.checks == Check::ALL {
-        "anything".to_owned()
-    } else {
-        it.checks.iter().join(", ")
-    };
     let (subject, reason) = (describe(&it.subject), one_line(&it.reason));
-    format!("{subject}, for {checks}: {reason}")
+    if it.checks == Check::ALL {
+        format!("{subject}: {reason}")
+    } else {
+        format!("{subject}, for {}: {reason}", it.checks.iter().join(", "))
+    }
 }
 
 #[cfg(test)]

@@ -38,7 +38,12 @@ async fn the_exit_code_tells_a_lost_disk_from_a_blind_audit(sandbox: Sandbox) ->
     let blind = async {
         let report = exits(&audit, 2, &["Could not check", "cannot read vCenter"]).await?;
         ensure!(!report.contains("All clear"), "{report}");
-        explains(&ns, "data", &["the audit could not check vCenter"]).await
+        explains(
+            &ns,
+            "data",
+            &["the audit could not check", "cannot read vCenter"],
+        )
+        .await
     }
     .await;
     vcenter.outage(false).await?;
@@ -89,7 +94,7 @@ async fn a_datastore_that_is_down_shows_on_its_volumes(sandbox: Sandbox) -> Resu
     let wide = ns.plugin("status -o wide");
     let totals = ["Total: 2 volumes, 2Gi, 2 datastores, 0 snapshots."];
     eventually("both are placed", || exits(&wide, 0, &totals)).await?;
-    let there = ns.plugin("status -o json --datastore").arg(HOSTILE);
+    let there = ns.plugin("status -o json").arg("--datastore").arg(HOSTILE);
     let there = there.json().await?["items"].take();
     ensure_eq!(
         (&there[0]["claim"], &there[1]),
@@ -150,7 +155,6 @@ async fn a_stray_disk_is_freed_only_from_a_node_that_does_not_use_it(sandbox: Sa
     let proxy = vcenter.create_vm(NewVm::named("proxy")).await?.moref;
     vcenter.rename_vm(&proxy, HOSTILE).await?;
     vcenter.attach(&proxy, &id, Placement::default()).await?;
-    create_pod(&ns, "node-2").await?;
     let outside = confirmed(&sandbox, "stray-attachment").await?;
     exits(&sandbox.plugin("audit"), 1, &["govc disk.detach"]).await?;
     explains(
@@ -169,8 +173,6 @@ async fn a_stray_disk_is_freed_only_from_a_node_that_does_not_use_it(sandbox: Sa
     .await?;
     ensure_eq!(vcenter.volume(&id).await?.attached_to, [proxy.as_str()]);
 
-    // The attacher would win the disk as soon as it is free.
-    remove_pod(&ns).await?;
     vcenter.detach(&proxy, &id).await?;
     let node = vcenter.attach("node-1", &id, Placement::default()).await?;
     create_pod(&ns, "node-2").await?;
