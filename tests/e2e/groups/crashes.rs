@@ -114,9 +114,9 @@ async fn all_published(runs: &[(Scene, Group)]) -> Result {
         .map(drop)
 }
 
-/// The writes to the content are the intent, the publication and the tidying.
+/// The writes to the content are the intent, the proof, the publication and the tidying.
 async fn killed_at_any_write_of_a_cut_it_publishes_the_group_whole(sandbox: Sandbox) -> Result {
-    let points = around(&[1, 2, 3], CREATE);
+    let points = around(&[1, 2, 3, 4], CREATE);
     let runs = stage(&sandbox, points.len()).await?;
     kill_at(&sandbox, &points, &runs, async |scene, _| {
         scene.class(json!({})).await

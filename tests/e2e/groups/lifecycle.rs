@@ -99,14 +99,14 @@ async fn members_have_size_and_time_and_restore_what_was_written_before_the_cut(
         (scene.calls(CREATE).await?, scene.calls(DELETE).await?),
         (vec![1, 1], vec![1, 1])
     );
-    // The crash tests kill at each of these: intent, publication, tidying and release.
+    // The crash tests kill at each of these: intent, proof, publication, tidying and release.
     let writes = sandbox.proxy().writes();
     ensure_eq!(
         writes
             .iter()
             .filter(|write| write.name == group.content)
             .count(),
-        4
+        5
     );
     Ok(())
 }
