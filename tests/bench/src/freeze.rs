@@ -34,9 +34,11 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     (sandbox.vcenter().delay(Duration::ZERO, Duration::ZERO)).await?;
     writer.stop().await?;
 
+    let [agent, watchdog] = peak_rss_mib(sandbox).await?;
     let idle = IDLE.mul_f64(number(claims.len()));
     Ok(figures
-        .with("agent_rss_mib", peak_rss_mib(sandbox).await?)
+        .with("agent_rss_mib", agent)
+        .with("watchdog_rss_mib", watchdog)
         .with("idle_seconds", idle.as_secs_f64())
         .with("idle_writes", number(idle_writes(&ns, idle).await?))
         .at_most("stall_over_slowest_cut_ms", 500.0)
@@ -99,18 +101,18 @@ async fn run(ns: &Namespace, writer: &Writer, volumes: usize) -> Result<Figures>
         .with("stall_over_slowest_cut_ms", stall - slowest))
 }
 
-/// The peaks of a node's agent and watchdog together, on the node where that is most.
-async fn peak_rss_mib(sandbox: &Sandbox) -> Result<f64> {
-    let mut most = 0.0_f64;
+/// The highest peak of any agent, and of any watchdog. Their sum would count the program's own pages twice.
+async fn peak_rss_mib(sandbox: &Sandbox) -> Result<[f64; 2]> {
+    let mut peaks = [0.0_f64; 2];
     for node in NODES.map(|name| sandbox.node(name)) {
-        let mut sum = 0.0;
-        for container in [node.agent().await?, node.watchdog().await?] {
+        let containers = [node.agent().await?, node.watchdog().await?];
+        for (container, peak) in containers.iter().zip(&mut peaks) {
             let stopped = || Error::Failed(format!("{} is not running", container.name));
-            sum += Usage::of_process(container.process_id().ok_or_else(stopped)?)?.peak_rss_mib;
+            let usage = Usage::of_process(container.process_id().ok_or_else(stopped)?)?;
+            *peak = peak.max(usage.peak_rss_mib);
         }
-        most = most.max(sum);
     }
-    Ok(most)
+    Ok(peaks)
 }
 
 /// Writes to the API server, lines logged, and files on the nodes that came, went or changed.
