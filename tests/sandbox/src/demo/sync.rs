@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Story;
 use crate::{
-    Result, ensure_eq,
+    Result, ensure, ensure_eq,
     fixtures::{self, Manifest},
 };
 
@@ -29,6 +29,10 @@ pub async fn tell(story: &Story) -> Result {
                 .unwrap_or_default();
             let volume = vcenter.volume(id).await?;
             ensure_eq!(volume.entities.len(), 2);
+            // The inventory labels the PV a moment after it is bound.
+            let mut labels = volume.entities.iter().map(|entity| &entity.labels);
+            let has_mode = labels.any(|it| it.contains_key("volwarden.io/volume-mode"));
+            ensure!(has_mode, "CNS lacks the PV's volume mode");
             Ok((name.to_owned(), volume))
         })
         .await?;
