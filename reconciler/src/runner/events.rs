@@ -1,5 +1,7 @@
 //! Kubernetes events. They are a courtesy: failing to write one never fails the work.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::EventType::{Normal, Warning};
@@ -12,6 +14,8 @@ use volwarden_shared::{Kind, Meta, View, supervision};
 const LONGEST_NOTE: usize = 1024;
 /// Past this many unsent events, new ones are dropped.
 const BACKLOG: usize = 1024;
+/// Past this many, a repeat becomes a new event.
+const NOTES_REMEMBERED: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -49,13 +53,19 @@ pub struct Events(mpsc::Sender<Event>);
 
 impl Events {
     pub fn start(client: Client) -> Self {
-        let (sender, mut backlog) = mpsc::channel(BACKLOG);
-        let recorder = Recorder::new(client, "volwarden.io/reconciler".into());
+        let (sender, mut backlog) = mpsc::channel::<Event>(BACKLOG);
+        let new_recorder = move || Recorder::new(client.clone(), "volwarden.io/reconciler".into());
         // It keeps a sender of its own, since losing the last one at shutdown is no failure.
         let kept = sender.clone();
         supervision::spawn("events", async move {
+            // A recorder folds an object's events of one reason into the first, whatever their notes say.
+            let mut by_note = HashMap::new();
             while let Some(event) = backlog.recv().await {
-                publish(&recorder, event).await;
+                if by_note.len() > NOTES_REMEMBERED {
+                    by_note.clear();
+                }
+                let recorder = by_note.entry(event.note.clone());
+                publish(recorder.or_insert_with(&new_recorder), event).await;
             }
             drop(kept);
         });
@@ -84,7 +94,6 @@ async fn publish(recorder: &Recorder, event: Event) {
         namespace: Some(meta.namespace).filter(|namespace| !namespace.is_empty()),
         name: Some(meta.name),
         uid: Some(meta.uid),
-        // The recorder folds repeats whatever their notes say; the version tells them apart.
         resource_version: Some(meta.resource_version),
         field_path: None,
     };

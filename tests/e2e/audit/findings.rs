@@ -54,23 +54,21 @@ async fn a_deleted_or_replaced_finding_comes_back_right(sandbox: Sandbox) -> Res
 async fn names_from_vcenter_stay_text(sandbox: Sandbox) -> Result {
     const MARKUP: &str = r#"<b>"a" & 'b'</b> {{.x}} $(c)"#;
     const ESCAPES: &str = "red\u{9b}31m\nnext\r";
-    let odd = |what: &str| format!("{what} {} {ESCAPES}", MARKUP.replace('/', ""));
-    let scene = Scene::on(sandbox.namespace("odd").await?, &odd("store")).await?;
+    // The client refuses a path with control characters, so the datastore has none.
+    let (store, odd) = (MARKUP.replace('/', ""), format!("<i>'vm' {ESCAPES}"));
+    let scene = Scene::on(sandbox.namespace("odd").await?, &store).await?;
     let (vcenter, volume) = (scene.vcenter(), &scene.volume);
     let vm = scene.add_node().await?.moref;
-    vcenter.rename_vm(&vm, &odd("vm")).await?;
+    vcenter.rename_vm(&vm, &odd).await?;
     scene.leave_on(&vm).await?;
     let stray = scene.confirmed(Check::StrayAttachment).await?;
     let subject = &stray.spec.subject;
-    ensure_eq!(
-        [&subject.vm, &subject.datastore],
-        [&odd("vm"), &odd("store")]
-    );
+    ensure_eq!([&subject.vm, &subject.datastore], [&odd, &store]);
     let pv = scene.ns.get(PV, &scene.pv).await?;
-    ensure_eq!(pv["metadata"]["annotations"][DATASTORE], odd("store"));
+    ensure_eq!(pv["metadata"]["annotations"][DATASTORE], store);
     let datastores = scene.ns.list("Datastore").await?;
     let mut names = datastores.iter().map(|it| text(&it["status"]["name"]));
-    ensure!(names.any(|it| it == odd("store")), "{datastores:?}");
+    ensure!(names.any(|it| it == store), "{datastores:?}");
 
     scene.attach().await?;
     vcenter.show_disk_uuids(&vm, false).await?;

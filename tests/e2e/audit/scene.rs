@@ -368,11 +368,12 @@ impl Scene {
             .collect())
     }
 
-    /// All of the reconciler's writes, from the one that last created this finding.
+    /// All of the reconciler's writes, from this finding's first sight.
     fn writes_since_listed(&self, finding: &Finding) -> Vec<Write> {
         let mut writes = self.sandbox().proxy().writes();
-        let lists = |it: &Write| it.lists_a_finding() && it.name == finding.metadata.name;
-        let first = writes.iter().rposition(lists).expect("a pass created it");
+        let (name, seen) = (&finding.metadata.name, json!(finding.status.first_seen));
+        let lists = |it: &Write| it.name == *name && it.body["status"]["firstSeen"] == seen;
+        let first = writes.iter().position(lists).expect("a pass listed it");
         writes.split_off(first)
     }
 }
