@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use volwarden_shared::{Kind, Meta, markers::DRIVER, view};
+use volwarden_shared::{Kind, Meta, view};
 
 use crate::members::{items, text};
 
@@ -67,39 +67,6 @@ impl From<Value> for Node {
             metadata: meta(&object),
             bios_uuid: id.strip_prefix("vsphere://").unwrap_or_default().to_owned(),
             is_ready: items(&object["status"]["conditions"]).any(is_ready),
-        }
-    }
-}
-
-/// A VolumeAttachment, of any driver.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Value")]
-pub(crate) struct NodeAttachment {
-    pub metadata: Meta,
-    pub is_ours: bool,
-    pub node: String,
-    pub persistent_volume: String,
-    pub is_attached: bool,
-    pub attach_error: String,
-    pub detach_error: String,
-}
-
-view!(
-    NodeAttachment,
-    kind("storage.k8s.io", "VolumeAttachment", "volumeattachments")
-);
-
-impl From<Value> for NodeAttachment {
-    fn from(object: Value) -> Self {
-        let (spec, status) = (&object["spec"], &object["status"]);
-        Self {
-            metadata: meta(&object),
-            is_ours: spec["attacher"] == DRIVER,
-            node: text(&spec["nodeName"]),
-            persistent_volume: text(&spec["source"]["persistentVolumeName"]),
-            is_attached: status["attached"] == true,
-            attach_error: text(&status["attachError"]["message"]),
-            detach_error: text(&status["detachError"]["message"]),
         }
     }
 }

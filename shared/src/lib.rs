@@ -22,6 +22,7 @@ pub mod supervision;
 pub mod timetable;
 pub mod views;
 
+mod digest;
 mod meta;
 mod mode;
 mod objects;
@@ -30,6 +31,7 @@ mod view;
 mod watch;
 mod write;
 
+pub use digest::sha256;
 pub use meta::{Key, Meta, MetaPatch, or_default};
 pub use mode::Mode;
 pub use objects::{ApiServer, FIELD_MANAGER, ObjectError, Objects};

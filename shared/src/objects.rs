@@ -141,13 +141,6 @@ impl<V: View> Objects<V> {
         self.server.write(&write).await
     }
 
-    /// Like [`patch`](Self::patch), on the status subresource.
-    pub async fn patch_status(&self, key: &Key, patch: &Value) -> Result<V, ObjectError> {
-        let mut write = Write::patch::<V>(key, Value::Null);
-        write.verb = Verb::PatchStatus(patch.clone());
-        self.server.write(&write).await
-    }
-
     /// See [`Write::mark`].
     pub async fn mark(&self, patch: &MetaPatch) -> Result<V, ObjectError> {
         self.server.write(&Write::mark::<V>(patch)).await

@@ -9,6 +9,6 @@ mod state;
 
 pub(crate) use disk::Disk;
 pub(crate) use mount::{Mount, Target};
-pub(crate) use node::{Node, NodeError, TICK, beside, sha256};
+pub(crate) use node::{Node, NodeError, TICK, beside};
 pub(crate) use record::RecordFile;
 pub(crate) use state::State;

@@ -9,12 +9,9 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 use volwarden_shared::api::{FaultReason, FreezeFault};
+use volwarden_shared::sha256;
 
-use super::{
-    disk::Disk,
-    ioctl,
-    node::{Node, sha256},
-};
+use super::{disk::Disk, ioctl, node::Node};
 use crate::protocol::{
     agent::{Froze, Thawed},
     fault_of,
@@ -29,7 +26,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn open(&self, node: &Node) -> Result<Mount, FreezeFault> {
-        let folder = node.staging.join(sha256(&self.handle));
+        let folder = node.staging.join(sha256(&self.handle, 64));
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let look = || {
             let parent = open(&folder, flags, Mode::empty())?;

@@ -1,14 +1,11 @@
 //! What agent and watchdog both know of the node.
 
 use std::{
-    fmt::Write,
     fs, io,
     path::{Path, PathBuf},
     thread,
     time::Duration,
 };
-
-use ring::digest::{SHA256, digest};
 
 /// How often either looks at the clock, the record and the other, while something may be frozen.
 pub(crate) const TICK: Duration = Duration::from_millis(10);
@@ -45,15 +42,6 @@ impl Node {
         let boot_id = boot_id.trim().to_owned();
         Ok(Self { boot_id, staging })
     }
-}
-
-/// As Kubernetes derives names from a volume's handle.
-pub(crate) fn sha256(text: &str) -> String {
-    let mut hex = String::new();
-    for byte in digest(&SHA256, text.as_bytes()).as_ref() {
-        let _ = write!(hex, "{byte:02x}");
-    }
-    hex
 }
 
 /// Runs a call that may block on a thread of its own, so that one stuck disk holds up no other thaw.

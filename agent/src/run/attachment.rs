@@ -1,73 +1,30 @@
 //! The agent's own check that a volume is attached here. It does not take the request's word.
 
-use serde::Deserialize;
-use volwarden_shared::{Kind, Meta, api::FreezeVolume, markers::DRIVER, or_default, view};
-
-use crate::host::sha256;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub(super) struct VolumeAttachment {
-    metadata: Meta,
-    spec: Spec,
-    #[serde(deserialize_with = "or_default")]
-    status: Status,
-}
-
-view!(
-    VolumeAttachment,
-    Kind {
-        group: "storage.k8s.io",
-        versions: &["v1"],
-        name: "VolumeAttachment",
-        plural: "volumeattachments"
-    },
-);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    attacher: String,
-    node_name: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    attached: bool,
-    #[serde(deserialize_with = "or_default")]
-    attachment_metadata: Published,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-struct Published {
-    #[serde(rename = "diskUUID")]
-    disk_uuid: String,
-}
+use volwarden_shared::{api::FreezeVolume, markers::DRIVER, sha256, views::NodeAttachment};
 
 /// The name that Kubernetes gives the attachment of this volume to this node.
 pub(super) fn name(volume: &FreezeVolume, node: &str) -> String {
     let key = format!("{}{DRIVER}{node}", volume.volume_handle);
-    format!("csi-{}", sha256(&key))
+    format!("csi-{}", sha256(&key, 64))
 }
 
-impl VolumeAttachment {
-    /// How it differs from what the request says.
-    pub fn objection(&self, volume: &FreezeVolume, node: &str) -> Option<&'static str> {
-        if self.spec.node_name != node || self.spec.attacher != DRIVER {
-            Some("is for another node or driver")
-        } else if self.metadata.name != volume.attachment
-            || self.metadata.uid != volume.attachment_uid
-        {
-            Some("is not the one that the request names")
-        } else if !self.status.attached || self.metadata.is_terminating() {
-            Some("is being attached or detached")
-        } else if self.status.attachment_metadata.disk_uuid != volume.disk_uuid {
-            Some("names another disk")
-        } else {
-            None
-        }
+/// How it differs from what the request says.
+pub(super) fn objection(
+    found: &NodeAttachment,
+    volume: &FreezeVolume,
+    node: &str,
+) -> Option<&'static str> {
+    let meta = &found.metadata;
+    if found.node() != node || !found.is_ours() {
+        Some("is for another node or driver")
+    } else if meta.name != volume.attachment || meta.uid != volume.attachment_uid {
+        Some("is not the one that the request names")
+    } else if !found.is_attached() {
+        Some("is being attached or detached")
+    } else if found.disk_uuid() != Some(&volume.disk_uuid) {
+        Some("names another disk")
+    } else {
+        None
     }
 }
 
@@ -90,11 +47,7 @@ mod tests {
             "spec": {"attacher": DRIVER, "nodeName": "here"},
             "status": {"attached": true, "attachmentMetadata": {"diskUUID": "ab"}},
         });
-        let objection = |it| {
-            VolumeAttachment::deserialize(it)
-                .unwrap()
-                .objection(&volume, "here")
-        };
+        let objection = |it| objection(&serde_json::from_value(it).unwrap(), &volume, "here");
         assert_eq!(objection(good.clone()), None);
         for (field, value) in [
             ("/metadata/name", json!("csi-2")),

@@ -7,12 +7,10 @@ use tracing::{debug, info, warn};
 use volwarden_shared::{
     ApiServer, Cache, Key, Meta, Scope,
     api::{FaultReason, FreezeFault, FreezePhase, FreezeVolume, VolumeFreeze, VolumeFreezeStatus},
+    views::NodeAttachment,
 };
 
-use super::{
-    attachment::{self, VolumeAttachment},
-    metrics::Attempts,
-};
+use super::{attachment, metrics::Attempts};
 use crate::protocol::fault_of;
 
 /// The pause before a report is sent again for the same version of its object.
@@ -56,8 +54,8 @@ impl Cluster {
 
     pub async fn require_attached(&self, volume: &FreezeVolume) -> Result<(), FreezeFault> {
         let key = Key::cluster(attachment::name(volume, &self.node));
-        let objection = match self.server.objects::<VolumeAttachment>().get(&key).await {
-            Ok(Some(found)) => found.objection(volume, &self.node).map(str::to_owned),
+        let objection = match self.server.objects::<NodeAttachment>().get(&key).await {
+            Ok(Some(found)) => attachment::objection(&found, volume, &self.node).map(str::to_owned),
             Ok(None) => Some("does not exist".to_owned()),
             Err(error) => Some(format!("could not be read ({error})")),
         };

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use kube::Client;
 use serde::Deserialize;
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{Kind, Meta, ObjectError, Objects, api::VolumeFreeze, or_default, view};
 
-use crate::{release::Component, views::NodeAttachment, volumes::if_allowed};
+use crate::{release::Component, volumes::if_allowed};
 
 #[derive(Debug, Default)]
 pub(super) struct Agents {
@@ -47,10 +48,10 @@ impl Agents {
             volumes.any(|volume| uids.contains(&volume.attachment_uid))
         });
         let ready = pods.iter().filter(|pod| pod.is_a_ready_agent());
-        let ours = attachments.iter().filter(|it| it.is_ours);
+        let ours = attachments.iter().filter(|it| it.is_ours());
         Self {
             ready: ready.map(|pod| pod.spec.node_name.clone()).collect(),
-            needed: ours.map(|it| it.node.clone()).collect(),
+            needed: ours.map(|it| it.node().to_owned()).collect(),
             freezes,
             is_partial: false,
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::Notify;
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{
     Cache, ObjectError, Objects, Scope, View,
     api::{Audit, CsiVolumeInfo, Finding, FullSync, Pass},
@@ -16,7 +17,7 @@ use crate::{
     events::{self, Event},
     findings::{Audited, Blind},
     release::{self, Component},
-    views::{Node, NodeAttachment, Pod},
+    views::{Node, Pod},
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use itertools::Itertools;
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{
     Key,
     markers::persistent_volume::{DATASTORE, DISK_PATH},
@@ -10,10 +11,7 @@ use volwarden_shared::{
 };
 
 use super::{ATTACH_FAILING, DETACH_FAILING, Inventory, Machine, NODE_NOT_READY, Volume, Wait};
-use crate::{
-    members::text,
-    views::{Node, NodeAttachment},
-};
+use crate::{members::text, views::Node};
 
 /// Each is by the name that a volume knows it under. `None` is what was not read.
 pub(super) struct Places<'a> {
@@ -40,8 +38,7 @@ impl<'a> Places<'a> {
                 .map(|it| (it.metadata.name.as_str(), it))
                 .collect(),
             attachments: each(inventory.node_attachments.as_ref())
-                .map(|it| (it.persistent_volume.as_str(), it))
-                .filter(|(name, _)| !name.is_empty())
+                .filter_map(|it| Some((it.volume_name()?, it)))
                 .into_group_map(),
             nodes: inventory.nodes.as_ref().map(|all| {
                 let all = each(Some(all));
@@ -69,20 +66,20 @@ impl<'a> Places<'a> {
         let snapshots = self.snapshots.as_ref();
         volume.snapshots = snapshots.map(|all| *all.get(volume.volume_id.as_str()).unwrap_or(&0));
         let attachments = self.attachments.get(name.as_str()).into_iter().flatten();
-        for attachment in attachments.sorted_by_key(|it| it.node.as_str()) {
+        for attachment in attachments.sorted_by_key(|it| it.node()) {
             self.note_attachment(volume, attachment);
         }
     }
 
     fn note_attachment(&self, volume: &mut Volume, attachment: &NodeAttachment) {
-        let name = &attachment.node;
-        let node = (self.nodes.as_ref()).map(|all| all.get(name.as_str()));
-        volume.nodes.push(name.clone());
+        let (name, status) = (attachment.node(), &attachment.status);
+        let node = (self.nodes.as_ref()).map(|all| all.get(name));
+        volume.nodes.push(name.to_owned());
         // A file share is mounted over the network, and is on no VM.
-        if attachment.is_attached && !volume.volume_id.starts_with("file:") {
+        if status.attached && !volume.volume_id.starts_with("file:") {
             volume.vms.push(Machine {
                 name: String::new(),
-                node: name.clone(),
+                node: name.to_owned(),
                 bios_uuid: (node.flatten().map(|it| it.bios_uuid.clone())).unwrap_or_default(),
             });
         }
@@ -91,7 +88,7 @@ impl<'a> Places<'a> {
             Some(Some(node)) if !node.is_ready => "which is not Ready",
             _ => "",
         };
-        let (attaching, detaching) = (&attachment.attach_error, &attachment.detach_error);
+        let (attaching, detaching) = (&status.attach_error.message, &status.detach_error.message);
         for (reason, what, why) in [
             (NODE_NOT_READY, "a VolumeAttachment ties it to", trouble),
             (

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 use volwarden_shared::api::{FreezeStep, VolumeFreeze};
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{ApiServer, Write};
 
 use super::error::{Error, Refusal};
-use crate::volume::nodes::NodeAttachment;
 
 /// A working agent thaws at once when it is asked, so this need not cover a `freezeTimeout`.
 const PATIENCE: Duration = Duration::from_secs(15);

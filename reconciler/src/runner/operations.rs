@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 use tracing::{info, warn};
+use volwarden_shared::sha256;
 use volwarden_shared::{ApiServer, Key, ObjectError, Objects, markers, views::ConfigMap};
 use volwarden_vsphere::{Error, MoRef, Unknown};
 
@@ -142,7 +142,5 @@ fn key_of(volume: &str) -> String {
     if (1..=200).contains(&volume.len()) && volume.bytes().all(is_plain) {
         return volume.to_owned();
     }
-    let hash = digest(&SHA256, volume.as_bytes());
-    let start = hash.as_ref().first_chunk().copied().unwrap_or_default();
-    format!("{:032x}", u128::from_be_bytes(start))
+    sha256(volume, 32)
 }

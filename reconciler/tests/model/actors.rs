@@ -1,7 +1,7 @@
 //! What users ask for, and what VM Operator, the snapshot controller and the CSI driver do about it.
 
 use serde_json::{Value, json};
-use volwarden_reconciler::volume::nodes::NodeAttachment;
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{
     View,
     api::{CsiVolumeInfo, OrphanVolume},

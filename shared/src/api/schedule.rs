@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use kube::{CustomResource, KubeSchema};
-use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::Condition;
 use crate::timetable::{Timetable, TimetableError};
-use crate::{Kind, Meta, or_default, view};
+use crate::{Kind, Meta, or_default, sha256, view};
 
 /// Of a label's value. A run's name keeps to it too, since backup tools put names in labels.
 const LONGEST_LABEL: usize = 63;
@@ -52,9 +51,7 @@ fn shortened(name: &str, longest: usize) -> String {
     if name.len() <= longest {
         return name.to_owned();
     }
-    let hash = digest(&SHA256, name.as_bytes());
-    let hash = (hash.as_ref().iter().take(4)).fold(0, |sum, byte| sum << 8 | u32::from(*byte));
-    let end = format!("-{hash:08x}");
+    let end = format!("-{}", sha256(name, 8));
     let start = &name[..name.floor_char_boundary(longest - end.len())];
     start.trim_end_matches(['.', '-']).to_owned() + &end
 }

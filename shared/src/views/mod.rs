@@ -7,6 +7,7 @@ mod capabilities;
 mod claim;
 mod config_map;
 mod migration;
+mod node_attachment;
 mod persistent_volume;
 mod quantity;
 mod vm;
@@ -20,6 +21,7 @@ pub use capabilities::{Capabilities, SHARED_DISKS};
 pub use claim::{Claim, ClaimSpec, Requests, Resources};
 pub use config_map::ConfigMap;
 pub use migration::{Migration, MigrationSpec};
+pub use node_attachment::{AttacherError, NodeAttachment, NodeAttachmentStatus};
 pub use persistent_volume::{
     ClaimRef, CsiSource, DiskHolder, InTreeSource, PersistentVolume, PersistentVolumeSpec,
     PersistentVolumeStatus, ReclaimPolicy, VolumeAttributes, VolumePhase,

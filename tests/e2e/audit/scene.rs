@@ -54,7 +54,7 @@ impl Scene {
             pv: String::new(),
         };
         scene.volume = scene.add_claim("data").await?;
-        scene.pv = text(&scene.ns.get(CLAIM, "data").await?["spec"]["volumeName"]).to_owned();
+        scene.pv = text(&scene.ns.get(CLAIM, "data").await?["spec"]["volumeName"]).into();
         Ok(scene)
     }
 
@@ -227,7 +227,9 @@ impl Scene {
     pub async fn confirmed_at_once(&self, check: Check) -> Result<Finding> {
         let finding = self.announced(check).await?;
         ensure!(
-            self.writes_since_listed(&finding)[0].confirms_a_finding(),
+            self.writes_since_listed(&finding)
+                .first()
+                .is_some_and(Write::confirms_a_finding),
             "{check} was unconfirmed at first"
         );
         Ok(finding)
@@ -373,7 +375,7 @@ impl Scene {
         let mut writes = self.sandbox().proxy().writes();
         let (name, seen) = (&finding.metadata.name, json!(finding.status.first_seen));
         let lists = |it: &Write| it.name == *name && it.body["status"]["firstSeen"] == seen;
-        let first = writes.iter().position(lists).expect("a pass listed it");
+        let first = writes.iter().position(lists).unwrap_or(writes.len());
         writes.split_off(first)
     }
 }

@@ -57,8 +57,8 @@ async fn the_exit_code_tells_a_lost_disk_from_a_blind_audit(sandbox: Sandbox) ->
     let repair = sandbox.plugin("repair --yes").arg(&name);
     exits(&repair, 2, &["has no repair", "restore the claim"]).await?;
 
-    let bind = "create clusterrolebinding viewer --clusterrole view --user viewer";
-    sandbox.kubectl(bind).run().await?;
+    let grant = "create clusterrolebinding viewer --clusterrole view --user viewer";
+    sandbox.kubectl(grant).run().await?;
     let viewer = as_account(&ns, "view", "viewer", "audit").await?;
     exits(&viewer, 1, &[&name, "you may not ask for a pass"]).await?;
     let tenant = as_account(&ns, "admin", "tenant", "explain data").await?;

@@ -54,8 +54,11 @@ pub fn suites() -> Vec<Suite> {
             .exclusive(crate::console::doctor::helm_test_passes_on_the_defaults)
             .exclusive(first_install::the_defaults_sync_a_cluster_with_no_optional_crds)
             .exclusive(first_install::the_batch_attachment_crd_is_upgraded_only_while_it_is_ours),
-        Suite::new("operations_observe", Options::default().set("mode=observe").audit())
-            .test(first_install::observe_mode_writes_nothing_to_vcenter),
+        Suite::new(
+            "operations_observe",
+            Options::default().set("mode=observe").audit(),
+        )
+        .test(first_install::observe_mode_writes_nothing_to_vcenter),
     ]
 }
 

@@ -53,10 +53,9 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
     ask_for_passes(&sources, &runner.server, &passes);
     inventory::feed(&sources.context, volumes);
     sources.findings.cache.on_change(move |_, new| {
-        let wanted = new.filter(|it| it.awaits_repair());
-        wanted
-            .into_iter()
-            .for_each(|it| repairs.add(it.metadata.name.clone()));
+        if let Some(wanted) = new.filter(|it| it.awaits_repair()) {
+            repairs.add(wanted.metadata.name.clone());
+        }
     });
 
     let (job, memory) = (Passes::new(sources.clone()), tokio::sync::Mutex::default());

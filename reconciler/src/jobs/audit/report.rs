@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 use volwarden_shared::api::{Check, Finding, Subject, Unchecked};
+use volwarden_shared::sha256;
 use volwarden_shared::views::Claim;
 use volwarden_vsphere::VolumeId;
 
@@ -89,9 +89,7 @@ pub fn name(check: Check, subject: &Subject) -> String {
         (volume_id.is_empty() && node.is_empty()).then_some([&subject.vcenter, &subject.datastore]);
     let outsider = node.is_empty().then_some(&subject.vm);
     let identity = json!([volume_id, node, snapshot, place, outsider]).to_string();
-    let hash = digest(&SHA256, identity.as_bytes());
-    let start = hash.as_ref().first_chunk().copied().unwrap_or_default();
-    format!("{check}-{:012x}", u64::from_be_bytes(start) >> 16)
+    format!("{check}-{}", sha256(&identity, 12))
 }
 
 impl Report {

@@ -1,6 +1,7 @@
 //! What the audit reads from the cluster. What only a pass needs is listed live, and not kept.
 
 use volwarden_shared::api::{Audit, Datastore, Finding, OrphanVolume};
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::views::group::{GroupContent, VolumeSnapshotContent};
 use volwarden_shared::views::{Migration, PersistentVolume};
 use volwarden_shared::{Cache, Scope};
@@ -10,7 +11,6 @@ use super::settings::Settings;
 use super::views::{CsiNode, Node, Pod};
 use crate::cluster::{Cluster, Live, Watched};
 use crate::context::Context;
-use crate::volume::nodes::NodeAttachment;
 
 pub struct Sources {
     pub context: Context,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use volwarden_shared::api::FreezeVolume;
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::views::PersistentVolume;
 use volwarden_shared::views::group::{GroupSnapshot, SourceClaim, VolumeSnapshotContent};
 use volwarden_shared::{Cache, ObjectError};
@@ -14,7 +15,6 @@ use super::record::{PREFIX, Phase, Record};
 use super::world::{Attachment, Block, Cns, Member, World};
 use crate::context::Context;
 use crate::vcenters::Vcenter;
-use crate::volume::nodes::NodeAttachment;
 use crate::volume::slots::Keeper;
 use crate::volume::{Access, Guard, Protection, being_cut, live_records};
 

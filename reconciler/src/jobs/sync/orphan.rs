@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 use volwarden_shared::api::{Blocker, OrphanState, OrphanVolumeStatus as Status};
+use volwarden_shared::sha256;
 use volwarden_vsphere::{DatastorePath, Entity, Fcd, Volume, VolumeId, VolumeKind};
 
 use super::departure::Departure;
@@ -108,8 +108,8 @@ impl Listed<'_> {
         let last = self.last_cluster();
         let former = Some(last).filter(|id| *id != self.cluster_id);
         let other = self.users.other_cluster(self.volume, self.cluster_id);
-        status.former_cluster = former.unwrap_or_default().to_owned();
-        status.other_cluster = other.unwrap_or_default().to_owned();
+        status.former_cluster = former.unwrap_or_default().into();
+        status.other_cluster = other.unwrap_or_default().into();
         let (known, own_ids) = (status.last_in_cns.take(), self.own_ids().collect_vec());
         status.last_in_cns = recall::from_cns(self.volume, last, &own_ids, known);
         if let Some(in_cns) = &status.last_in_cns
@@ -126,9 +126,7 @@ impl Listed<'_> {
         let line = |it: &Entity| json!([diff::name(&it.id), diff::own_labels(it).collect_vec()]);
         let entities = diff::entities_of(self.volume, self.last_cluster());
         let lines = entities.map(|it| line(it).to_string());
-        let hash = digest(&SHA256, lines.sorted().join("").as_bytes());
-        let start = hash.as_ref().first_chunk().copied().unwrap_or_default();
-        format!("{:016x}", u64::from_be_bytes(start))
+        sha256(&lines.sorted().join(""), 16)
     }
 
     fn blockers(&self, status: &Status) -> Vec<(Blocker, String)> {

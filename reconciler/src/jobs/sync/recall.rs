@@ -31,7 +31,7 @@ pub fn from_cns(
     if let Some(pv) = volumes.iter().find(is_claimed).or(volumes.first()) {
         last.persistent_volume.clone_from(&pv.id.name);
         last.labels = labels(pv);
-        last.volume_mode = mode(pv, volume, own_ids).unwrap_or_default().to_owned();
+        last.volume_mode = mode(pv, volume, own_ids).unwrap_or_default().into();
     }
     (last != LastInCns::default()).then_some(last)
 }

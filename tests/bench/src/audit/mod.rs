@@ -6,7 +6,7 @@ use serde_json::json;
 use volwarden_sandbox::{
     Error, ONE_TICK, Result, Sandbox, Usage, ensure, ensure_eq, eventually_within,
 };
-use volwarden_shared::api::{Audit, AuditPass, Check, Finding};
+use volwarden_shared::api::{Audit, AuditPass, Check};
 
 use self::layout::{CROWDED, Layout};
 use super::{Effort, Figures, figures::number, population::PATIENCE};
@@ -81,7 +81,7 @@ async fn run(sandbox: &Sandbox, layout: &Layout, measured: Measured) -> Result<F
         ]
     );
     ensure!(pass.unchecked.is_empty(), "it could not check: {pass:?}");
-    let (findings, writes) = (findings(sandbox).await?, sandbox.proxy().writes());
+    let (findings, writes) = (sandbox.findings().await?, sandbox.proxy().writes());
     ensure!(findings.is_empty(), "false alarms: {findings:?}");
     let mut own_writes = writes.iter().skip(earlier_writes);
     let annotation = own_writes.find(|it| it.resource == "persistentvolumes");
@@ -108,7 +108,7 @@ async fn fail_a_datastore(sandbox: &Sandbox) -> Result<usize> {
         .lose_datastore(CROWDED, "PermanentDeviceLoss")
         .await?;
     pass(sandbox).await?;
-    let found = findings(sandbox).await?;
+    let found = sandbox.findings().await?;
     let told = found
         .iter()
         .map(|it| (it.spec.check, it.spec.subject.datastore.as_str()));
@@ -118,7 +118,7 @@ async fn fail_a_datastore(sandbox: &Sandbox) -> Result<usize> {
     );
     vcenter.regain_datastore(CROWDED).await?;
     pass(sandbox).await?;
-    let left = findings(sandbox).await?;
+    let left = sandbox.findings().await?;
     ensure!(left.is_empty(), "these outlived the fault: {left:?}");
     Ok(found.len())
 }
@@ -147,9 +147,4 @@ async fn audit(sandbox: &Sandbox) -> Result<Audit> {
     let ns = sandbox.in_namespace("default");
     let object = ns.find("Audit", Audit::NAME).await?;
     Ok(serde_json::from_value(object.unwrap_or(json!({})))?)
-}
-
-async fn findings(sandbox: &Sandbox) -> Result<Vec<Finding>> {
-    let all = sandbox.in_namespace("default").list("Finding").await?;
-    Ok(serde_json::from_value(all.into())?)
 }

@@ -33,7 +33,9 @@ struct Case {
 
 fn scene(changes: &[Change]) -> Facts {
     let mut facts = healthy();
-    changes.iter().for_each(|change| change(&mut facts));
+    for change in changes {
+        change(&mut facts);
+    }
     facts
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use volwarden_shared::api::{Check, Finding};
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::views::PersistentVolume;
 use volwarden_shared::{Key, ObjectError, markers};
 use volwarden_vsphere::VolumeId;
@@ -12,7 +13,6 @@ use crate::jobs::audit::facts::{Attachment, AttachmentState, Facts, Volume};
 use crate::jobs::audit::sources::Sources;
 use crate::jobs::audit::views::bios_uuid;
 use crate::volume::Protection;
-use crate::volume::nodes::NodeAttachment;
 
 pub struct Before {
     /// The BIOS UUID of each node's VM, where anything gives it.

@@ -46,7 +46,7 @@ pub async fn read(
     for (found, uuid) in searches.buffer_unordered(4).collect::<Vec<_>>().await {
         match found {
             Ok(Some((vcenter, vm))) => {
-                drop(known.insert(uuid, (Timestamp::now(), vcenter.host.clone(), vm)))
+                drop(known.insert(uuid, (Timestamp::now(), vcenter.host.clone(), vm)));
             }
             Ok(None) => drop(machines.insert(uuid, Fact::Known(None))),
             Err(reason) => drop(machines.insert(uuid, Fact::Unknown(reason))),
@@ -127,7 +127,7 @@ async fn find<'a>(
                     "cannot ask vCenter {}: {}",
                     vcenter.host,
                     error.summary()
-                ))
+                ));
             }
         }
     }

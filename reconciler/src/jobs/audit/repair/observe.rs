@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use volwarden_shared::api::{Check, Finding};
+use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::views::PersistentVolume;
 use volwarden_shared::{Cache, Key, ObjectError};
 use volwarden_vsphere::{ClusterFlavor, VolumeId};
@@ -12,7 +13,6 @@ use crate::jobs::audit::observe::machines;
 use crate::jobs::audit::sources::Sources;
 use crate::jobs::audit::views::{Pod, bios_uuid};
 use crate::runner::Next;
-use crate::volume::nodes::NodeAttachment;
 use crate::volume::{Access, Guard, Outcome, Protection, being_cut, live_records};
 
 /// Why a precondition could not be read.

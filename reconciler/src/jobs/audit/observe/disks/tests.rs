@@ -110,7 +110,7 @@ fn a_suspect_is_read_out_of_turn() {
                 drop(
                     it.readings
                         .insert("v".into(), reading(0, Fact::Known(None))),
-                )
+                );
             }],
             true,
         ),
@@ -128,7 +128,9 @@ fn a_suspect_is_read_out_of_turn() {
     ];
     for (place, (changes, is_read)) in cases.into_iter().enumerate() {
         let mut passes = Passes::steady();
-        changes.iter().for_each(|change| change(&mut passes));
+        for change in changes {
+            change(&mut passes);
+        }
         let chosen = passes.next(true);
         assert_eq!(chosen.contains(&"v".into()), is_read, "case {place}");
     }

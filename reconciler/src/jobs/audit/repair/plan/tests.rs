@@ -188,7 +188,9 @@ fn a_call_that_may_have_been_sent_is_never_sent_again() {
     for (place, (changes, told)) in cases.into_iter().enumerate() {
         let mut world = asked(Check::StrayAttachment);
         world.finding.status.repair = outcome(&world).0;
-        changes.iter().for_each(|change| change(&mut world));
+        for change in changes {
+            change(&mut world);
+        }
         assert_eq!(state(&world), (told, None), "case {place}");
     }
 }
