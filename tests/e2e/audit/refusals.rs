@@ -69,7 +69,7 @@ async fn each_precondition_of_a_detach_refuses_it(sandbox: Sandbox) -> Result {
     vcenter.end_others_task(&task).await?;
 
     vcenter.connect(node, false).await?;
-    scene.refused(finding, "lost touch").await?;
+    scene.refused(finding, "check its host").await?;
     vcenter.connect(node, true).await?;
 
     let clusters = [CLUSTER_ID, "another"].map(Cluster::vanilla);

@@ -111,7 +111,7 @@ async fn an_unreadable_vm_clears_no_finding(sandbox: Sandbox) -> Result {
     let (vcenter, node) = (scene.vcenter(), scene.name());
     let stray = scene.plant_stray_attachment().await?;
     vcenter.connect(node, false).await?;
-    is_kept(&scene, &stray, "lost touch").await?;
+    is_kept(&scene, &stray, "check its host").await?;
     // Nor is the node taken for a VM outside the cluster.
     scene.only(Check::StrayAttachment).await?;
     vcenter.connect(node, true).await?;
