@@ -179,9 +179,9 @@ webhook:
 reconciler:
   # One works; the others wait for its Lease.
   replicas: 2
-  # The request covers 10,000 volumes. Add 3Mi for each further thousand.
+  # The request covers 10,000 volumes. Add 6Mi for each further thousand.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 20m, memory: 112Mi}
     limits: {memory: 1Gi}
   priorityClassName: ""
   nodeSelector: {}

@@ -15,7 +15,7 @@ use crate::{
     output::{age, count, one_line},
     page,
     release::Component,
-    volumes::if_allowed,
+    rights::if_allowed,
 };
 
 /// The chart's default, for a user who may not read the reconciler's flags.

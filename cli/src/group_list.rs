@@ -23,7 +23,7 @@ use crate::{
     members::Member,
     output::{self, Format},
     release,
-    volumes::if_allowed,
+    rights::if_allowed,
 };
 
 pub(crate) const HELP: &str = "\

@@ -7,7 +7,7 @@ use volwarden_shared::{
     views::group::{GroupClass, GroupContent, GroupSnapshot},
 };
 
-use crate::volumes::if_allowed;
+use crate::rights::if_allowed;
 
 /// What the user may not list is empty, or `None` where that would read as gone.
 #[derive(Debug, Default)]

@@ -25,6 +25,7 @@ mod release;
 mod repair;
 mod resolve;
 mod restore;
+mod rights;
 mod status;
 mod sync;
 mod views;

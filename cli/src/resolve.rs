@@ -16,9 +16,8 @@ use volwarden_shared::{
 };
 
 use crate::{
-    Failure, Globals, consent, names, output,
-    progress::Progress,
-    volumes::{NotInstalled, if_allowed},
+    Failure, Globals, consent, names, output, progress::Progress, rights::if_allowed,
+    volumes::NotInstalled,
 };
 
 const POLL: Duration = Duration::from_millis(250);

@@ -17,7 +17,7 @@ use crate::{
     output::{self, Format},
     progress::Progress,
     release,
-    volumes::is_forbidden,
+    rights::is_forbidden,
 };
 
 const POLL: Duration = Duration::from_millis(200);

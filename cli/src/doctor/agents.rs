@@ -7,7 +7,7 @@ use serde::Deserialize;
 use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{Kind, Meta, ObjectError, Objects, api::VolumeFreeze, or_default, view};
 
-use crate::{release::Component, volumes::if_allowed};
+use crate::{release::Component, rights::if_allowed};
 
 #[derive(Debug, Default)]
 pub(super) struct Agents {

@@ -25,7 +25,8 @@ use crate::{
     findings::Audited,
     groups::Groups,
     release::{self, Component, OURS, components},
-    volumes::{Inventory, if_allowed, is_forbidden},
+    rights::{if_allowed, is_forbidden},
+    volumes::Inventory,
 };
 
 const LEASE: &str = "volwarden-reconciler";

@@ -8,10 +8,7 @@ use volwarden_shared::{
     api::{FullSync, OrphanVolume},
 };
 
-use crate::{
-    output,
-    volumes::{if_allowed, sync_gaps},
-};
+use crate::{output, rights::if_allowed, volumes::sync_gaps};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {

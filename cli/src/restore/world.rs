@@ -16,8 +16,8 @@ use crate::{
     events::{self, Event},
     findings::Audited,
     members::Member,
+    rights::if_allowed,
     views::Pod,
-    volumes::if_allowed,
 };
 
 const READS_AT_ONCE: usize = 8;

@@ -17,6 +17,7 @@ use crate::{
     events::{self, Event},
     findings::{Audited, Blind},
     release::{self, Component},
+    rights::if_allowed,
     views::{Node, Pod},
 };
 
@@ -254,17 +255,6 @@ pub(crate) fn sync_gaps(full_syncs: Option<&[Arc<FullSync>]>) -> Vec<String> {
 async fn list<V: View>(client: &Client, namespace: &str) -> Result<Vec<Arc<V>>, ObjectError> {
     let objects = Objects::new(client.clone()).list(namespace).await?;
     Ok(objects.into_iter().map(Arc::new).collect())
-}
-
-pub(crate) fn is_forbidden(error: &ObjectError) -> bool {
-    error.status().is_some_and(|status| status.code == 403)
-}
-
-pub(crate) fn if_allowed<T>(read: Result<T, ObjectError>) -> Result<Option<T>, ObjectError> {
-    match read {
-        Err(error) if is_forbidden(&error) => Ok(None),
-        read => read.map(Some),
-    }
 }
 
 fn unless_forbidden<T>(read: kube::Result<T>) -> kube::Result<Option<T>> {

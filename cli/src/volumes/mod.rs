@@ -17,9 +17,7 @@ use volwarden_shared::{
     api::{CsiVolumeInfo, OwnershipState},
 };
 
-pub(crate) use self::inventory::{
-    Inventory, NotInstalled, Watch, if_allowed, is_forbidden, sync_gaps,
-};
+pub(crate) use self::inventory::{Inventory, NotInstalled, Watch, sync_gaps};
 use crate::{findings::Brief, output::one_line, page};
 
 /// The reason of a volume whose disk a person has given up.
