@@ -76,7 +76,7 @@ const SAFEGUARDS: &[Safeguard] = &[
         ["jobs/groups/plan/allowance.rs", "freezes(world) >= MOST_FREEZES", "!OUT && $"]]),
     (["the node's lock", "two_groups_on_one_node", "S10: a node was asked for two"], &[
         ["jobs/groups/plan/mod.rs", "world.storage.node_is_busy", "!OUT && $"]]),
-    (["the watchdog's acknowledgement", "a_node_with_one_volume", "S10: a freeze began that no watchdog"], &[
+    (["the watchdog's acknowledgement", "a_node_with_one_volume", "S10: a freeze outlasts"], &[
         ["protocol/attempt.rs", "record.guard != Guard::Watching", "!OUT && $"]]),
     (["the mark before the freeze", "a_node_with_one_volume", "S10: a freeze outlasts"], &[
         ["protocol/attempt.rs", "(Volume::Waiting, Mark::Freezing) =>", "(Volume::Waiting, _) if OUT => (Volume::Freezing, Effect::Freeze(index)), $"]]),
