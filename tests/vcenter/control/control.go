@@ -33,7 +33,7 @@ type Field struct {
 
 // Routes lists every route.
 func Routes() []Route {
-	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, datastoreRoutes, volumeRoutes, diskRoutes, serviceRoutes, taskRoutes, faultRoutes)
+	return slices.Concat(lookingRoutes, guestRoutes, vmRoutes, datastoreRoutes, volumeRoutes, diskRoutes, moveRoutes, serviceRoutes, taskRoutes, faultRoutes)
 }
 
 // New returns the API's handler.

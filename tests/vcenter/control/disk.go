@@ -66,19 +66,23 @@ func createDisk(s *sim.State, request struct {
 
 func setFlags(_ *model.World, disk *model.Disk, request struct {
 	namesDisk
-	ChangeTracking    *bool   `json:"changeTracking"`
-	LinkedClone       *bool   `json:"linkedClone"`
-	KeepAfterDeleteVM *bool   `json:"keepAfterDeleteVm"`
-	GivenUp           *bool   `json:"givenUp"`
-	KeyID             *string `json:"keyId"`
-	CapacityMB        uint32  `json:"capacityMb"`
-	AgeMinutes        *uint32 `json:"ageMinutes"`
+	ChangeTracking     *bool   `json:"changeTracking"`
+	LinkedClone        *bool   `json:"linkedClone"`
+	KeepAfterDeleteVM  *bool   `json:"keepAfterDeleteVm"`
+	RelocationDisabled *bool   `json:"relocationDisabled"`
+	GivenUp            *bool   `json:"givenUp"`
+	KeyID              *string `json:"keyId"`
+	CapacityMB         uint32  `json:"capacityMb"`
+	AgeMinutes         *uint32 `json:"ageMinutes"`
 }) error {
-	if disk.FCD == nil && (request.KeepAfterDeleteVM != nil || request.AgeMinutes != nil) {
-		return model.Refuse("InvalidState", request.Volume, "only a First Class Disk has keepAfterDeleteVm and an age")
+	if disk.FCD == nil && (request.KeepAfterDeleteVM != nil || request.RelocationDisabled != nil || request.AgeMinutes != nil) {
+		return model.Refuse("InvalidState", request.Volume, "only a First Class Disk has control flags and an age")
 	}
 	if request.KeepAfterDeleteVM != nil {
 		disk.FCD.KeepAfterDeleteVM = *request.KeepAfterDeleteVM
+	}
+	if request.RelocationDisabled != nil {
+		disk.FCD.RelocationDisabled = *request.RelocationDisabled
 	}
 	if request.AgeMinutes != nil {
 		disk.FCD.Created = minutesAgo(*request.AgeMinutes)

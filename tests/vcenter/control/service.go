@@ -16,6 +16,7 @@ var serviceRoutes = []Route{
 	accountRoute("privileges", "limit what the user may do, or lift the limit", setPrivileges),
 	accountRoute("unlock", "end a lockout", func(account *sim.Account, _ nothing) { account.Unlock() }),
 	route("outage", "answer every request with HTTP 503 (true), or stop doing so (false)", setOutage),
+	route("version", "claim to be another release, and end every session", setVersion),
 	route("delay", "slow every request and task down, or cut snapshots apart", setDelay),
 	{"switches", "show or set the behaviours that VMware's documents leave open", fieldsOf(reflect.TypeFor[model.Switches]()), setSwitches},
 }
@@ -52,6 +53,15 @@ func setOutage(s *sim.State, request struct {
 	return nothing{}, nil
 }
 
+func setVersion(s *sim.State, request struct {
+	Version string `json:"version" control:"required"`
+	Build   string `json:"build" control:"required"`
+}) (any, error) {
+	s.Version, s.Build = request.Version, request.Build
+	s.Account.Expire()
+	return nothing{}, nil
+}
+
 func setDelay(s *sim.State, request struct {
 	RequestMS         uint32 `json:"requestMs"`
 	TaskMS            uint32 `json:"taskMs"`
@@ -74,6 +84,6 @@ func setSwitches(_ context.Context, s *sim.State, body []byte) (any, error) {
 	if err := decode(body, &switches, nil); err != nil {
 		return nil, err
 	}
-	s.World.Switches = switches
+	s.World.SetSwitches(switches)
 	return switches, nil
 }

@@ -65,6 +65,7 @@ type volumeRequest struct {
 	FromSnapshot    string          `json:"fromSnapshot"`
 	KeyID           string          `json:"keyId"`
 	Static          bool            `json:"static"`
+	SkipSuspended   bool            `json:"skipSuspended"`
 }
 
 func (r volumeRequest) spec() model.VolumeSpec {
@@ -82,6 +83,13 @@ func (r volumeRequest) spec() model.VolumeSpec {
 }
 
 func (r volumeRequest) provision(world *model.World) (*model.Volume, error) {
+	if r.SkipSuspended {
+		datastore, err := world.Unsuspended(r.Datastore)
+		if err != nil {
+			return nil, err
+		}
+		r.Datastore = datastore.Name
+	}
 	if r.VM == "" {
 		return world.Provision(r.spec())
 	}

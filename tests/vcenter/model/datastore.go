@@ -11,8 +11,11 @@ import (
 	"github.com/google/uuid"
 )
 
-// DatastoreBytes is the capacity of every datastore.
+// DatastoreBytes is the capacity of a new datastore.
 const DatastoreBytes = 64 << 40
+
+// DefaultPolicyID is that of vSAN's default storage policy, in every vCenter.
+const DefaultPolicyID = "aa6d5a82-1c88-45da-85d3-3d74b91a5bad"
 
 var maintenanceModes = []string{"normal", "enteringMaintenance", "inMaintenance"}
 
@@ -23,13 +26,23 @@ type Datastore struct {
 	Type   string
 	URL    string
 	Mounts []Mount
-	// FreeBytes does not follow from the disks, which are thin.
-	FreeBytes       int64
+	// Space does not follow from the disks, which are thin. Only a move changes it.
+	Space
+	// Shown is the space as vCenter last measured it.
+	Shown           Space
 	MaintenanceMode string
+	Attributes      map[*Field]string
+	// FailsPolicy holds the ids of the storage policies that it does not satisfy.
+	FailsPolicy map[string]bool
 
 	folders map[string]map[string]*File // by folder, then by file name; the root is "."
 	// namespaces gives the UUID by which vSAN knows each top-level folder. The friendly name is only a link to it.
 	namespaces map[string]string
+}
+
+// Space is a datastore's size, and what is left of it.
+type Space struct {
+	CapacityBytes, FreeBytes int64
 }
 
 // Location is a place on a datastore.
@@ -73,9 +86,11 @@ func (w *World) addDatastore(name, kind string) *Datastore {
 	}
 	datastore := &Datastore{
 		Ref: w.NewRef("datastore"), Name: name, Type: kind, URL: "ds:///vmfs/volumes/" + id + "/",
-		FreeBytes: DatastoreBytes, MaintenanceMode: "normal",
+		Space: Space{DatastoreBytes, DatastoreBytes}, MaintenanceMode: "normal",
+		Attributes: map[*Field]string{}, FailsPolicy: map[string]bool{},
 		folders: map[string]map[string]*File{".": {}}, namespaces: map[string]string{},
 	}
+	datastore.Refresh()
 	for _, host := range w.Hosts {
 		datastore.Mounts = append(datastore.Mounts, Mount{Host: host})
 	}
@@ -97,8 +112,21 @@ func (d *Datastore) Fill(percent uint8) error {
 	if percent > 100 {
 		return Invalid("percent", "a datastore is 0 to 100 percent full, not %d", percent)
 	}
-	d.FreeBytes = DatastoreBytes * int64(100-percent) / 100
+	d.FreeBytes = d.CapacityBytes * int64(100-percent) / 100
+	d.Refresh()
 	return nil
+}
+
+// Refresh measures the space anew.
+func (d *Datastore) Refresh() {
+	d.Shown = d.Space
+}
+
+func (d *Datastore) defaultPolicy() string {
+	if d.Type == "vsan" {
+		return DefaultPolicyID
+	}
+	return ""
 }
 
 // SetMaintenance changes the mode that the datastore shows. Its disks stay where they are.
@@ -198,13 +226,17 @@ func (d *Datastore) numbered(stem, suffixFormat string) Location {
 
 // makeFolder makes a new folder, numbering the name if it is taken.
 func (d *Datastore) makeFolder(name string) Location {
-	name = strings.NewReplacer("/", "_", ".", "_").Replace(name)
+	name = folderName(name)
 	folder := d.namespace(name)
 	for n := 1; d.folders[folder] != nil; n++ {
 		folder = d.namespace(fmt.Sprintf("%s_%d", name, n))
 	}
 	d.folders[folder] = map[string]*File{}
 	return Location{d, folder}
+}
+
+func folderName(name string) string {
+	return strings.NewReplacer("/", "_", ".", "_").Replace(name)
 }
 
 func (l Location) removeFolderIfEmpty() {

@@ -26,6 +26,7 @@ type Disk struct {
 	image   image
 	lastRan *File
 	users   []*VM // every VM that ever had it
+	move    *Move // while one runs
 }
 
 // File is a base VMDK or a delta.

@@ -9,13 +9,14 @@ import (
 
 // FCD is a disk's entry in the First Class Disk catalogue. A file share is kept as one too, but only CNS sees it.
 type FCD struct {
-	ID                string
-	Name              string
-	Created           time.Time
-	KeepAfterDeleteVM bool
-	Share             bool
-	PolicyID          string
-	Snapshots         []*VolumeSnapshot
+	ID                 string
+	Name               string
+	Created            time.Time
+	KeepAfterDeleteVM  bool
+	RelocationDisabled bool
+	Share              bool
+	PolicyID           string
+	Snapshots          []*VolumeSnapshot
 }
 
 // VolumeSnapshot is an FCD snapshot, which CNS lists if it has recorded it.
@@ -35,12 +36,12 @@ var controlFlags = []string{"keepAfterDeleteVm", "disableRelocation", "enableCha
 
 // FCD finds a First Class Disk on the datastore with the given reference.
 func (w *World) FCD(id, datastoreRef string) (*Disk, error) {
-	datastore, err := w.datastoreAt(datastoreRef)
+	datastore, err := w.DatastoreAt(datastoreRef)
 	if err != nil {
 		return nil, err
 	}
 	disk := w.fcds[id]
-	if disk == nil || !disk.isFCDOn(datastore) || disk.Lost() {
+	if disk == nil || !w.isFCDOn(disk, datastore) || disk.Lost() {
 		return nil, Refuse("NotFound", id, "%s has no First Class Disk %s", datastoreRef, id)
 	}
 	return disk, nil
@@ -48,42 +49,78 @@ func (w *World) FCD(id, datastoreRef string) (*Disk, error) {
 
 // Catalog lists the ids of a datastore's First Class Disks, whether or not CNS knows them.
 func (w *World) Catalog(datastoreRef string) ([]string, error) {
-	datastore, err := w.datastoreAt(datastoreRef)
+	datastore, err := w.DatastoreAt(datastoreRef)
 	if err != nil {
 		return nil, err
 	}
 	var ids []string
 	for _, disk := range w.Disks {
-		if disk.isFCDOn(datastore) && (w.Switches.StaleCatalog || !disk.Lost()) {
+		if w.isFCDOn(disk, datastore) && (w.Switches.StaleCatalog || !disk.Lost()) {
 			ids = append(ids, disk.FCD.ID)
 		}
 	}
 	return ids, nil
 }
 
-func (w *World) datastoreAt(ref string) (*Datastore, error) {
+// DatastoreAt finds a datastore by its reference.
+func (w *World) DatastoreAt(ref string) (*Datastore, error) {
 	if datastore := find(w.Datastores, func(d *Datastore) bool { return d.Ref == ref }); datastore != nil {
 		return datastore, nil
 	}
 	return nil, NoSuchObject("Datastore", ref)
 }
 
-func (d *Disk) isFCDOn(datastore *Datastore) bool {
-	return d.FCD != nil && !d.FCD.Share && d.Running().Datastore == datastore && !datastore.Inaccessible()
+func (w *World) isFCDOn(d *Disk, datastore *Datastore) bool {
+	isThere := d.Running().Datastore == datastore
+	if m := d.move; m != nil && !m.Landed {
+		isThere = isThere && !w.Switches.MoveHidesDisk || m.To == datastore && w.Switches.MoveShowsEarly
+	}
+	return d.FCD != nil && !d.FCD.Share && isThere && !datastore.Inaccessible()
 }
 
 // SetControlFlags turns these flags of an FCD on, and leaves the others.
 func (w *World) SetControlFlags(disk *Disk, flags []string) error {
-	for _, flag := range flags {
-		if !slices.Contains(controlFlags, flag) {
-			return Invalid("controlFlags", "a control flag is one of %q, not %q", controlFlags, flag)
-		}
+	if err := checkControlFlags(flags); err != nil {
+		return err
 	}
 	if holder := disk.holder(); holder != "" && w.Switches.FlagsNeedDetach {
 		return Refuse("InvalidState", disk.FCD.ID, "disk %s is in use by %s", disk.FCD.ID, holder)
 	}
 	disk.FCD.KeepAfterDeleteVM = disk.FCD.KeepAfterDeleteVM || slices.Contains(flags, "keepAfterDeleteVm")
+	disk.FCD.RelocationDisabled = disk.FCD.RelocationDisabled || slices.Contains(flags, "disableRelocation")
 	disk.ChangeTracking = disk.ChangeTracking || slices.Contains(flags, "enableChangedBlockTracking")
+	return nil
+}
+
+// ClearControlFlags turns these flags of an FCD off, and leaves the others.
+func (d *Disk) ClearControlFlags(flags []string) error {
+	if err := checkControlFlags(flags); err != nil {
+		return err
+	}
+	d.FCD.KeepAfterDeleteVM = d.FCD.KeepAfterDeleteVM && !slices.Contains(flags, "keepAfterDeleteVm")
+	d.FCD.RelocationDisabled = d.FCD.RelocationDisabled && !slices.Contains(flags, "disableRelocation")
+	d.ChangeTracking = d.ChangeTracking && !slices.Contains(flags, "enableChangedBlockTracking")
+	return nil
+}
+
+func checkControlFlags(flags []string) error {
+	for _, flag := range flags {
+		if !slices.Contains(controlFlags, flag) {
+			return Invalid("controlFlags", "a control flag is one of %q, not %q", controlFlags, flag)
+		}
+	}
+	return nil
+}
+
+// DeleteFCD deletes a First Class Disk with its files. CNS is not told.
+func (w *World) DeleteFCD(disk *Disk) error {
+	if holder := disk.holder(); holder != "" {
+		return Refuse("InvalidState", disk.FCD.ID, "disk %s is in use by %s", disk.FCD.ID, holder)
+	}
+	disk.DeleteFiles()
+	if w.volumes[disk.FCD.ID] == nil {
+		w.dropFCD(disk)
+	}
 	return nil
 }
 

@@ -41,6 +41,9 @@ func (v *Volume) SetHealth(health string) error {
 
 // Compliance says whether the disk is stored as its policy asks.
 func (v *Volume) Compliance() string {
+	if v.Disk.Running().Datastore.FailsPolicy[v.PolicyID] {
+		return cmp.Or(v.compliance, "nonCompliant")
+	}
 	return cmp.Or(v.compliance, "compliant")
 }
 

@@ -1,9 +1,19 @@
 package model
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
-// Host runs VMs. Every host has every datastore mounted.
+// Host runs VMs. It starts with every datastore mounted.
 type Host struct {
+	Ref     string
+	Name    string
+	Cluster *ComputeCluster
+}
+
+// ComputeCluster is a group of hosts, among which DRS may move a VM.
+type ComputeCluster struct {
 	Ref  string
 	Name string
 }
@@ -13,24 +23,33 @@ type Mount struct {
 	Host *Host
 	Lost bool
 	// Reason is why the path is lost, if the host says.
-	Reason string
+	Reason    string
+	ReadOnly  bool
+	Unmounted bool
+}
+
+func (m Mount) reaches() bool {
+	return !m.Lost && !m.Unmounted
 }
 
 var inaccessibleReasons = []string{"AllPathsDown_Start", "AllPathsDown_Timeout", "PermanentDeviceLoss"}
 
 // CreateHost adds a host, which reaches the datastores that any other does.
-func (w *World) CreateHost(name string) (*Host, error) {
+func (w *World) CreateHost(name, cluster string) (*Host, error) {
 	if name == "" {
 		return nil, Invalid("name", "a host needs a name")
 	}
 	if _, err := w.Host(name); err == nil {
 		return nil, Refuse("DuplicateName", name, "host %q exists", name)
 	}
-	return w.addHost(name), nil
+	return w.addHost(name, cluster), nil
 }
 
-func (w *World) addHost(name string) *Host {
-	host := &Host{Ref: w.NewRef("host"), Name: name}
+func (w *World) addHost(name, cluster string) *Host {
+	host := &Host{Ref: w.NewRef("host"), Name: name, Cluster: &ComputeCluster{w.NewRef("domain"), cmp.Or(cluster, "cluster1")}}
+	if peer := find(w.Hosts, func(h *Host) bool { return h.Cluster.Name == host.Cluster.Name }); peer != nil {
+		host.Cluster = peer.Cluster
+	}
 	for _, datastore := range w.Datastores {
 		datastore.Mounts = append(datastore.Mounts, Mount{Host: host, Lost: datastore.Inaccessible()})
 	}
@@ -54,18 +73,34 @@ func (d *Datastore) SetPaths(host *Host, accessible bool, reason string) error {
 	}
 	for i, mount := range d.Mounts {
 		if host == nil || host == mount.Host {
-			d.Mounts[i] = Mount{mount.Host, !accessible, reason}
+			d.Mounts[i].Lost, d.Mounts[i].Reason = !accessible, reason
 		}
 	}
 	return nil
 }
 
+// SetMount changes how one host has the datastore: readWrite, readOnly or unmounted.
+func (d *Datastore) SetMount(host *Host, mode string) error {
+	if !slices.Contains([]string{"readWrite", "readOnly", "unmounted"}, mode) {
+		return Invalid("mode", "a mount is readWrite, readOnly or unmounted, not %q", mode)
+	}
+	mount := d.MountOn(host)
+	mount.ReadOnly, mount.Unmounted = mode == "readOnly", mode == "unmounted"
+	return nil
+}
+
+// MountOn is the host's path to the datastore.
+func (d *Datastore) MountOn(host *Host) *Mount {
+	return &d.Mounts[slices.IndexFunc(d.Mounts, func(m Mount) bool { return m.Host == host })]
+}
+
 // Inaccessible says that no host reaches the datastore. Its files and FCDs then look absent, which is the worst that
 // an outage could do.
 func (d *Datastore) Inaccessible() bool {
-	return !slices.ContainsFunc(d.Mounts, func(m Mount) bool { return !m.Lost })
+	return !slices.ContainsFunc(d.Mounts, Mount.reaches)
 }
 
-func (d *Datastore) isLostTo(host *Host) bool {
-	return slices.ContainsFunc(d.Mounts, func(m Mount) bool { return m.Lost && m.Host == host })
+func (d *Datastore) isWritableBy(host *Host) bool {
+	mount := d.MountOn(host)
+	return mount.reaches() && !mount.ReadOnly
 }

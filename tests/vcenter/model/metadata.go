@@ -131,6 +131,9 @@ func (w *World) UpdateMetadata(id string, update Metadata) error {
 	if err != nil {
 		return err
 	}
+	if err := w.unlocked(volume.Disk); err != nil {
+		return err
+	}
 	news := func(c Cluster) bool { return !slices.Contains(volume.Clusters, c) }
 	if len(update.Entities) == 0 && !slices.ContainsFunc(update.Clusters, news) {
 		return Invalid("metadata", "the update of volume %s has nothing in it", id)

@@ -114,7 +114,7 @@ func (f Filter) matches(v *Volume) bool {
 	return (len(f.Names) == 0 || slices.Contains(f.Names, v.Name)) &&
 		(len(f.ClusterIDs) == 0 || slices.ContainsFunc(v.Clusters, inCluster)) &&
 		(f.PolicyID == "" || f.PolicyID == v.PolicyID) &&
-		(len(f.DatastoreRefs) == 0 || slices.Contains(f.DatastoreRefs, v.Disk.Running().Datastore.Ref)) &&
+		(len(f.DatastoreRefs) == 0 || slices.Contains(f.DatastoreRefs, v.ListedAt().Datastore.Ref)) &&
 		(len(f.Labels) == 0 || slices.ContainsFunc(v.Entities, f.matchesLabel))
 }
 

@@ -40,6 +40,16 @@ type Switches struct {
 	HostLostAfterWork       bool `json:"hostLostAfterWork"`
 	FlagsNeedDetach         bool `json:"flagsNeedDetach"`
 	StaleCatalog            bool `json:"staleCatalog"`
+	CNSLags                 bool `json:"cnsLags"`
+	BusyQueues              bool `json:"busyQueues"`
+	AlreadyThereInTask      bool `json:"alreadyThereInTask"`
+	MoveDropsKeepFlag       bool `json:"moveDropsKeepFlag"`
+	MoveIgnoresPolicy       bool `json:"moveIgnoresPolicy"`
+	MoveReportsProgress     bool `json:"moveReportsProgress"`
+	MoveAttachedSnapshots   bool `json:"moveAttachedSnapshots"`
+	MoveHidesDisk           bool `json:"moveHidesDisk"`
+	MoveShowsEarly          bool `json:"moveShowsEarly"`
+	SnapshotSizeUnknown     bool `json:"snapshotSizeUnknown"`
 }
 
 // Profile is a vCenter release.
@@ -79,6 +89,7 @@ func (p Profile) Defaults() Switches {
 		KeepIDOnCreate:      p.Has("9.2"),
 		BatchAttach:         p.Has("9.1"),
 		HotRemove:           true,
+		MoveReportsProgress: true,
 		SnapshotIDSupported: p.Has("9.1"),
 	}
 }

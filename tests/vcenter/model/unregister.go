@@ -17,6 +17,9 @@ func (w *World) Unregister(id string, toPlainDisk bool) (PendingRow, error) {
 		return PendingRow{}, err
 	}
 	disk := volume.Disk
+	if err := w.unlocked(disk); err != nil {
+		return PendingRow{}, err
+	}
 	if obstacle := disk.unregisterObstacle(); obstacle != "" && !w.Switches.UnregisterInUse {
 		return PendingRow{}, Refuse("InvalidState", id, "volume %s cannot be unregistered: it %s", id, obstacle)
 	}

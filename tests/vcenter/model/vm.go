@@ -30,6 +30,7 @@ type VM struct {
 	Home            Location
 
 	changed time.Time
+	move    *Move // while one locks it
 }
 
 // Controller is a disk controller.
@@ -63,6 +64,21 @@ const bootDiskMB = 10240
 
 // CreateVM makes a VM with four SCSI controllers and a boot disk.
 func (w *World) CreateVM(spec VMSpec) (*VM, error) {
+	vm, err := w.CreateDisklessVM(spec)
+	if err != nil {
+		return nil, err
+	}
+	boot := w.CreateDisk(Location{vm.Home.Datastore, vm.homeStem() + ".vmdk"}, bootDiskMB, "")
+	boot.KeyID = spec.KeyID
+	vm.setDevices([]Device{{
+		Key: firstDiskKey, ControllerKey: vm.Controllers[0].Key, File: boot.Running(),
+		DiskMode: persistent, Sharing: sharingNone, Boot: true,
+	}})
+	return vm, nil
+}
+
+// CreateDisklessVM makes a VM with only the controllers.
+func (w *World) CreateDisklessVM(spec VMSpec) (*VM, error) {
 	datastore, err := w.Datastore(spec.Datastore)
 	if err != nil {
 		return nil, err
@@ -82,12 +98,6 @@ func (w *World) CreateVM(spec VMSpec) (*VM, error) {
 	for bus := range scsi.buses {
 		vm.Controllers = append(vm.Controllers, Controller{scsi.firstKey + bus, "SCSI", bus})
 	}
-	boot := w.CreateDisk(Location{datastore, vm.homeStem() + ".vmdk"}, bootDiskMB, "")
-	boot.KeyID = spec.KeyID
-	vm.setDevices([]Device{{
-		Key: firstDiskKey, ControllerKey: scsi.firstKey, File: boot.Running(),
-		DiskMode: persistent, Sharing: sharingNone, Boot: true,
-	}})
 	w.VMs = append(w.VMs, vm)
 	w.InventoryVersion++
 	return vm, nil
@@ -327,6 +337,9 @@ func (vm *VM) touch() {
 func (vm *VM) reachable() error {
 	if vm.Disconnected {
 		return Refuse("HostNotConnected", vm.Ref, "the host of VM %s is not connected", vm.Name)
+	}
+	if vm.move != nil {
+		return Refuse("TaskInProgress", vm.Ref, "a disk of VM %s is being relocated", vm.Name)
 	}
 	return nil
 }

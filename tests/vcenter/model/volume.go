@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -31,6 +32,10 @@ type Volume struct {
 	unlisted   bool
 	illHealth  string
 	compliance string
+	// oldPlace is what CNS shows after a move: until oldUntil, and while it is held back.
+	oldPlace   Location
+	oldUntil   time.Time
+	isHeldBack bool
 }
 
 // Record is what the creator of a volume tells CNS about it.
@@ -208,6 +213,9 @@ func (w *World) DeleteVolume(id string, deleteDisk bool) error {
 		return err
 	}
 	disk := volume.Disk
+	if err := w.unlocked(disk); err != nil {
+		return err
+	}
 	if len(disk.FCD.Snapshots) > 0 {
 		return Refuse("ResourceInUse", id, "volume %s has snapshots", id)
 	}
@@ -240,13 +248,16 @@ func (w *World) Attach(id string, vm *VM, placement Placement) (*Volume, error) 
 		return nil, err
 	}
 	disk := volume.Disk
+	if err := w.unlocked(disk); err != nil {
+		return nil, err
+	}
 	if vm.DeviceOf(disk) != nil || disk.rival(vm, placement.Sharing) != nil {
 		return nil, Refuse("ResourceInUse", id, "volume %s is in use by %s", id, disk.holder())
 	}
 	if disk.ChangeTracking && !vm.ChangeTracking {
 		return nil, behindCNS(Refuse("InvalidState", id, "the disk has changed block tracking on, and the VM has it off"))
 	}
-	if datastore := disk.Running().Datastore; datastore.isLostTo(vm.Host) {
+	if datastore := disk.Running().Datastore; !datastore.isWritableBy(vm.Host) {
 		return nil, behindCNS(Refuse("InaccessibleDatastore", datastore.Name, "host %s does not reach %s", vm.Host.Name, datastore.Name))
 	}
 	addition := Addition{Placement: placement, Path: disk.Running().Path(), PolicyID: volume.PolicyID}

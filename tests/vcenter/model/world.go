@@ -22,6 +22,8 @@ type World struct {
 	VMs        []*VM
 	Volumes    []*Volume // in order of registration
 	Pending    []PendingRow
+	Fields     []*Field
+	Moves      Moves
 	// InventoryVersion advances whenever a VM, VM snapshot, host, datastore or other client's task comes or goes.
 	InventoryVersion int
 
@@ -41,7 +43,7 @@ func NewWorld(switches Switches) *World {
 		// A reference sent to the wrong one of several simulators should find nothing.
 		lastRef: rand.IntN(1_000_000) * 1000,
 	}
-	w.addHost("esx1")
+	w.addHost("esx1", "")
 	w.addDatastore("datastore1", "VMFS")
 	w.addDatastore("datastore2", "VMFS")
 	w.addDatastore("vsanDatastore", "vsan")

@@ -30,7 +30,7 @@ type call struct {
 	session string
 	// speaksVsan says whether the SOAPAction names the API version that has CNS's types.
 	speaksVsan bool
-	// fromDriver says that the CSI driver or its syncer calls, whom Volwarden's rules do not bind.
+	// fromDriver says that the CSI driver, its syncer or one who plays its part calls, whom Volwarden's rules do not bind.
 	fromDriver bool
 
 	request   wire.Request
@@ -68,6 +68,9 @@ func (c *call) serve(envelope []byte) (any, error) {
 func (c *call) decode(envelope []byte) (arguments any, err error) {
 	if c.request, err = wire.Open(envelope); err != nil {
 		return nil, err
+	}
+	if c.path == policyPath {
+		c.session = c.request.SessionHeader()
 	}
 	method, served := methods[c.request.Method]
 	if _, namespace := method.endpoint(c.request.Method); !served || c.request.Namespace != namespace {
@@ -133,7 +136,7 @@ func (c *call) exists(ref types.ManagedObjectReference) bool {
 	if ref.Type == cnsManager {
 		return ref.Value == "cns-volume-manager"
 	}
-	return ref == policyServiceRef || ref == policyManagerRef || c.inventory.has(c, ref)
+	return ref == policyServiceRef || ref == policyManagerRef || ref == policySolverRef || c.inventory.has(c, ref)
 }
 
 // nearestAction lowers an action to one that a method of this style can show.

@@ -18,7 +18,7 @@ var projections = map[string]projection{
 	"VOLUME_NAME":            func(v *model.Volume, to *wire.CnsVolume) { to.Name = v.Name },
 	"VOLUME_TYPE":            func(v *model.Volume, to *wire.CnsVolume) { to.VolumeType = v.Type },
 	"POLICY_ID":              func(v *model.Volume, to *wire.CnsVolume) { to.StoragePolicyID = v.PolicyID },
-	"DATASTORE_URL":          func(v *model.Volume, to *wire.CnsVolume) { to.DatastoreURL = v.Disk.Running().Datastore.URL },
+	"DATASTORE_URL":          func(v *model.Volume, to *wire.CnsVolume) { to.DatastoreURL = v.ListedAt().Datastore.URL },
 	"VOLUME_METADATA":        func(v *model.Volume, to *wire.CnsVolume) { to.Metadata = writeMetadata(v.Metadata) },
 	"BACKING_OBJECT_DETAILS": func(v *model.Volume, to *wire.CnsVolume) { to.BackingObjectDetails = backingDetails(v) },
 	"COMPLIANCE_STATUS":      func(v *model.Volume, to *wire.CnsVolume) { to.ComplianceStatus = v.Compliance() },
@@ -45,7 +45,14 @@ func backingDetails(volume *model.Volume) cns.BaseCnsBackingObjectDetails {
 		return &cns.CnsVsanFileShareBackingDetails{CnsFileBackingDetails: share, Name: volume.Name}
 	}
 	return &cns.CnsBlockBackingDetails{
-		CnsBackingObjectDetails: size, BackingDiskId: volume.ID, BackingDiskPath: volume.Disk.Running().Path(),
+		CnsBackingObjectDetails: size, BackingDiskId: volume.ID, BackingDiskPath: volume.ListedAt().Path(),
+		AggregatedSnapshotCapacityInMb: volume.Disk.SnapshotMB(),
+	}
+}
+
+func hideSnapshotSize(_ *model.Volume, to *wire.CnsVolume) {
+	if block, isBlock := to.BackingObjectDetails.(*cns.CnsBlockBackingDetails); isBlock {
+		block.AggregatedSnapshotCapacityInMb = -1
 	}
 }
 
@@ -70,6 +77,9 @@ func (c *call) readQuery(filter *cns.CnsQueryFilter, selection *cns.CnsQuerySele
 	names, err := c.selected(selection)
 	for _, name := range names {
 		q.projections = append(q.projections, projections[name])
+	}
+	if c.World.Switches.SnapshotSizeUnknown {
+		q.projections = append(q.projections, hideSnapshotSize)
 	}
 	return q, cmp.Or(err, q.filter.Validate(), q.cursor.Validate())
 }

@@ -120,6 +120,7 @@ func storageObject(disk *model.Disk) types.VStorageObject {
 		BaseConfigInfo: types.BaseConfigInfo{
 			Id: types.ID{Id: disk.FCD.ID}, Name: disk.FCD.Name, CreateTime: disk.FCD.Created.UTC(), Backing: backing,
 			KeepAfterDeleteVm:           types.NewBool(disk.FCD.KeepAfterDeleteVM),
+			RelocationDisabled:          types.NewBool(disk.FCD.RelocationDisabled),
 			ChangedBlockTrackingEnabled: types.NewBool(disk.ChangeTracking),
 		},
 		CapacityInMB: disk.CapacityMB, ConsumptionType: []string{"disk"},

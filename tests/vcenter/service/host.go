@@ -10,9 +10,25 @@ import (
 // The CSI driver provisions on the datastores that its nodes' hosts have and its user may write to.
 
 func hostObject(world *model.World, host *model.Host) *mo.HostSystem {
-	object := &mo.HostSystem{ManagedEntity: entity(hostRef(host), host.Name, &hostFolder)}
+	cluster := clusterRef(host.Cluster)
+	object := &mo.HostSystem{ManagedEntity: entity(hostRef(host), host.Name, &cluster)}
+	object.Runtime.ConnectionState = types.HostSystemConnectionStateConnected
 	for _, datastore := range world.Datastores {
-		object.Datastore = append(object.Datastore, datastoreRef(datastore.Ref))
+		if !datastore.MountOn(host).Unmounted {
+			object.Datastore = append(object.Datastore, datastoreRef(datastore.Ref))
+		}
+	}
+	return object
+}
+
+func clusterObject(world *model.World, cluster *model.ComputeCluster) *mo.ClusterComputeResource {
+	object := &mo.ClusterComputeResource{}
+	object.ManagedEntity = entity(clusterRef(cluster), cluster.Name, &hostFolder)
+	object.ResourcePool = types.NewReference(poolRef(cluster))
+	for _, host := range world.Hosts {
+		if host.Cluster == cluster {
+			object.Host = append(object.Host, hostRef(host))
+		}
 	}
 	return object
 }

@@ -16,6 +16,7 @@ type reference = types.ManagedObjectReference
 var (
 	taskManager          = reference{Type: "TaskManager", Value: "TaskManager"}
 	authorizationManager = reference{Type: "AuthorizationManager", Value: "AuthorizationManager"}
+	fieldManager         = reference{Type: "CustomFieldsManager", Value: "CustomFieldsManager"}
 	rootFolder           = reference{Type: "Folder", Value: "group-d1"}
 	datacenter           = reference{Type: "Datacenter", Value: "datacenter-2"}
 	vmFolder             = reference{Type: "Folder", Value: "group-v3"}
@@ -30,6 +31,10 @@ func taskRef(value string) reference      { return reference{Type: "Task", Value
 func datastoreRef(value string) reference { return reference{Type: "Datastore", Value: value} }
 
 func hostRef(host *model.Host) reference { return reference{Type: "HostSystem", Value: host.Ref} }
+
+func clusterRef(cluster *model.ComputeCluster) reference {
+	return reference{Type: "ClusterComputeResource", Value: cluster.Ref}
+}
 
 func browserRef(datastore *model.Datastore) reference {
 	return reference{Type: "HostDatastoreBrowser", Value: "datastoreBrowser-" + datastore.Ref}
@@ -66,6 +71,8 @@ func newInventory(state *sim.State, tasks *tasks) *inventory {
 	simulator.NewServiceInstance(i.context(nil), i.content, *folder(rootFolder, "Datacenters", nil, datacenter))
 	// Named only now, or govmomi would have made its own.
 	i.content.TaskManager, i.content.AuthorizationManager = &taskManager, &authorizationManager
+	i.content.CustomFieldsManager = &fieldManager
+	i.publish(fieldManager, func() mo.Reference { return fieldManagerObject(state.World) })
 	i.registry.Put(&mo.AuthorizationManager{Self: authorizationManager})
 	i.publish(taskManager, func() mo.Reference { return tasks.manager(state) })
 	i.datacenter = &mo.Datacenter{
@@ -150,6 +157,7 @@ func (i *inventory) refresh(s *service) {
 	i.vms.ChildEntity, i.datastores.ChildEntity = nil, nil
 	for _, host := range s.World.Hosts {
 		objects[hostRef(host)] = func() mo.Reference { return hostObject(s.World, host) }
+		objects[clusterRef(host.Cluster)] = func() mo.Reference { return clusterObject(s.World, host.Cluster) }
 	}
 	for _, datastore := range s.World.Datastores {
 		i.datastores.ChildEntity = append(i.datastores.ChildEntity, datastoreRef(datastore.Ref))

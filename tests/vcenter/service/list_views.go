@@ -7,7 +7,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// The CSI driver keeps the tasks that it waits for in a list view.
+// Volwarden and the CSI driver keep the tasks that they wait for in a list view.
 
 func createListView(c *call, request *types.CreateListView) (any, error) {
 	view := &mo.ListView{}
@@ -24,6 +24,7 @@ func modifyListView(c *call, request *types.ModifyListView) (any, error) {
 	}
 	unresolved := c.addToList(view, request.Add)
 	view.View = slices.DeleteFunc(view.View, func(ref reference) bool { return slices.Contains(request.Remove, ref) })
+	c.tasks.announce()
 	return unresolved, nil
 }
 

@@ -50,6 +50,8 @@ type operation struct {
 	run        func() (any, error)
 	// cuts says that run cuts a CNS snapshot, and so waits its turn.
 	cuts bool
+	// move is the relocation that run lands, which first waits its turn.
+	move *model.Move
 	// spoil adjusts the world and an injected fault to each other, after a run that the fault is to follow.
 	spoil func(*model.Fault)
 }
@@ -104,6 +106,11 @@ var methods = map[string]method{
 	"PbmRetrieveServiceContent":  {on: policyService, open: true, handler: direct(retrievePolicyService)},
 	"PbmQueryProfile":            {on: policyManager, handler: direct(queryPolicies)},
 	"PbmRetrieveContent":         {on: policyManager, handler: direct(retrievePolicies)},
+	"PbmCheckCompatibility":      {on: policySolver, handler: direct(checkCompatibility)},
+
+	"RefreshDatastore":  {on: "Datastore", handler: direct(refreshDatastore)},
+	"AddCustomFieldDef": {on: fieldManager.Type, write: true, handler: direct(addField)},
+	"SetField":          {on: fieldManager.Type, write: true, handler: direct(setField)},
 
 	"ReconfigVM_Task":         {on: vmType, style: asTask, write: true, onHost: true, handler: planned(reconfigure)},
 	"PowerOffVM_Task":         {on: vmType, style: asTask, write: true, handler: planned(powerOff)},
@@ -111,6 +118,17 @@ var methods = map[string]method{
 	"ConsolidateVMDisks_Task": {on: vmType, style: asTask, write: true, handler: planned(consolidate)},
 	"RemoveAllSnapshots_Task": {on: vmType, style: asTask, write: true, handler: planned(removeAllSnapshots)},
 	"RemoveSnapshot_Task":     {on: vmSnapshot, style: asTask, write: true, handler: planned(removeSnapshot)},
+
+	"CreateVM_Task":         {on: "Folder", style: asTask, write: true, handler: planned(createVM)},
+	"PowerOnVM_Task":        {on: vmType, style: asTask, write: true, handler: planned(powerOn)},
+	"CreateSnapshot_Task":   {on: vmType, style: asTask, write: true, handler: planned(snapshotVM)},
+	"RevertToSnapshot_Task": {on: vmSnapshot, style: asTask, write: true, handler: planned(revertVM)},
+	"RelocateVM_Task":       {on: vmType, style: asTask, write: true, handler: planned(relocateVM)},
+
+	"CreateVirtualDisk_Task":          {on: diskManager, style: asTask, write: true, handler: planned(createDisk)},
+	"DeleteVirtualDisk_Task":          {on: diskManager, style: asTask, write: true, handler: planned(deleteDisk)},
+	"DeleteVStorageObject_Task":       {on: fcdManager, style: asTask, write: true, handler: planned(deleteFCD)},
+	"ClearVStorageObjectControlFlags": {on: fcdManager, write: true, handler: planned(clearControlFlags)},
 
 	"RetrieveVStorageObject":          {on: fcdManager, handler: planned(retrieveFCD)},
 	"RetrieveSnapshotInfo":            {on: fcdManager, handler: planned(retrieveFCDSnapshots)},
@@ -134,6 +152,7 @@ var methods = map[string]method{
 	"CnsDeleteVolume":         {on: cnsManager, style: asCNSTask, write: true, handler: planned(deleteVolume)},
 	"CnsAttachVolume":         {on: cnsManager, style: asCNSTask, write: true, onHost: true, handler: planned(attachVolume)},
 	"CnsDetachVolume":         {on: cnsManager, style: asCNSTask, write: true, onHost: true, handler: planned(detachVolume)},
+	"CnsRelocateVolume":       {on: cnsManager, style: asCNSTask, write: true, handler: planned(relocateVolume)},
 	"CnsCreateSnapshots":      {on: cnsManager, style: asCNSTask, write: true, handler: planned(createSnapshots)},
 	"CnsDeleteSnapshots":      {on: cnsManager, style: asCNSTask, write: true, handler: planned(deleteSnapshots)},
 	"CnsQuerySnapshots":       {on: cnsManager, style: asTask, handler: planned(querySnapshots)},
@@ -165,7 +184,7 @@ func (m method) endpoint(name string) (path, namespace string) {
 	switch {
 	case m.on == cnsManager:
 		return cnsPath, cnsNamespace
-	case m.on == policyService || m.on == policyManager:
+	case m.on == policyService || m.on == policyManager || m.on == policySolver:
 		return policyPath, policyNamespace
 	case name == "QueryVirtualDiskInfo_Task":
 		return vimPath, "urn:internalvim25"

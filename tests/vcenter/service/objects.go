@@ -20,7 +20,7 @@ func datastoreObject(world *model.World, datastore *model.Datastore) *mo.Datasto
 		Accessible: !datastore.Inaccessible(), MaintenanceMode: datastore.MaintenanceMode,
 	}
 	if summary.Accessible {
-		summary.Capacity, summary.FreeSpace = model.DatastoreBytes, datastore.FreeBytes
+		summary.Capacity, summary.FreeSpace = datastore.Shown.CapacityBytes, datastore.Shown.FreeBytes
 	}
 	object := &mo.Datastore{
 		ManagedEntity: entity(ref, datastore.Name, &datastoreFolder),
@@ -28,9 +28,14 @@ func datastoreObject(world *model.World, datastore *model.Datastore) *mo.Datasto
 		Info:          &types.DatastoreInfo{Name: datastore.Name, Url: datastore.URL, FreeSpace: summary.FreeSpace},
 		Summary:       summary,
 	}
+	object.CustomValue = customValues(world, datastore)
 	for _, mount := range datastore.Mounts {
+		mode := "readWrite"
+		if mount.ReadOnly {
+			mode = "readOnly"
+		}
 		object.Host = append(object.Host, types.DatastoreHostMount{Key: hostRef(mount.Host), MountInfo: types.HostMountInfo{
-			AccessMode: "readWrite", Mounted: types.NewBool(true),
+			AccessMode: mode, Mounted: types.NewBool(!mount.Unmounted),
 			Accessible: types.NewBool(!mount.Lost), InaccessibleReason: mount.Reason,
 		}})
 	}

@@ -8,6 +8,7 @@ const (
 	addExistingDisk = "VirtualMachine.Config.AddExistingDisk"
 	removeDisk      = "VirtualMachine.Config.RemoveDisk"
 	removeSnapshots = "VirtualMachine.State.RemoveSnapshot"
+	viewPolicies    = "StorageProfile.View"
 )
 
 // privileges are what each method needs beyond the Read-only role, whatever its arguments.
@@ -17,6 +18,17 @@ var privileges = map[string][]string{
 	"ConsolidateVMDisks_Task": {removeSnapshots},
 	"RemoveAllSnapshots_Task": {removeSnapshots},
 	"RemoveSnapshot_Task":     {removeSnapshots},
+
+	"CreateVM_Task":         {"VirtualMachine.Inventory.Create", "Resource.AssignVMToPool", "Datastore.AllocateSpace"},
+	"PowerOnVM_Task":        {"VirtualMachine.Interact.PowerOn"},
+	"CreateSnapshot_Task":   {"VirtualMachine.State.CreateSnapshot"},
+	"RevertToSnapshot_Task": {"VirtualMachine.State.RevertToSnapshot"},
+	"RelocateVM_Task":       {"Resource.ColdMigrate", "Datastore.AllocateSpace"},
+
+	"CreateVirtualDisk_Task":          {manageFiles},
+	"DeleteVirtualDisk_Task":          {manageFiles},
+	"DeleteVStorageObject_Task":       {manageFiles},
+	"ClearVStorageObjectControlFlags": {manageFiles},
 
 	"RetrieveVStorageObject":          {manageFiles},
 	"RetrieveSnapshotInfo":            {manageFiles},
@@ -31,6 +43,10 @@ var privileges = map[string][]string{
 	"RetrieveVStorageObjectAssociations": {manageFiles},
 	"SetVStorageObjectControlFlags":      {manageFiles},
 
+	"PbmCheckCompatibility": {viewPolicies},
+	"AddCustomFieldDef":     {"Global.ManageCustomFields"},
+	"SetField":              {"Global.SetCustomField"},
+
 	"CnsQueryVolume":             {search},
 	"CnsQueryAllVolume":          {search},
 	"CnsQueryAsync":              {search},
@@ -38,6 +54,7 @@ var privileges = map[string][]string{
 	"CnsQueryPendingUnregisters": {search},
 	"CnsAttachVolume":            {manageFiles, addExistingDisk, "VirtualMachine.Config.AddRemoveDevice"},
 	"CnsDetachVolume":            {manageFiles, removeDisk},
+	"CnsRelocateVolume":          {manageFiles, "Datastore.AllocateSpace"},
 	"CnsCreateSnapshots":         {manageFiles},
 	"CnsDeleteSnapshots":         {manageFiles},
 	"CnsUnregisterVolume":        {manageFiles},
@@ -62,9 +79,16 @@ func (c *call) privilegesToWrite(id string) []string {
 func privilegesToRegister(record model.Record) []string {
 	needed := []string{privilegeToWrite(record.Type)}
 	if record.PolicyID != "" {
-		needed = append(needed, "StorageProfile.View")
+		needed = append(needed, viewPolicies)
 	}
 	return needed
+}
+
+func privilegesToMigrate(vm *model.VM) []string {
+	if vm.On {
+		return []string{"Resource.ColdMigrate", "Resource.HotMigrate"}
+	}
+	return []string{"Resource.ColdMigrate"}
 }
 
 func (c *call) privilegesToChange(change model.Change) []string {

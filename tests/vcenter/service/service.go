@@ -23,6 +23,8 @@ const (
 	cnsNamespace = "urn:vsan"
 
 	driverAgent = "k8s-csi-useragent"
+	// scratchAgent is the session in which `cargo conformance` makes and deletes its disks.
+	scratchAgent = "volwarden-conformance"
 
 	maxRequestBytes = 16 << 20
 	xmlContentType  = "text/xml; charset=utf-8"
@@ -79,7 +81,7 @@ func (s *service) serveSOAP(w http.ResponseWriter, r *http.Request) {
 	}
 	c := &call{service: s, context: r.Context(), path: r.URL.Path, header: w.Header()}
 	c.speaksVsan = strings.HasPrefix(strings.Trim(r.Header.Get("SOAPAction"), `"`), cnsNamespace+"/")
-	c.fromDriver = strings.HasPrefix(r.UserAgent(), driverAgent)
+	c.fromDriver = strings.HasPrefix(r.UserAgent(), driverAgent) || r.UserAgent() == scratchAgent
 	if cookie, err := r.Cookie(soap.SessionCookieName); err == nil {
 		c.session = cookie.Value
 	}

@@ -11,7 +11,9 @@ import (
 )
 
 func retrieveServiceContent(c *call, _ *types.RetrieveServiceContent) (any, error) {
-	return c.inventory.content, nil
+	content := c.inventory.content
+	content.About.Version, content.About.Build = c.Version, c.Build
+	return content, nil
 }
 
 func currentTime(*call, *types.CurrentTime) (any, error) {

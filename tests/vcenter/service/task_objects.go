@@ -30,6 +30,7 @@ var descriptionIDs = map[string]string{
 	"CnsDeleteVolume":         "com.vmware.cns.tasks.deletevolume",
 	"CnsAttachVolume":         "com.vmware.cns.tasks.attachvolume",
 	"CnsDetachVolume":         "com.vmware.cns.tasks.detachvolume",
+	"CnsRelocateVolume":       "com.vmware.cns.tasks.relocatevolume",
 	"CnsCreateSnapshots":      "com.vmware.cns.tasks.createsnapshot",
 	"CnsDeleteSnapshots":      "com.vmware.cns.tasks.deletesnapshot",
 	"CnsQuerySnapshots":       "com.vmware.cns.tasks.querysnapshots",
@@ -88,13 +89,15 @@ func (t *task) object() mo.Reference {
 		DescriptionId: cmp.Or(descriptionIDs[t.entry.Method], t.entry.Method),
 		State:         types.TaskInfoStateRunning, Reason: &types.TaskReasonUser{UserName: t.user},
 		QueueTime: t.started, StartTime: &t.started, CompleteTime: t.ended,
-		ActivationId: fmt.Sprintf("op-%d", t.entry.Seq), Error: wire.Localized(t.fault),
+		ActivationId: fmt.Sprintf("op-%d", t.entry.Seq), Error: wire.Localized(t.fault), Progress: t.progress(),
 	}
 	switch {
 	case t.fault != nil:
 		info.State = types.TaskInfoStateError
 	case t.ended != nil:
 		info.State = types.TaskInfoStateSuccess
+	case t.queued:
+		info.State, info.StartTime = types.TaskInfoStateQueued, nil
 	}
 	info.Result = t.result != nil
 	object := &mo.Task{Info: info}
@@ -102,7 +105,7 @@ func (t *task) object() mo.Reference {
 	return object
 }
 
-// fillResult replaces the mark that object left in one of the task's properties.
+// fillResult replaces the mark that object left in one of the task's properties, and unsets a progress of 0.
 func (t *task) fillResult(property *types.DynamicProperty, speaksVsan bool) {
 	resultFor := func(mark any) any {
 		if mark == true && (speaksVsan || !t.cns) {
@@ -115,5 +118,7 @@ func (t *task) fillResult(property *types.DynamicProperty, speaksVsan bool) {
 		property.Val = info
 	} else if property.Name == "info.result" {
 		property.Val = resultFor(property.Val)
+	} else if property.Name == "info.progress" && property.Val == int32(0) {
+		property.Val = nil
 	}
 }

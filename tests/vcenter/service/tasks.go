@@ -23,6 +23,11 @@ type task struct {
 	cns bool
 	// told says that the caller got the task's reference, and so could wait for it.
 	told bool
+	// queued says that it waits for a move to end.
+	queued bool
+	move   *model.Move
+	// expected is how long its move takes, if it reports progress.
+	expected time.Duration
 
 	started time.Time
 	ended   *time.Time
@@ -36,10 +41,19 @@ type tasks struct {
 	byVM     map[string][]*task
 	running  []*task
 	finished []*task // oldest first
+	// changed is closed when the waiting collectors should look again.
+	changed chan struct{}
 }
 
 func newTasks() *tasks {
-	return &tasks{byRef: map[types.ManagedObjectReference]*task{}, byVM: map[string][]*task{}}
+	return &tasks{
+		byRef: map[types.ManagedObjectReference]*task{}, byVM: map[string][]*task{}, changed: make(chan struct{}),
+	}
+}
+
+func (ts *tasks) announce() {
+	close(ts.changed)
+	ts.changed = make(chan struct{})
 }
 
 // runAsTask starts the call's task, and returns its reference.
@@ -49,7 +63,8 @@ func (c *call) runAsTask() (any, error) {
 	var slow bool
 	c.Locked(func() {
 		t, delay = c.startTask(), c.TaskDelay
-		slow = delay > 0 || c.operation.cuts && c.SnapshotStagger > 0
+		t.queued = c.action != sim.LandLate && c.mustWait()
+		slow = delay > 0 || t.queued || c.operation.cuts && c.SnapshotStagger > 0 || t.move != nil && c.World.Moves.Duration > 0
 	})
 	// Without a delay the task ends before the reply, so that a test needs no wait to see its effect.
 	if c.action == sim.LandLate {
@@ -72,7 +87,10 @@ func (c *call) startTask() *task {
 	c.reportOverlaps()
 	t := &task{
 		ref: taskRef(c.World.NewRef("task")), user: sim.SessionUser,
-		entry: c.entry, cns: c.method.on == cnsManager, started: time.Now().UTC(),
+		entry: c.entry, cns: c.method.on == cnsManager, started: time.Now().UTC(), move: c.operation.move,
+	}
+	if t.move != nil {
+		c.World.AskMove(t.move)
 	}
 	c.tasks.running = append(c.tasks.running, t)
 	if c.action == sim.Vanish {
@@ -90,7 +108,7 @@ func (c *call) startTask() *task {
 // work takes a task from its start to its end.
 func (c *call) work(t *task, delay time.Duration) {
 	cancelled := model.Refuse("RequestCanceled", "", "The task was canceled.")
-	time.Sleep(delay)
+	time.Sleep(c.awaitTurn(t, delay))
 	if c.due(sim.Before, sim.HoldTask) && !c.Park(c.rule) || c.due(sim.Before, sim.Vanish) {
 		c.Locked(func() { c.endTask(t, nil, cancelled) })
 		return
@@ -158,8 +176,12 @@ func (c *call) endTask(t *task, result any, fault *model.Fault) {
 	} else if batch, isBatch := result.(cns.CnsVolumeOperationBatchResult); isBatch {
 		t.entry.Outcome = batchOutcome(batch)
 	}
+	if t.move != nil {
+		c.World.EndMove(t.move)
+	}
 	c.tasks.running = slices.DeleteFunc(c.tasks.running, func(other *task) bool { return other == t })
 	c.tasks.finished = append(c.tasks.finished, t)
+	c.tasks.announce()
 }
 
 func (c *call) forgetOldTasks() {

@@ -12,8 +12,8 @@ import (
 	"volwarden.io/vcenter/model"
 )
 
-// The model announces no changes, so a waiting collector reads its filters again this often.
-const updateInterval = 25 * time.Millisecond
+// Only tasks and views announce their changes, so a waiting collector also reads its filters again this often.
+const updateInterval = 250 * time.Millisecond
 
 // watcher is a property collector's state.
 type watcher struct {
@@ -55,6 +55,7 @@ func destroyCollector(c *call, request *types.DestroyPropertyCollector) (any, er
 		return nil, err
 	}
 	w.cancels++
+	c.tasks.announce()
 	for _, f := range w.filters {
 		if err := c.discard(f.Self); err != nil {
 			return nil, err
@@ -87,6 +88,7 @@ func cancelWait(c *call, request *types.CancelWaitForUpdates) (any, error) {
 	w, err := c.watcher(request.This)
 	if err == nil {
 		w.cancels++
+		c.tasks.announce()
 	}
 	return nil, err
 }
@@ -119,8 +121,12 @@ func waitForUpdates(c *call, request *types.WaitForUpdatesEx) (any, error) {
 		if o := request.Options; o != nil && o.MaxWaitSeconds != nil && time.Since(began).Seconds() >= float64(*o.MaxWaitSeconds) {
 			return nil, nil
 		}
+		changed := c.tasks.changed
 		c.Unlock()
-		time.Sleep(updateInterval)
+		select {
+		case <-changed:
+		case <-time.After(updateInterval):
+		}
 		c.Lock()
 	}
 }

@@ -17,10 +17,12 @@ type State struct {
 	Profile model.Profile
 	// InstanceUUID tells this vCenter from any other.
 	InstanceUUID string
-	World        *model.World
-	Account      *Account
-	Journal      Journal
-	Rules        Rules
+	// Version and Build are what it says of itself, which need not be the profile's.
+	Version, Build string
+	World          *model.World
+	Account        *Account
+	Journal        Journal
+	Rules          Rules
 
 	// OtherTasks are those that other users have started, oldest first.
 	OtherTasks []*OtherTask
@@ -38,7 +40,8 @@ type State struct {
 // New returns an empty simulator.
 func New(profile model.Profile, password string) *State {
 	return &State{
-		Profile: profile, InstanceUUID: uuid.NewString(), World: model.NewWorld(profile.Defaults()), Account: NewAccount(password),
+		Profile: profile, Version: profile.Version, Build: profile.Build,
+		InstanceUUID: uuid.NewString(), World: model.NewWorld(profile.Defaults()), Account: NewAccount(password),
 	}
 }
 

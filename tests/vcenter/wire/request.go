@@ -47,6 +47,15 @@ func (r Request) Decode(into reflect.Type, has func(version string) bool) (any, 
 	return arguments, decoder.DecodeElement(arguments, &start)
 }
 
+// SessionHeader is the session as the policy service is told of it. That service does not read the HTTP cookie.
+func (r Request) SessionHeader() string {
+	var envelope struct {
+		Session string `xml:"Header>vcSessionCookie"`
+	}
+	_ = xml.Unmarshal(r.envelope, &envelope) // without it the call has no session
+	return envelope.Session
+}
+
 // This returns the object that decoded arguments are addressed to.
 func This(arguments any) types.ManagedObjectReference {
 	return reflect.ValueOf(arguments).Elem().FieldByName("This").Interface().(types.ManagedObjectReference)
