@@ -5,8 +5,8 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::{Args, Parser, Subcommand};
 use volwarden_bench::{Benchmark, Effort};
 use volwarden_sandbox::{
-    Disks, Error, Neighbour, Options, Programs, Result, Sandbox, StandIn, demo, install_tools,
-    torture::Torture,
+    Disks, Error, Neighbour, Options, Programs, Result, Sandbox, StandIn, demo, ensure,
+    install_tools, torture::Torture,
 };
 use volwarden_shared::shutdown;
 
@@ -47,8 +47,34 @@ struct Bench {
     /// Use the binaries that the tests use, to try a benchmark without a release build.
     #[arg(long)]
     dev: bool,
+    /// For admission: measure this build of volwarden-webhook too, in the same runs.
+    #[arg(long, value_name = "PROGRAM")]
+    other_webhook: Option<PathBuf>,
+    /// For sync and repair: measure a build of the real syncer too, on the same volumes.
+    #[arg(long, value_name = "syncer=PROGRAM", value_parser = Neighbour::assignment)]
+    neighbour: Option<(Neighbour, PathBuf)>,
     #[command(flatten)]
     effort: Effort,
+}
+
+impl Bench {
+    fn options(&self) -> Result<Options> {
+        if let Some(program) = &self.other_webhook {
+            let is_admission = self.name == Benchmark::Admission;
+            ensure!(is_admission, "only admission takes --other-webhook");
+            ensure!(program.is_file(), "there is no {}", program.display());
+        }
+        let options = self.name.options();
+        match (&self.neighbour, self.name) {
+            (None, _) => Ok(options),
+            (Some((Neighbour::Syncer, program)), Benchmark::Sync | Benchmark::Repair) => {
+                Ok((options.neighbour(Neighbour::Syncer, program)).neighbours_on_call())
+            }
+            _ => Err(Error::failed(
+                "only sync and repair take a neighbour, and only syncer=PROGRAM",
+            )),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -200,6 +226,7 @@ async fn with_programs(
 }
 
 async fn measure(bench: Bench) -> Result {
+    let (options, other_webhook) = (bench.options()?, bench.other_webhook.as_deref());
     let programs = async {
         if bench.dev {
             Programs::prepare().await
@@ -208,7 +235,8 @@ async fn measure(bench: Bench) -> Result {
         }
     };
     let work = async |sandbox: &Sandbox| {
-        let figures = bench.name.measure(sandbox, bench.effort).await?;
+        let figures = bench.name.measure(sandbox, bench.effort, other_webhook);
+        let figures = figures.await?;
         if bench.json {
             println!("{}", figures.to_json());
         } else {
@@ -217,7 +245,7 @@ async fn measure(bench: Bench) -> Result {
         Ok(())
     };
     let interrupted = Err(Error::failed("interrupted"));
-    with_programs(programs, bench.name.options(), work, interrupted).await
+    with_programs(programs, options, work, interrupted).await
 }
 
 async fn serve(sandbox: &Sandbox) -> Result {

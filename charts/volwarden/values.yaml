@@ -9,7 +9,7 @@ fullnameOverride: ""
 renderUninstallHook: false
 
 image:
-  # No image is published: build the Dockerfile and push the result to your own registry.
+  # A released chart names the released image. For a checkout, build the Dockerfile and push it to your own registry.
   repository: volwarden
   # Empty means the chart's appVersion.
   tag: ""
@@ -42,8 +42,8 @@ ownership:
   enabled: false
   # labelled: only in namespaces with volwarden.io/vm-owned-volumes=true. all: everywhere.
   namespaces: labelled
-  # How many VMs are worked on at once.
-  concurrency: 16
+  # How many VMs are worked on at once. The stock driver's attacher has as many workers.
+  concurrency: 100
   # How often vCenter is read for snapshots, moves and other changes made there directly.
   pollInterval: 10s
   # How long a CNS call with no known outcome is given to reach vCenter, before anything is built on its absence.
@@ -113,6 +113,13 @@ audit:
   # How long a finding that may be a passing state must last before it is confirmed.
   confirmAfter: 10m
 
+# Volumes are moved only on request: see docs/concepts/moves.md.
+moves:
+  # How many volumes are copied at once on each vCenter, from 1 to 8.
+  concurrency: 8
+  # How long a call whose reply was lost may take to show up as a task in vCenter.
+  settleTime: 30s
+
 admission:
   # Each rule is enforce, warn or off: see docs/reference/rules.md. The three -writer rules are always enforced.
   rules:
@@ -179,9 +186,9 @@ webhook:
 reconciler:
   # One works; the others wait for its Lease.
   replicas: 2
-  # The request covers 10,000 volumes. Add 6Mi for each further thousand.
+  # The request covers 10,000 volumes. Add 5Mi for each further thousand.
   resources:
-    requests: {cpu: 20m, memory: 112Mi}
+    requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 1Gi}
   priorityClassName: ""
   nodeSelector: {}

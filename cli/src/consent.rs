@@ -31,3 +31,11 @@ pub(crate) fn ask(globals: &Globals, change: &str) -> Result<(), Refusal> {
         _ => Err(Refusal::Declined),
     }
 }
+
+/// The same, for a change that is described even with `--yes`.
+pub(crate) fn announce(globals: &Globals, change: &str) -> Result<(), Refusal> {
+    if globals.yes {
+        eprintln!("{}", printable(change));
+    }
+    ask(globals, change)
+}

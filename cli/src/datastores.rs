@@ -2,20 +2,22 @@
 
 use std::process::ExitCode;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use volwarden_shared::{
     Objects,
-    api::{Check, Datastore, DatastoreStatus, Subject},
+    api::{Check, Datastore, DatastoreStatus, Subject, VolumeMove},
 };
 
 use crate::{
     Failure, Globals, audit,
     findings::{Audited, Brief, describe_unchecked},
-    output::{self, Format},
+    output::{self, Format, one_line},
     release,
+    rights::if_allowed,
+    views::is_live,
 };
 
 pub(crate) const HELP: &str = "\
@@ -31,6 +33,7 @@ pub(crate) struct Args {
 
 /// Its fields are the output of `-o json`.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row<'a> {
     #[serde(flatten)]
     status: &'a DatastoreStatus,
@@ -38,6 +41,29 @@ struct Row<'a> {
     findings: Vec<Brief>,
     /// Whether the last pass could not read it, so that its status is from an earlier one.
     unchecked: bool,
+    suspended: bool,
+    /// How many moves that have not ended leave it, and how many have chosen it.
+    moves_out: usize,
+    moves_in: usize,
+}
+
+/// Whether vCenter was last seen to have a mark on it, whoever set that.
+pub(crate) fn is_suspended(datastore: &Datastore) -> bool {
+    (datastore.status.suspension.as_ref()).is_some_and(|it| it.marked || !it.other_marks.is_empty())
+}
+
+/// What to call it. One that was created by its URL may have no name.
+pub(crate) fn title(datastore: &Datastore) -> String {
+    match datastore.status.name.as_str() {
+        "" => one_line(&datastore.spec.url),
+        name => one_line(name),
+    }
+}
+
+pub(crate) fn command_to_resume(datastore: &Datastore) -> String {
+    let patch = json!({"spec": {"suspendProvisioning": false}});
+    let name = &datastore.metadata.name;
+    format!("kubectl patch datastores.volwarden.io {name} --type merge -p '{patch}'")
 }
 
 pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
@@ -46,6 +72,8 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     datastores.version().await?.ok_or(audit::NOT_SERVED)?;
     let audited = Audited::read(&client).await?;
     let datastores = datastores.list("").await?;
+    let moves = Objects::new(client.clone()).list_where("", is_live).await;
+    let moves = if_allowed(moves)?.unwrap_or_default();
     let reconcilers = release::reconcilers(&client).await?;
     if let Some(blind) = audited.blindness(reconcilers.as_deref(), Timestamp::now()) {
         output::warn(&blind.to_string());
@@ -55,7 +83,9 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
         let what = describe_unchecked(it);
         output::warn(&format!("the audit could not check {what}"));
     }
-    let rows = datastores.iter().map(|it| Row::of(it, &audited));
+    let rows = datastores
+        .iter()
+        .map(|it| Row::of(it, &audited).with(&moves));
     let rows = rows.sorted_by_key(|row| (row.status.name.clone(), row.url));
     let rows = rows.collect_vec();
     match args.output {
@@ -83,28 +113,50 @@ impl<'a> Row<'a> {
             unchecked: unchecked.any(|it| {
                 it.checks.contains(&Check::DatastoreUnreachable) && it.subject.covers(&own)
             }),
+            suspended: is_suspended(datastore),
+            moves_out: 0,
+            moves_in: 0,
+        }
+    }
+
+    fn with(self, moves: &[VolumeMove]) -> Self {
+        let statuses = moves.iter().map(|it| &it.status);
+        Self {
+            moves_out: (statuses.clone().filter(|it| it.from.url == self.url)).count(),
+            moves_in: statuses.filter(|it| it.to.url == self.url).count(),
+            ..self
         }
     }
 
     fn cells(&self) -> [String; 9] {
         let status = self.status;
         let state = match status.maintenance_mode.as_str() {
-            _ if self.unchecked => "Unchecked",
+            _ if self.unchecked || status.name.is_empty() => "Unchecked",
             _ if !status.accessible => "Inaccessible",
             "enteringMaintenance" => "EnteringMaintenance",
             "inMaintenance" => "InMaintenance",
             _ => "Accessible",
         };
+        let moves = [("Out", self.moves_out), ("In", self.moves_in)].into_iter();
+        let moves = moves.filter(|(_, number)| *number > 0);
+        let mut words = chain!(
+            [state.to_owned()],
+            self.suspended.then(|| "Suspended".to_owned()),
+            moves.map(|(way, number)| format!("Moving{way}({number})")),
+        );
         let findings = self.findings.iter().filter(|it| !it.dismissed);
         [
-            status.name.clone(),
+            match status.name.as_str() {
+                "" => self.url.to_owned(),
+                name => name.to_owned(),
+            },
             status.vcenter.clone(),
             status.kind.clone(),
             status.capacity.clone(),
             status.free.clone(),
             status.provisioned.clone(),
             status.volumes.to_string(),
-            state.to_owned(),
+            words.join(","),
             findings.map(|it| it.check).join(","),
         ]
     }

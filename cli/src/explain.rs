@@ -14,12 +14,12 @@ use crate::{
     events::{self, Event},
     findings::Brief,
     groups::Groups,
-    names,
+    names::{self, Subject},
     output::{self, Format, one_line},
     page::{HEADING, PLAIN, Page},
     volumes::{
-        ABANDONED, ATTACH_FAILING, DETACH_FAILING, GIVEN_UP, HOLD_MISSING, Inventory, Machine,
-        NODE_NOT_READY, OWNERSHIP_OFF, RECORD_MISSING, Volume,
+        ABANDONED, ATTACH_FAILING, DETACH_FAILING, GIVEN_UP, HOLD_MISSING, Inventory, MOVE_PENDING,
+        MOVING, Machine, NODE_NOT_READY, OWNERSHIP_OFF, RECORD_MISSING, Volume,
     },
 };
 
@@ -28,25 +28,12 @@ const EVENTS_SHOWN: usize = 20;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The PersistentVolumeClaim's name, or pv/NAME
-    #[arg(value_parser = subject)]
+    #[arg(value_parser = names::subject)]
     claim: Subject,
 
     /// The output format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-}
-
-#[derive(Clone, Debug)]
-enum Subject {
-    Claim(String),
-    PersistentVolume(String),
-}
-
-fn subject(text: &str) -> Result<Subject, &'static str> {
-    match text.split_once('/') {
-        Some(("pv" | "persistentvolume", name)) => names::name(name).map(Subject::PersistentVolume),
-        _ => names::claim(text).map(Subject::Claim),
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -244,6 +231,10 @@ impl Explanation<'_> {
             .audited_at
             .map(|at| format!("{} ago", output::age(at, now)));
         let snapshots = volume.snapshots.filter(|number| *number > 0);
+        let mut datastore = one_line(&volume.datastore);
+        if volume.datastore_suspended {
+            datastore.push_str(", where provisioning is suspended");
+        }
         let mut facts = vec![
             (
                 "Claim",
@@ -260,7 +251,7 @@ impl Explanation<'_> {
             ),
             ("Pod", volume.pods.clone()),
             ("Size", vec![volume.size.clone()]),
-            ("Datastore", vec![one_line(&volume.datastore)]),
+            ("Datastore", vec![datastore]),
             (
                 "Snapshots",
                 Vec::from_iter(snapshots.map(|it| it.to_string())),
@@ -388,6 +379,9 @@ impl Explanation<'_> {
             ],
             ATTACH_FAILING | DETACH_FAILING => vec![
                 "To look for the cause in vCenter, run: kubectl volwarden audit".to_owned(),
+            ],
+            MOVING | MOVE_PENDING => vec![
+                "Wait, and remove any cause that is named above. To follow the move, run: kubectl get volumemoves -o wide --watch".to_owned(),
             ],
             "VmUnreadable" => vec![
                 "Repair that VM in vCenter. If you know that it does not have the disk, name it in the chart value vcenter.ignoredVms.".to_owned(),

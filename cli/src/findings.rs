@@ -237,7 +237,7 @@ pub(crate) fn describe(subject: &Subject) -> String {
 /// Such as `node a, for node-vm-down: its VM is disconnected`.
 pub(crate) fn describe_unchecked(it: &Unchecked) -> String {
     let (subject, reason) = (describe(&it.subject), one_line(&it.reason));
-    if it.checks == Check::ALL {
+    if it.is_total() {
         format!("{subject}: {reason}")
     } else {
         format!("{subject}, for {}: {reason}", it.checks.iter().join(", "))

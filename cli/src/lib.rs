@@ -15,6 +15,7 @@ mod globals;
 mod group_list;
 mod groups;
 mod members;
+mod moves;
 mod names;
 mod orphans;
 mod output;
@@ -28,12 +29,13 @@ mod restore;
 mod rights;
 mod status;
 mod sync;
+mod version;
 mod views;
 mod volumes;
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
 
 use failure::Failure;
 pub use globals::Globals;
@@ -58,6 +60,12 @@ enum Command {
     /// List the datastores that hold this cluster's volumes, and how full they are
     #[command(after_help = datastores::HELP)]
     Datastores(datastores::Args),
+    /// Move the volumes of claims to another datastore
+    #[command(after_help = moves::claims::HELP)]
+    Move(moves::claims::Args),
+    /// Move this cluster's volumes off a datastore, and list what remains
+    #[command(after_help = moves::evacuate::HELP)]
+    Evacuate(moves::evacuate::Args),
     /// Compare the volumes, nodes and datastores with vCenter, and print what is wrong
     #[command(after_help = audit::HELP)]
     Audit(audit::Args),
@@ -92,19 +100,24 @@ enum Command {
     Pause(pause::Args),
     /// Restart Volwarden's work on one VM
     Resume(pause::Args),
+    /// Print the versions of this plugin and of what the cluster runs
+    #[command(after_help = version::HELP)]
+    Version(version::Args),
     /// Print a script that completes commands and flags
     #[command(after_help = completions::HELP)]
     Completions(completions::Args),
 }
 
-impl Cli {
-    pub async fn run(self) -> ExitCode {
-        let Self { command, globals } = self;
-        command.run(&globals).await.unwrap_or_else(|failure| {
-            eprintln!("error: {}", output::printable(&failure.to_string()));
-            ExitCode::from(2)
-        })
-    }
+/// # Panics
+///
+/// If the runtime cannot start.
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> ExitCode {
+    let Cli { command, globals } = Cli::parse();
+    command.run(&globals).await.unwrap_or_else(|failure| {
+        eprintln!("error: {}", output::printable(&failure.to_string()));
+        ExitCode::from(2)
+    })
 }
 
 impl Command {
@@ -113,6 +126,8 @@ impl Command {
             Self::Status(args) => Box::pin(status::run(&args, globals)).await?,
             Self::Explain(args) => Box::pin(explain::run(&args, globals)).await?,
             Self::Datastores(args) => datastores::run(&args, globals).await?,
+            Self::Move(args) => Box::pin(moves::claims::run(&args, globals)).await?,
+            Self::Evacuate(args) => Box::pin(moves::evacuate::run(&args, globals)).await?,
             Self::Audit(args) => audit::run(&args, globals).await?,
             Self::Repair(args) => Box::pin(repair::run(&args, globals)).await?,
             Self::Doctor(args) => Box::pin(doctor::run(&args, globals)).await?,
@@ -122,6 +137,7 @@ impl Command {
             Self::Resolve(args) => resolve::run(&args, globals).await?,
             Self::Pause(args) => pause::run(&args, globals, true).await?,
             Self::Resume(args) => pause::run(&args, globals, false).await?,
+            Self::Version(args) => version::run(&args, globals).await?,
             Self::Completions(args) => completions::run(&args, Cli::command())?,
             Self::Check(args) => check::run(&args, globals)?,
             Self::Sync(args) => sync::run(&args, globals).await?,

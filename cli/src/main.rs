@@ -1,8 +1,3 @@
-use std::process::ExitCode;
-
-use clap::Parser;
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    kubectl_volwarden::Cli::parse().run().await
+fn main() -> std::process::ExitCode {
+    kubectl_volwarden::main()
 }

@@ -20,6 +20,20 @@ pub(crate) fn claim(text: &str) -> Result<String, &'static str> {
     of_kind(text, &["pvc/", "persistentvolumeclaim/"])
 }
 
+/// A volume, by either of its names.
+#[derive(Clone, Debug)]
+pub(crate) enum Subject {
+    Claim(String),
+    PersistentVolume(String),
+}
+
+pub(crate) fn subject(text: &str) -> Result<Subject, &'static str> {
+    match text.split_once('/') {
+        Some(("pv" | "persistentvolume", bare)) => name(bare).map(Subject::PersistentVolume),
+        _ => claim(text).map(Subject::Claim),
+    }
+}
+
 pub(crate) fn vm(text: &str) -> Result<String, &'static str> {
     let long = "virtualmachine.vmoperator.vmware.com/";
     of_kind(text, &["vm/", "virtualmachine/", long])

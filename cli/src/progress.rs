@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use crate::output::printable;
 
 const BETWEEN_REPORTS: Duration = Duration::from_secs(3);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const LONGEST_POLL: Duration = Duration::from_secs(3);
 
 /// Says nothing during a short wait, and never the same thing twice.
 pub(crate) struct Progress {
@@ -25,6 +27,11 @@ impl Progress {
     /// As in kubectl, a timeout of zero never runs out.
     pub fn has_outlasted(&self, timeout: Duration) -> bool {
         !timeout.is_zero() && self.started.elapsed() >= timeout
+    }
+
+    /// Between two looks. A long wait looks less often.
+    pub async fn pause(&self) {
+        tokio::time::sleep((self.started.elapsed() / 4).clamp(FIRST_POLL, LONGEST_POLL)).await;
     }
 
     pub fn tell(&mut self, report: &str) {

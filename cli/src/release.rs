@@ -4,6 +4,8 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use volwarden_shared::Key;
 
+use crate::rights::unless_forbidden;
+
 pub(crate) const OURS: &str = "app.kubernetes.io/name=volwarden";
 
 /// One of the release's Deployments. Its arguments are the only record of the chart's values that
@@ -88,10 +90,8 @@ pub(crate) async fn deployments(client: &Client) -> kube::Result<Vec<Deployment>
 
 /// `None` if the user may not list Deployments.
 pub(crate) async fn reconcilers(client: &Client) -> kube::Result<Option<Vec<Component>>> {
-    match deployments(client).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
-        all => Ok(Some(components(&all?, "reconciler").collect())),
-    }
+    let all = unless_forbidden(deployments(client).await)?;
+    Ok(all.map(|all| components(&all, "reconciler").collect()))
 }
 
 pub(crate) fn components<'a>(

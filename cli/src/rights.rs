@@ -12,3 +12,11 @@ pub(crate) fn if_allowed<T>(read: Result<T, ObjectError>) -> Result<Option<T>, O
         read => read.map(Some),
     }
 }
+
+/// The same, for a read through kube's own client.
+pub(crate) fn unless_forbidden<T>(read: kube::Result<T>) -> kube::Result<Option<T>> {
+    match read {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+        read => read.map(Some),
+    }
+}

@@ -72,7 +72,17 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     let podless = (args.output == Format::Wide && inventory.pods.is_none())
         .then(|| "you may not list pods, so none is shown".to_owned());
     let volumes = args.choose(all);
-    chain!(inventory.gaps(), left_out, podless, doubts(&volumes)).for_each(|it| output::warn(&it));
+    let suspended = volumes.iter().filter(|it| it.datastore_suspended);
+    let suspended = (suspended.map(|it| one_line(&it.datastore)).unique())
+        .map(|it| format!("provisioning is suspended on datastore {it}"));
+    chain!(
+        inventory.gaps(),
+        left_out,
+        podless,
+        doubts(&volumes),
+        suspended
+    )
+    .for_each(|it| output::warn(&it));
     let layout = Layout {
         namespaces: globals.all_namespaces,
         wide: args.output == Format::Wide,

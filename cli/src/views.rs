@@ -1,8 +1,8 @@
-//! The built-in kinds that say who uses a volume, and where.
+//! The built-in kinds that say who uses a volume, and where, and what commands ask of a move.
 
 use serde::Deserialize;
 use serde_json::Value;
-use volwarden_shared::{Kind, Meta, view};
+use volwarden_shared::{Kind, Meta, api::VolumeMove, view};
 
 use crate::members::{items, text};
 
@@ -69,4 +69,13 @@ impl From<Value> for Node {
             is_ready: items(&object["status"]["conditions"]).any(is_ready),
         }
     }
+}
+
+/// Whether it may yet move its volume.
+pub(crate) fn is_live(it: &VolumeMove) -> bool {
+    !it.spec.dry_run && !it.has_ended()
+}
+
+pub(crate) fn targets(it: &VolumeMove) -> impl Iterator<Item = &String> {
+    std::iter::once(&it.spec.datastore).chain(&it.spec.other_datastores)
 }

@@ -1,5 +1,7 @@
 //! What the observers of all jobs share. Nothing here can write.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use volwarden_shared::api::CsiVolumeInfo;
 use volwarden_shared::monitoring::Metrics;
@@ -9,7 +11,7 @@ use volwarden_shared::{Cache, Mode};
 
 use crate::cluster::Watched;
 use crate::vcenters::Vcenters;
-use crate::volume::{DiskUsers, Nodes};
+use crate::volume::{DiskUsers, Moves, Nodes};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -30,11 +32,18 @@ pub struct Context {
     pub nodes: Nodes,
     /// Empty while group snapshots are off.
     pub group_contents: Cache<GroupContent>,
+    pub moves: Moves,
 }
 
 impl Context {
     pub fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    /// The cached claim that the PersistentVolume is bound to.
+    pub fn bound_claim(&self, pv: &PersistentVolume) -> Option<Arc<Claim>> {
+        let claim = self.claims.cache.get(&pv.claim_key()?);
+        claim.filter(|claim| pv.is_bound_to(claim))
     }
 
     /// Waits for the vCenters' settings, and for the first listing of what every job needs.
@@ -43,5 +52,6 @@ impl Context {
         self.claims.cache.filled().await;
         self.volumes.cache.filled().await;
         self.volume_infos.cache.filled().await;
+        self.moves.cache.filled().await;
     }
 }

@@ -13,6 +13,9 @@ pub mod jobs;
 pub mod leader;
 pub mod leave;
 mod names;
+mod process;
 pub mod runner;
 pub mod vcenters;
 pub mod volume;
+
+pub use process::main;

@@ -154,6 +154,15 @@ pub mod group {
     pub const IS_DEFAULT_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is-default-class";
 }
 
+pub mod moves {
+    /// Label on a VolumeMove: the command that made it.
+    pub const BATCH: &str = "volwarden.io/batch";
+    /// Finalizer on a VolumeMove, while it is `Moving`.
+    pub const MOVING: &str = "volwarden.io/moving";
+    /// Finalizer on a Datastore, while this cluster's mark may be on the datastore.
+    pub const SUSPENDED: &str = "volwarden.io/suspended";
+}
+
 pub mod operations {
     /// The ConfigMap, in the reconciler's namespace, of the vCenter tasks that are still running.
     pub const NAME: &str = "volwarden-operations";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::{TextMap, markers, text_map::exact};
+use crate::{TextMap, markers};
 
 /// Names an object. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,11 +74,11 @@ impl Meta {
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
+        self.labels.get(name)
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.annotations.get(name).map(String::as_str)
+        self.annotations.get(name)
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {
@@ -103,11 +103,15 @@ where
     Option::<T>::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-/// Like [`or_default`], for a list that every cached object has.
+/// Like [`or_default`], for a list that every cached object has. It leaves no room to spare.
 pub(crate) fn small_list<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<String>, D::Error> {
-    or_default(deserializer).map(|list: Vec<String>| exact(list.into_iter()))
+    let read: Vec<String> = or_default(deserializer)?;
+    // Shrinking it in place would leave a hole in the heap beside each object.
+    let mut list = Vec::with_capacity(read.len());
+    list.extend(read);
+    Ok(list)
 }
 
 fn annotations_we_read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TextMap, D::Error> {
@@ -175,7 +179,7 @@ fn set(map: &mut TextMap, name: &str, value: Option<&str>) {
     };
 }
 
-fn changes<'a>(from: &'a TextMap, to: &'a TextMap) -> BTreeMap<&'a String, Option<&'a String>> {
+fn changes<'a>(from: &'a TextMap, to: &'a TextMap) -> BTreeMap<&'a str, Option<&'a str>> {
     let names = from.keys().chain(to.keys());
     names
         .filter(|name| from.get(name) != to.get(name))

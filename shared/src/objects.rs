@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, marker::PhantomData, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use kube::{
     Client, Resource,
     api::{
@@ -300,21 +301,36 @@ impl ApiServer {
         &self,
         kind: Kind,
         namespace: &str,
-        build: impl FnOnce(Request, &str) -> Result<http::Request<Vec<u8>>, request::Error>,
+        build: impl Fn(Request, &str) -> Built + Sync,
     ) -> Result<T, ObjectError> {
-        let version = self.version(kind).await?;
-        let version = version.ok_or(ObjectError::NotServed { kind: kind.name })?;
-        let namespace = Some(namespace).filter(|name| !name.is_empty());
-        let path = DynamicObject::url_path(&resource(kind, version), namespace);
-        let request = build(Request::new(path), version)
-            .map_err(|error| failed(kind, kube::Error::BuildRequest(error)))?;
-        let answer = in_time(kind, self.client.request(request)).await;
-        if (answer.as_ref()).is_err_and(|error| is_not_found(error) && !is_missing_object(error)) {
-            self.versions.lock().remove(kind.name);
-        }
-        answer
+        let text = self.exchange(kind, namespace, &build).await?;
+        serde_json::from_str(&text).map_err(|error| failed(kind, kube::Error::SerdeError(error)))
+    }
+
+    /// Boxed, so that it is compiled once and not into each request for each view.
+    fn exchange<'a>(
+        &'a self,
+        kind: Kind,
+        namespace: &'a str,
+        build: &'a (dyn Fn(Request, &str) -> Built + Sync),
+    ) -> BoxFuture<'a, Result<String, ObjectError>> {
+        Box::pin(async move {
+            let version = self.version(kind).await?;
+            let version = version.ok_or(ObjectError::NotServed { kind: kind.name })?;
+            let namespace = Some(namespace).filter(|name| !name.is_empty());
+            let path = DynamicObject::url_path(&resource(kind, version), namespace);
+            let request = build(Request::new(path), version)
+                .map_err(|error| failed(kind, kube::Error::BuildRequest(error)))?;
+            let answer = in_time(kind, self.client.request_text(request)).await;
+            if (answer.as_ref()).is_err_and(|it| is_not_found(it) && !is_missing_object(it)) {
+                self.versions.lock().remove(kind.name);
+            }
+            answer
+        })
     }
 }
+
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 fn resource(kind: Kind, version: &str) -> ApiResource {
     ApiResource {

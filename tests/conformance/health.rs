@@ -84,6 +84,7 @@ async fn a_datastore_shows_its_space_only_while_a_host_reaches_it() -> Result {
     let lost = HostMount {
         host,
         accessible: false,
+        writable: true,
         inaccessible_reason: Some(reason.to_owned()),
     };
     assert_eq!((&seen.mounts[0], seen.mounts[1].accessible), (&lost, true));

@@ -2,10 +2,13 @@
 
 mod faults;
 mod health;
+mod moves;
 mod queries;
 mod sessions;
+mod sharing;
 mod storage;
 mod tls;
+mod updates;
 mod vms;
 mod volumes;
 

@@ -33,6 +33,25 @@ fn in_unit(disks: &[Disk], unit_number: i32) -> Result<&Disk> {
 }
 
 #[tokio::test]
+async fn a_vm_is_read_a_second_time_only_if_it_has_a_recent_task_or_a_snapshot() -> Result {
+    let world = World::start().await?;
+    let (worked_on, snapshotted) = (world.vm("web").await?, world.vm("db").await?);
+    let requests = async |vm| -> Result<_> {
+        let before = world.vcenter.counts().await?.total;
+        read(&world, vm).await?;
+        Ok(world.vcenter.counts().await?.total - before)
+    };
+    let version = read(&world, &worked_on).await?.change_version;
+    assert_eq!(requests(&worked_on).await?, 1);
+
+    (world.client.advance_change_version(&worked_on, &version)).await?;
+    world.vcenter.snapshot_vm("db", "nightly").await?;
+    assert_eq!(requests(&worked_on).await?, 2);
+    assert_eq!(requests(&snapshotted).await?, 2);
+    Ok(())
+}
+
+#[tokio::test]
 async fn disks_join_and_leave_in_one_guarded_reconfigure_and_keep_their_files() -> Result {
     let world = World::start().await?;
     let vm = world.vm("web").await?;

@@ -7,12 +7,12 @@ use volwarden_sandbox::{Result, Sandbox, Suite};
 
 /// `freeze` shares the sandbox of the suite `agent`.
 pub fn suites() -> Vec<Suite> {
-    use Benchmark::{Admission, Attach, Audit, Repair, Sync};
+    use Benchmark::{Admission, Attach, Audit, Move, Repair, Sync};
 
     let suite = |first: Benchmark| add(Suite::new(name(first), first.options()), first);
     // The others count all the volumes that CNS has.
     vec![
-        add(suite(Attach), Admission),
+        add(add(suite(Attach), Admission), Move),
         suite(Repair),
         suite(Sync),
         suite(Audit),
@@ -36,7 +36,9 @@ async fn gives_its_figures(sandbox: Sandbox, benchmark: Benchmark) -> Result {
         size: NonZeroUsize::new(if benchmark == Benchmark::Freeze { 2 } else { 8 }),
         runs: NonZeroUsize::MIN,
     };
-    let figures = benchmark.measure(&sandbox, effort).await?.to_json();
+    let itself = sandbox.dir().join("bin/volwarden-webhook");
+    let figures = benchmark.measure(&sandbox, effort, Some(&itself)).await?;
+    let figures = figures.to_json();
     let values: Vec<_> = figures.as_object().into_iter().flatten().collect();
     assert!(
         !values.is_empty() && values.iter().all(|(_, value)| value.is_number()),

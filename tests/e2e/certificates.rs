@@ -11,9 +11,9 @@ use volwarden_sandbox::{
 
 use crate::admission::{direct_client, while_writing};
 
-const NAME: &str = "volwarden-webhook";
+pub const NAME: &str = "volwarden-webhook";
 const HOST: &str = "volwarden-webhook.volwarden-system.svc";
-const EXPIRY: &str = "volwarden_webhook_certificate_expiry_timestamp_seconds";
+pub const EXPIRY: &str = "volwarden_webhook_certificate_expiry_timestamp_seconds";
 
 pub fn suites() -> Vec<Suite> {
     let bare = || Options::default().bare().set("reconciler.replicas=0");
@@ -166,7 +166,7 @@ async fn a_crd_that_comes_late_is_watched_with_no_restart(sandbox: Sandbox) -> R
     Ok(())
 }
 
-/// cert-manager itself does not run here, so this follows only the names from object to object.
+/// For runs that have no cert-manager. It follows only the names from object to object.
 async fn cert_manager_is_asked_for_what_the_webhook_mounts(sandbox: Sandbox) -> Result {
     let render =
         sandbox.helm("template volwarden -n volwarden-system --set certificates.mode=cert-manager");

@@ -4,15 +4,19 @@ mod admission;
 mod agent;
 mod audit;
 mod bench;
+mod cert_manager;
 mod certificates;
 mod console;
 mod crash_sweep;
 mod disks;
+mod evacuating;
 mod freezing;
 mod groups;
+mod image;
 mod logins;
 mod long_tasks;
 mod monitoring;
+mod moving;
 mod neighbours;
 mod operations;
 mod ownership;
@@ -24,6 +28,7 @@ mod schedules;
 mod stand_ins;
 mod sync;
 mod takeover;
+mod upgrade;
 mod vcenters;
 mod velero;
 mod vm_operator;
@@ -33,13 +38,16 @@ use std::process::ExitCode;
 use volwarden_sandbox::{Result, run_suites};
 
 /// These suites take longest, and so start first: none should run alone at the end.
-const LONGEST: [&str; 12] = [
+const LONGEST: [&str; 15] = [
     "freezing",
     "ownership",
+    "evacuating",
+    "moving",
     "ownership_unknowns",
     "audit_torture",
     "audit",
     "crash_sweep",
+    "schedules",
     "operations_leaving",
     "sync",
     "groups",
@@ -56,12 +64,16 @@ fn main() -> Result<ExitCode> {
         agent::suites(),
         audit::suites(),
         bench::suites(),
+        cert_manager::suites(),
         certificates::suites(),
         console::suites(),
         crash_sweep::suites(),
         disks::suites(),
+        evacuating::suites(),
         freezing::suites(),
         groups::suites(),
+        image::suites(),
+        moving::suites(),
         neighbours::suites(),
         operations::suites(),
         privileges::suites(),
@@ -70,6 +82,7 @@ fn main() -> Result<ExitCode> {
         sandbox::suites(),
         schedules::suites(),
         stand_ins::suites(),
+        upgrade::suites(),
         vcenters::suites(),
         velero::suites(),
     ];

@@ -31,7 +31,7 @@ pub fn suites() -> Vec<Suite> {
 }
 
 /// The privileges in the table's rows for all jobs, and for this one.
-fn documented(job: &str) -> Vec<&'static str> {
+pub fn documented(job: &str) -> Vec<&'static str> {
     let rows = MANUAL
         .lines()
         .skip_while(|line| !line.starts_with("| privilege |"))

@@ -188,7 +188,7 @@ async fn reset(sandbox: &Sandbox) -> Result {
 }
 
 /// Makes this file the Secret's only key.
-async fn write_file(sandbox: &Sandbox, file: &str) -> Result {
+pub async fn write_file(sandbox: &Sandbox, file: &str) -> Result {
     let patch = json!({"data": null, "stringData": {"csi-vsphere.conf": file}});
     sandbox
         .in_namespace(DRIVER_NAMESPACE)
@@ -209,7 +209,7 @@ async fn status(sandbox: &Sandbox, host: &str) -> Result<Value> {
 }
 
 /// Waits until a condition has this reason, and gives its message.
-async fn condition(sandbox: &Sandbox, host: &str, kind: &str, reason: &str) -> Result<String> {
+pub async fn condition(sandbox: &Sandbox, host: &str, kind: &str, reason: &str) -> Result<String> {
     eventually(
         &format!("{kind} of vCenter {host:?} is {reason}"),
         || async {

@@ -157,7 +157,8 @@ pub async fn fast_deploy_encrypts_and_promotes_plain_disks_and_spares_fcds(
     let (fcd, _) = provision(&ns, "fcd").await?;
     let class = |name| json!({"spec": {"crypto": {"encryptionClassName": name}}});
     let vm = fixtures::vm(ns.name(), "db", &[]).annotate(FAST_DEPLOY, "linked");
-    let vm = create(&ns, vm.with(class("first"))).await?;
+    let promotion = |mode| json!({"spec": {"promoteDisksMode": mode}});
+    let vm = create(&ns, vm.with(class("first")).with(promotion("Disabled"))).await?;
     let delta = vcenter
         .add_stray_delta(&chained.disk_uuid)
         .await?
@@ -168,24 +169,26 @@ pub async fn fast_deploy_encrypts_and_promotes_plain_disks_and_spares_fcds(
     }
     vcenter.attach(&vm, &fcd, Placement::default()).await?;
     nudge(&ns).await?;
-    for key in ["first", "second"] {
-        ns.patch(VM, "db", &class(key)).await?;
-        eventually(
-            "the plain disks are whole and have the VM's key",
-            || async {
-                let machine = vcenter.vm(&vm).await?;
-                let disks: Vec<_> = machine
-                    .disks
-                    .iter()
-                    .map(|disk| (disk.chain.len(), &*disk.key_id))
-                    .collect();
-                ensure_eq!(
-                    (&*machine.key_id, disks),
-                    (key, vec![(1, key), (1, key), (1, key), (1, "")])
-                );
-                Ok(())
-            },
-        )
+    // A promotion leaves the status as it was, so nothing but the patch wakes the stand-in.
+    for (patch, key, chained) in [
+        (class("first"), "first", (2, "")),
+        (promotion("Online"), "first", (1, "first")),
+        (class("second"), "second", (1, "second")),
+    ] {
+        ns.patch(VM, "db", &patch).await?;
+        eventually("the whole plain disks have the VM's key", || async {
+            let machine = vcenter.vm(&vm).await?;
+            let disks: Vec<_> = machine
+                .disks
+                .iter()
+                .map(|disk| (disk.chain.len(), &*disk.key_id))
+                .collect();
+            ensure_eq!(
+                (&*machine.key_id, disks),
+                (key, vec![(1, key), (1, key), chained, (1, "")])
+            );
+            Ok(())
+        })
         .await?;
     }
     Ok(())

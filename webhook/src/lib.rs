@@ -87,6 +87,7 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         },
         counters: Counters::new(&metrics),
         draining: CancellationToken::new(),
+        large_turn: Arc::default(),
     });
     let ready = {
         let (admission, serving) = (admission.clone(), serving.clone());
@@ -99,7 +100,10 @@ pub async fn run(settings: Settings) -> Result<(), Error> {
         tokio::time::sleep(settings.drain_delay).await;
     };
     let address = SocketAddr::new(settings.monitoring.listen_address, settings.port);
-    let routes = routes::router(admission.clone());
+    let routes = {
+        let admission = admission.clone();
+        move |request| admission.respond(request)
+    };
     // Polled in order, so that the port is open before readiness can be asked for.
     tokio::select! {
         biased;

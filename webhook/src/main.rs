@@ -3,8 +3,11 @@ use std::process::ExitCode;
 use clap::Parser;
 use volwarden_webhook::Settings;
 
-// One for each of a large node's cores would only cost memory. The second keeps a huge review from holding up the rest.
-#[tokio::main(worker_threads = 2)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+// A review is over sooner than a second thread could be woken to take it.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let settings = Settings::parse();
     settings.logging.install();

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::State;
-use axum::http::header::CONNECTION;
-use axum::http::{HeaderValue, StatusCode};
+use axum::extract::Request;
+use axum::http::header::{ALLOW, CONNECTION};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use volwarden_policy::{Cluster, Edit, Jobs, Policy, Review, ReviewError};
 
@@ -20,6 +19,8 @@ use crate::metrics::{Counters, Outcome};
 
 /// The API server takes objects of up to 3 MiB, and a review holds two.
 const BODY_LIMIT: usize = 8 << 20;
+/// A longer review is judged on another thread, so that it holds up no ordinary one.
+const LARGE: usize = 64 << 10;
 /// How long the rest of a refused body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -29,25 +30,20 @@ pub(crate) struct Admission {
     pub jobs: Jobs,
     pub counters: Counters,
     pub draining: CancellationToken,
+    /// Large reviews take turns, which bounds the memory that they need.
+    pub large_turn: Arc<Mutex<()>>,
 }
 
 type Decide = fn(&Admission, &Review) -> Result<Answer, ReviewError>;
 
-pub(crate) fn router(admission: Arc<Admission>) -> Router {
-    let route = |decide: Decide| {
-        post(
-            move |State(admission): State<Arc<Admission>>, body: Body| async move {
-                admission.respond(body, decide).await
-            },
-        )
-    };
-    Router::new()
-        .route("/mutate", route(Admission::mutate))
-        .route("/mutate/copy", route(Admission::mutate_copy))
-        .route("/validate", route(Admission::validate))
+fn route(path: &str) -> Option<Decide> {
+    Some(match path {
+        "/mutate" => Admission::mutate,
+        "/mutate/copy" => Admission::mutate_copy,
         // An older replica would allow a kind that it does not know. A path that it lacks fails closed.
-        .route("/validate/freeze", route(Admission::validate))
-        .with_state(admission)
+        "/validate" | "/validate/freeze" => Admission::validate,
+        _ => return None,
+    })
 }
 
 impl Admission {
@@ -83,9 +79,16 @@ impl Admission {
         Ok(Answer::judging(&findings))
     }
 
-    async fn respond(&self, body: Body, decide: Decide) -> Response {
-        let (outcome, mut response) = match read(body).await {
-            Ok(body) => self.answer(&body, decide),
+    pub async fn respond(self: Arc<Self>, request: Request) -> Response {
+        let Some(decide) = route(request.uri().path()) else {
+            return StatusCode::NOT_FOUND.into_response();
+        };
+        if request.method() != Method::POST {
+            return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response();
+        }
+        let (outcome, mut response) = match read(request.into_body()).await {
+            Ok(body) if body.len() < LARGE => self.answer(&body, decide),
+            Ok(body) => Arc::clone(&self).answer_aside(body, decide).await,
             Err(refusal) => (Outcome::Unreadable, refusal.into_response()),
         };
         self.counters.count_review(outcome);
@@ -96,6 +99,17 @@ impl Admission {
                 .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
+    }
+
+    async fn answer_aside(self: Arc<Self>, body: Bytes, decide: Decide) -> (Outcome, Response) {
+        let turn = Arc::clone(&self.large_turn).lock_owned().await;
+        let answering = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            self.answer(&body, decide)
+        });
+        // It is cancelled only when the process ends.
+        let ending = || StatusCode::SERVICE_UNAVAILABLE.into_response();
+        (answering.await).unwrap_or_else(|_| (Outcome::Unreadable, ending()))
     }
 
     fn answer(&self, body: &[u8], decide: Decide) -> (Outcome, Response) {

@@ -6,7 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::extract::Request;
+use axum::handler::{Handler, HandlerWithoutStateExt};
 use axum_server::Handle;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
@@ -17,10 +18,10 @@ use rustls::server::ResolvesServerCert;
 const LAST_ANSWERS: Duration = Duration::from_secs(10);
 
 /// Serves until `stop`, and then until the open requests have their answers.
-pub(crate) async fn serve(
+pub(crate) async fn serve<T: 'static>(
     address: SocketAddr,
     certificate: Arc<dyn ResolvesServerCert>,
-    routes: Router,
+    handler: impl Handler<T, ()>,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     #[expect(
@@ -42,7 +43,13 @@ pub(crate) async fn serve(
         .acceptor(acceptor)
         .http1_only()
         .handle(handle.clone());
-    let mut serving = pin!(server.serve(routes.into_make_service()));
+    let gathering = move |request: Request| async move {
+        let response = handler.call(request, ()).await;
+        // Every review that has arrived is then judged before any answer is sent, which under load is much cheaper.
+        tokio::task::yield_now().await;
+        response
+    };
+    let mut serving = pin!(server.serve(gathering.into_make_service()));
     tokio::select! {
         failed = &mut serving => failed,
         () = stop => {

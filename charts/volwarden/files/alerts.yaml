@@ -183,6 +183,16 @@ groups:
           summary: A schedule has not taken its group snapshot.
           description: "A successful run is {{ $value | humanizeDuration }} overdue. `kubectl get groupsnapshotschedules -A -o wide` says which, and why."
 
+  - name: volwarden.moves
+    rules:
+      - alert: VolwardenMoveHeldUp
+        expr: max without (instance, pod) (volwarden_move_held_up_seconds) > 3600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume's move is held up.
+          description: "It has waited for {{ $value | humanizeDuration }}. `kubectl get volumemoves -o wide` says which, and why."
+
   - name: volwarden.health
     rules:
       - alert: VolwardenVCenterDown

@@ -18,5 +18,5 @@ rules:
     verbs: [get, list, watch]
   # These have no namespace, so only a viewer of the whole cluster gets them.
   - apiGroups: [volwarden.io]
-    resources: [audits, datastores, findings]
+    resources: [audits, datastores, findings, volumemoves]
     verbs: [get, list, watch]

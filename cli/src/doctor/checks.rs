@@ -16,7 +16,7 @@ use super::{
         Check, Finding, REPAIR,
         Severity::{Early, Failed, Warning},
     },
-    freezing, ownership, velero, volumes,
+    freezing, moves, ownership, velero, volumes,
 };
 use crate::{groups::Groups, output::age, release::Component};
 
@@ -43,6 +43,7 @@ pub(super) fn diagnose(facts: Option<&Facts>) -> Vec<Finding> {
     findings.extend(ownership::diagnose(facts, &all));
     findings.extend(volumes::diagnose(facts, &all));
     findings.extend(audit::diagnose(facts));
+    findings.extend(moves::diagnose(facts));
     findings.extend(groups(facts));
     findings.extend(freezing::diagnose(facts));
     findings

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::ListParams};
 use volwarden_shared::{
     Key, ObjectError, Objects, View,
-    api::{CsiVolumeInfo, FullSync, OrphanVolume, VolumeFreeze},
+    api::{CsiVolumeInfo, Datastore, FullSync, OrphanVolume, VolumeFreeze, VolumeMove},
     markers::{attachment::RIVAL_EVENT, probe},
     views::{Attachment, Capabilities, Claim, ConfigMap, Vm, group::GroupContentCrd},
 };
@@ -46,6 +46,8 @@ pub(super) struct Facts {
     pub full_syncs: Vec<FullSync>,
     pub inventory: Inventory,
     pub audited: Audited,
+    pub datastores: Vec<Datastore>,
+    pub moves: Vec<VolumeMove>,
     pub capabilities: Option<Capabilities>,
     pub hold_dry_run: DryRun,
     pub rival_events: Vec<Event>,
@@ -115,6 +117,9 @@ impl Facts {
                 Leader::of(lease, now, earlier.and_then(|it| it.leader.as_ref()))
             }),
             full_syncs: Objects::new(client.clone()).list("").await?,
+            datastores: if_allowed(Objects::new(client.clone()).list("").await)?
+                .unwrap_or_default(),
+            moves: if_allowed(Objects::new(client.clone()).list("").await)?.unwrap_or_default(),
             reconciler,
             ..Self::default()
         };

@@ -7,6 +7,7 @@ mod dry_runs;
 mod facts;
 mod finding;
 mod freezing;
+mod moves;
 mod ownership;
 #[cfg(test)]
 mod tests;

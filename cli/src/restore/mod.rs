@@ -36,8 +36,6 @@ use crate::{
     progress::{Progress, abridged},
 };
 
-const FIRST_POLL: Duration = Duration::from_millis(100);
-const LONGEST_POLL: Duration = Duration::from_secs(3);
 /// How long the members of a group that has just become ready get to follow it.
 const MEMBERS_FOLLOW_WITHIN: Duration = Duration::from_secs(30);
 
@@ -117,10 +115,11 @@ pub(crate) async fn run(args: &Args, globals: &Globals) -> Result<ExitCode, Fail
     if args.dry_run {
         return Ok(ExitCode::SUCCESS);
     }
-    consent::ask(globals, &report::question(&plan, &world.present))?;
-    if globals.yes && plan.resumes() {
-        let question = report::question(&plan, &world.present);
-        eprintln!("{}", output::printable(&question));
+    let question = report::question(&plan, &world.present);
+    if plan.resumes() {
+        consent::announce(globals, &question)?;
+    } else {
+        consent::ask(globals, &question)?;
     }
 
     let present = carry_out(&reader, &plan, args.timeout).await;
@@ -145,7 +144,7 @@ async fn survey(reader: &Reader, key: Key) -> Result<World, Failure> {
             return Ok(reader.world(group, members).await?);
         }
         progress.tell("Waiting for the group's VolumeSnapshots to become ready");
-        pause(&progress).await;
+        progress.pause().await;
     }
 }
 
@@ -257,7 +256,7 @@ async fn carry_out(reader: &Reader, plan: &Plan, timeout: Duration) -> Result<Pr
                 return Err(format!("the time is up. {report}").into());
             }
             progress.tell(&report);
-            pause(&progress).await;
+            progress.pause().await;
         }
     }
 }
@@ -272,10 +271,6 @@ async fn perform(reader: &Reader, writes: &[Write]) -> Result<Vec<String>, Objec
         }
     }
     Ok(refused)
-}
-
-async fn pause(progress: &Progress) {
-    tokio::time::sleep((progress.started.elapsed() / 4).clamp(FIRST_POLL, LONGEST_POLL)).await;
 }
 
 fn refusal(world: &World, reasons: &[String]) -> Error {

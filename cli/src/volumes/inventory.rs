@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{
     Cache, ObjectError, Objects, Scope, View,
-    api::{Audit, CsiVolumeInfo, Finding, FullSync, Pass},
+    api::{Audit, CsiVolumeInfo, Datastore, Finding, FullSync, Pass, VolumeMove},
     views::{Attachment, Claim, PersistentVolume, Vm, group::VolumeSnapshotContent},
 };
 
@@ -17,7 +17,7 @@ use crate::{
     events::{self, Event},
     findings::{Audited, Blind},
     release::{self, Component},
-    rights::if_allowed,
+    rights::{if_allowed, unless_forbidden},
     views::{Node, Pod},
 };
 
@@ -42,6 +42,8 @@ pub(crate) struct Inventory {
     pub audited: Option<Audited>,
     pub node_attachments: Option<Vec<Arc<NodeAttachment>>>,
     pub nodes: Option<Vec<Arc<Node>>>,
+    pub moves: Option<Vec<Arc<VolumeMove>>>,
+    pub datastores: Option<Vec<Arc<Datastore>>>,
     pub pods: Option<Vec<Arc<Pod>>>,
     pub snapshots: Option<Vec<Arc<VolumeSnapshotContent>>>,
 }
@@ -88,16 +90,23 @@ impl Inventory {
         })
     }
 
-    /// The same, with the nodes that have volumes and what the audit has found.
+    /// The same, with the nodes that have volumes, the moves and what the audit has found.
     pub async fn with_audit(client: &Client, namespace: &str) -> Result<Self, Failure> {
         let of_all = Self::of_all(client, namespace).await?;
         // A node is made before its attachments, so in this order a new one is never taken for gone.
         let node_attachments = if_allowed(list(client, "").await)?;
-        let (nodes, audited) = tokio::join!(list(client, ""), Audited::read(client));
+        let (nodes, moves, datastores, audited) = tokio::join!(
+            list(client, ""),
+            list(client, ""),
+            list(client, ""),
+            Audited::read(client)
+        );
         Ok(Self {
             audited: Some(audited?),
             node_attachments,
             nodes: if_allowed(nodes)?,
+            moves: if_allowed(moves)?,
+            datastores: if_allowed(datastores)?,
             ..of_all
         })
     }
@@ -185,6 +194,10 @@ impl Inventory {
             follow(client, self.pods.as_ref().map(|_| namespace), &changed),
             follow(client, self.snapshots.as_ref().map(|_| ""), &changed),
         );
+        let (moves, datastores) = tokio::join!(
+            follow(client, self.moves.as_ref().map(|_| ""), &changed),
+            follow(client, self.datastores.as_ref().map(|_| ""), &changed),
+        );
         let audited = move || match (&findings, &audits) {
             (Some(findings), Some(audits)) => Some(Audited {
                 findings: findings.all(),
@@ -208,6 +221,8 @@ impl Inventory {
             audited: audited(),
             node_attachments: node_attachments.as_ref().map(Cache::all),
             nodes: nodes.as_ref().map(Cache::all),
+            moves: moves.as_ref().map(Cache::all),
+            datastores: datastores.as_ref().map(Cache::all),
             pods: pods.as_ref().map(Cache::all),
             snapshots: snapshots.as_ref().map(Cache::all),
         });
@@ -255,13 +270,6 @@ pub(crate) fn sync_gaps(full_syncs: Option<&[Arc<FullSync>]>) -> Vec<String> {
 async fn list<V: View>(client: &Client, namespace: &str) -> Result<Vec<Arc<V>>, ObjectError> {
     let objects = Objects::new(client.clone()).list(namespace).await?;
     Ok(objects.into_iter().map(Arc::new).collect())
-}
-
-fn unless_forbidden<T>(read: kube::Result<T>) -> kube::Result<Option<T>> {
-    match read {
-        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
-        read => read.map(Some),
-    }
 }
 
 async fn follow<V: View>(

@@ -2,6 +2,7 @@
 
 mod faults;
 mod inventory;
+mod moves;
 mod passes;
 mod places;
 mod protection;
@@ -31,6 +32,8 @@ pub(crate) const GIVEN_UP: &str = "GivenUp";
 pub(crate) const NODE_NOT_READY: &str = "NodeNotReady";
 pub(crate) const ATTACH_FAILING: &str = "NodeAttachFailing";
 pub(crate) const DETACH_FAILING: &str = "NodeDetachFailing";
+pub(crate) const MOVING: &str = "Moving";
+pub(crate) const MOVE_PENDING: &str = "MovePending";
 
 /// Its fields are the output of `-o json`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -60,6 +63,8 @@ pub(crate) struct Volume {
     pub size: String,
     pub datastore: String,
     pub disk_path: String,
+    /// Whether provisioning there is known to be suspended.
+    pub datastore_suspended: bool,
     pub pods: Vec<String>,
     /// Those that a VolumeAttachment names, whether or not it has succeeded.
     pub nodes: Vec<String>,

@@ -12,7 +12,8 @@ use volwarden_shared::{
 };
 
 use super::{
-    ABANDONED, Inventory, Volume, Wait, faults::Faults, places::Places, protection::Protection,
+    ABANDONED, Inventory, Volume, Wait, faults::Faults, moves::Moves, places::Places,
+    protection::Protection,
 };
 
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
@@ -65,6 +66,7 @@ impl Inventory {
         let paused: HashSet<Key> = paused.map(|vm| vm.metadata.key()).collect();
         let failures = self.sync_failures();
         let (places, faults) = (Places::of(self), self.audited.as_ref().map(Faults::of));
+        let moves = Moves::of(self);
         let complete = |mut volume: Volume| {
             protection.note(&mut volume);
             note_pauses(&mut volume, &paused);
@@ -73,13 +75,14 @@ impl Inventory {
                     .waits
                     .extend(failures.get(volume.volume_id.as_str()).cloned());
             }
-            // What the audit found comes before the failing attach that it explains.
+            // A finding or a move comes before the failing attach that it explains.
             let own = std::mem::take(&mut volume.waits);
             places.note(&mut volume);
             let symptoms = std::mem::replace(&mut volume.waits, own);
             if let Some(faults) = &faults {
                 faults.note(&mut volume);
             }
+            moves.note(&mut volume);
             volume.waits.extend(symptoms);
             if let Some(first) = volume.waits.first() {
                 (volume.reason, volume.message) = (first.reason.clone(), volume.describe(first));

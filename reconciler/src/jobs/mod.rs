@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod groups;
+pub mod moves;
 pub mod ownership;
 pub mod schedules;
 pub mod sync;

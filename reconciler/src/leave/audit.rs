@@ -18,9 +18,9 @@ use super::markers::{AT_ONCE, strip};
 /// None of it blocks anything, so a failure does not stand in the way of leaving.
 pub async fn clear(client: &Client) {
     let outcomes = [
-        delete_all::<Finding>(client).await,
-        delete_all::<Datastore>(client).await,
-        delete_all::<Audit>(client).await,
+        delete::<Finding>(client, |_| true).await,
+        delete::<Datastore>(client, |it| !it.spec.suspend_provisioning).await,
+        delete::<Audit>(client, |_| true).await,
         strip(client, without_inventory).await,
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
@@ -37,10 +37,10 @@ fn without_inventory(volume: &PersistentVolume) -> MetaPatch {
     })
 }
 
-async fn delete_all<V: View>(client: &Client) -> Result<(), Error> {
+async fn delete<V: View>(client: &Client, is_doomed: fn(&V) -> bool) -> Result<(), Error> {
     let objects = Objects::<V>::new(client.clone());
     let delete = async |object: V| objects.delete(object.meta()).await;
-    let listed = stream::iter(objects.list("").await?);
+    let listed = stream::iter(objects.list_where("", &is_doomed).await?);
     let deleting = listed.map(&delete).buffer_unordered(AT_ONCE);
     Ok(deleting.try_collect().await?)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use volwarden_shared::api::{CsiVolumeInfo, VolumeFreeze};
+use volwarden_shared::api::{CsiVolumeInfo, Datastore, VolumeFreeze, VolumeMove};
 use volwarden_shared::{Key, ObjectError};
 
 use super::at_risk::{Subject, claim_of};
@@ -43,6 +43,8 @@ pub enum Refusal {
     Unconfirmed(Vec<Subject>, Unanswered),
     /// Their agents were asked to thaw, and have not answered.
     Frozen(Vec<VolumeFreeze>),
+    Moving(Vec<VolumeMove>),
+    Suspended(Vec<Datastore>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,6 +89,21 @@ impl fmt::Display for Refusal {
                 list(f, heading, freezes.iter().map(describe_freeze))?;
                 "Get each node's agent running; or thaw by hand, as the runbook says under VolwardenFreezeOverdue, \
                  and run `kubectl delete volumefreeze NAME`. Then try again."
+            }
+            Self::Moving(moves) => {
+                let names = moves.iter().map(|it| &it.metadata.name);
+                list(f, "these VolumeMoves have not ended", names)?;
+                "Wait for them, or cancel those that are pending with `kubectl delete volumemove NAME`. Then try again."
+            }
+            Self::Suspended(datastores) => {
+                let names = datastores.iter().map(|it| &it.metadata.name);
+                list(
+                    f,
+                    "provisioning is suspended on these Datastores, for every cluster",
+                    names,
+                )?;
+                "Resume it with `kubectl delete datastore NAME`; or, to leave the mark in vCenter, remove the \
+                 Datastore's finalizer with the reconciler scaled to zero. Then try again."
             }
         };
         write!(f, "No finalizer or hold was removed. {remedy}")

@@ -1,7 +1,8 @@
 //! Leaving without damage: what Helm's hooks run before an uninstall, or an upgrade that stops a job.
 //!
 //! A disk that is out of CNS has only Volwarden to bring it back, so leaving is refused while there may be one.
-//! So it is while a node may be frozen. Otherwise the finalizers and holds go, since nobody would be left to remove them.
+//! So it is while a node may be frozen, a volume is to be moved or a datastore is suspended.
+//! Otherwise the finalizers and holds go, since nobody would be left to remove them.
 
 mod at_risk;
 mod audit;
@@ -10,6 +11,7 @@ mod error;
 mod evidence;
 mod freezes;
 mod markers;
+mod moves;
 mod plan;
 
 use std::collections::BTreeSet;
@@ -79,6 +81,9 @@ async fn leave(
 ) -> Result<(), Error> {
     let plan = Plan::new(reconciler.active_jobs().as_ref(), &settings.switched_off);
     let check = async || {
+        if settings.switched_off.is_empty() {
+            moves::are_over(client).await?;
+        }
         if !plan.needs_all_in_cns {
             return Ok(BTreeSet::new());
         }

@@ -43,6 +43,18 @@ pub enum Call {
     RemoveSnapshots(MoRef),
     Consolidate(MoRef),
     PowerOff(MoRef),
+    /// Without its policy, the volume would get the target's default.
+    Relocate {
+        volume: VolumeId,
+        target_url: String,
+        policy_id: Option<String>,
+    },
+    /// Sets or clears, in that custom attribute, the mark that keeps the driver off a datastore.
+    MarkSuspension {
+        datastore_url: String,
+        field: String,
+        is_set: bool,
+    },
 }
 
 impl Call {
@@ -81,6 +93,16 @@ impl Call {
             Self::RemoveSnapshots(vm) => client.remove_all_snapshots(vm).await,
             Self::Consolidate(vm) => client.consolidate_disks(vm).await,
             Self::PowerOff(vm) => client.power_off(vm).await,
+            Self::Relocate {
+                volume,
+                target_url,
+                policy_id,
+            } => (client.relocate(volume, target_url, policy_id.as_deref())).await,
+            Self::MarkSuspension {
+                datastore_url,
+                field,
+                is_set,
+            } => (client.set_suspension_mark(datastore_url, field, *is_set)).await,
         }
         .map(|()| None)
     }

@@ -11,6 +11,7 @@ use volwarden_shared::{ApiServer, Key, ObjectError, Objects, markers, views::Con
 use volwarden_vsphere::{Error, MoRef, Unknown};
 
 use super::queue::backoff;
+use crate::context::Context;
 use crate::vcenters::{LookupError, Vcenters};
 use crate::volume::{Failure, Operation, Outcome, VolumeLocks};
 
@@ -30,12 +31,12 @@ pub(super) struct Operations {
 
 impl Operations {
     /// Returns once the last leader's operations hold their volumes.
-    pub async fn take_over(server: &ApiServer, namespace: &str, vcenters: Vcenters) -> Self {
+    pub async fn take_over(server: &ApiServer, context: &Context) -> Self {
         let operations = Self {
-            key: Key::new(namespace, markers::operations::NAME),
+            key: Key::new(&context.namespace, markers::operations::NAME),
             config_maps: server.objects(),
-            vcenters,
-            locks: VolumeLocks::new(PATIENCE_FOR_LOCKS),
+            vcenters: context.vcenters.clone(),
+            locks: VolumeLocks::new(PATIENCE_FOR_LOCKS, context.moves.clone()),
         };
         let stored = persist("read", || operations.config_maps.get(&operations.key)).await;
         for text in stored.unwrap_or_default().data.values() {

@@ -36,11 +36,17 @@ fn poll_pause(polls: u32, limit: Duration) -> Duration {
 
 /// Where keys are added. Cheap to clone.
 #[derive(Clone)]
-pub struct Queue<K>(mpsc::UnboundedSender<K>);
+pub struct Queue<K>(mpsc::UnboundedSender<(K, Rank)>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rank {
+    First,
+    Last,
+}
 
 /// The other end of a [`Queue`].
 pub struct Workers<K> {
-    added: mpsc::UnboundedReceiver<K>,
+    added: mpsc::UnboundedReceiver<(K, Rank)>,
     schedule: Schedule<K>,
 }
 
@@ -62,7 +68,12 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     /// Runs `key` soon. If it is running, it runs once more afterwards.
     pub fn add(&self, key: K) {
         // The workers are gone only while the process is stopping.
-        let _ = self.0.send(key);
+        let _ = self.0.send((key, Rank::Last));
+    }
+
+    /// The same, ahead of every key that waits for a worker.
+    pub fn add_first(&self, key: K) {
+        let _ = self.0.send((key, Rank::First));
     }
 }
 
@@ -76,6 +87,10 @@ impl<K: Clone + Eq + Hash> Workers<K> {
         let schedule = &mut self.schedule;
         let mut running = FuturesUnordered::new();
         loop {
+            // One run answers all that was asked before it, as when each cache replays at the start.
+            while let Ok((key, rank)) = self.added.try_recv() {
+                schedule.add_at(key, rank);
+            }
             while running.len() < concurrency.get()
                 && let Some(key) = schedule.start()
             {
@@ -83,7 +98,7 @@ impl<K: Clone + Eq + Hash> Workers<K> {
                 running.push(async move { (key, job.await) });
             }
             tokio::select! {
-                Some(key) = self.added.recv() => schedule.add(key),
+                Some((key, rank)) = self.added.recv() => schedule.add_at(key, rank),
                 Some((key, next)) = running.next() => schedule.finish(key, next),
                 Some(timer) = schedule.timers.next() => {
                     let key = timer.into_inner();
@@ -112,6 +127,14 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     fn add(&mut self, key: K) {
         if self.due.insert(key.clone()) && !self.running.contains(&key) {
             self.order.push_back(key);
+        }
+    }
+
+    fn add_at(&mut self, key: K, rank: Rank) {
+        self.add(key.clone());
+        if rank == Rank::First && !self.running.contains(&key) {
+            self.order.retain(|it| *it != key);
+            self.order.push_front(key);
         }
     }
 
@@ -168,6 +191,33 @@ mod tests {
         assert_eq!(schedule.start(), None);
         schedule.finish("a", Next::Rest);
         assert_eq!((schedule.start(), schedule.start()), (Some("a"), None));
+    }
+
+    #[tokio::test]
+    async fn a_key_added_first_goes_ahead_and_runs_once() {
+        let mut schedule = schedule();
+        schedule.add("a");
+        schedule.add("b");
+        schedule.add_at("b", Rank::First);
+        assert_eq!(
+            [(); 3].map(|()| schedule.start()),
+            [Some("b"), Some("a"), None]
+        );
+    }
+
+    #[tokio::test]
+    async fn a_key_added_twice_before_it_runs_runs_once() {
+        let (queue, workers) = Queue::new(Duration::from_mins(1));
+        queue.add("a");
+        queue.add("a");
+        drop(queue);
+        let runs = std::cell::Cell::new(0);
+        let work = |_| {
+            runs.set(runs.get() + 1);
+            async { Next::Rest }
+        };
+        workers.run(NonZeroUsize::MIN, work).await;
+        assert_eq!(runs.get(), 1);
     }
 
     #[tokio::test]

@@ -1,5 +1,6 @@
 //! Drives a job's rounds, and performs their effects in the real world.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ use super::events::Events;
 use super::job::Job;
 use super::operations::Operations;
 use super::queue::Next;
-use crate::vcenters::Vcenters;
+use crate::context::Context;
 use crate::volume::{Action, Failure, Operation};
 
 /// The longest workflow takes about ten. Past this, the work gives its turn to others.
@@ -32,18 +33,27 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub async fn start(
-        server: ApiServer,
-        events: Events,
-        namespace: &str,
-        vcenters: Vcenters,
-    ) -> Self {
-        let operations = Operations::take_over(&server, namespace, vcenters).await;
+    pub async fn start(server: ApiServer, events: Events, context: &Context) -> Self {
+        let operations = Operations::take_over(&server, context).await;
         Self {
             server,
             events,
             operations,
         }
+    }
+
+    /// [`Self::converge`], backing off after an error.
+    pub async fn turn<J: Job<Error: Display>>(
+        &self,
+        job: &J,
+        key: &J::Key,
+        memory: &mut J::Memory,
+    ) -> Next {
+        let next = self.converge(job, key, memory).await;
+        next.unwrap_or_else(|error| {
+            warn!(job = J::NAME, %key, %error, "will try again");
+            Next::Backoff
+        })
     }
 
     /// Takes rounds until one says to wait.
@@ -107,6 +117,8 @@ impl Performer for Round<'_> {
         let (volume, work) = (chain.volumes(), chain.work());
         match failure {
             Failure::Overtaken => debug!(volume, "did not {work}; looking again"),
+            // The log says so when the task is followed.
+            Failure::Vcenter(Error::Unknown(Unknown::TaskUnfinished { .. })) => {}
             // In full, with the id to search vCenter's own logs for.
             Failure::Vcenter(error) => warn!(volume, %error, "could not {work}"),
             Failure::Cluster(error) => warn!(volume, error, "could not {work}"),

@@ -1,20 +1,45 @@
-//! `check-config`: shows how a `csi-vsphere.conf` is read, with no cluster and no vCenter.
+//! Reads a `csi-vsphere.conf` from disk, with no cluster and no vCenter: for `check-config` and `cargo conformance`.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use volwarden_vsphere::{Credentials, Endpoint};
+
 use super::config::{
-    CLUSTER_ID_CONFIG_MAP, Config, ConfigError, FILE_KEYS, MAX_FILE_BYTES, SecretData, Server,
-    Verification, environment,
+    CLUSTER_ID_CONFIG_MAP, Config, ConfigError, Environment, FILE_KEYS, MAX_FILE_BYTES, SecretData,
+    Server, Verification, environment,
 };
+use super::trust;
 
 /// The settings and warnings of a file, without its passwords.
 pub fn check_config(path: &Path) -> Result<String, ConfigError> {
+    describe_config(read(path)?)
+}
+
+/// The vCenters that a file names, whatever the environment says. `ca` stands in for the chart's `vcenter.caBundle`.
+pub fn read_config(
+    path: &Path,
+    ca: Option<&str>,
+) -> Result<Vec<(Endpoint, Credentials)>, ConfigError> {
+    let secret = SecretData::from([(FILE_KEYS[0].to_owned(), read(path)?)]);
+    let resolve = |server: Server| {
+        let endpoint = Endpoint {
+            address: server.address,
+            trust: trust::resolve(server.verification, &secret, ca)?,
+            datacenters: server.datacenters,
+        };
+        Ok((endpoint, server.credentials))
+    };
+    let config = Config::read(&secret, &Environment::new())?;
+    config.servers.into_iter().map(resolve).collect()
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let (mut file, most) = (Vec::new(), MAX_FILE_BYTES as u64 + 1);
     let read = File::open(path).and_then(|opened| opened.take(most).read_to_end(&mut file));
     read.map_err(|error| ConfigError::Invalid(format!("cannot read {}: {error}", path.display())))?;
-    describe_config(file)
+    Ok(file)
 }
 
 /// Like [`check_config`], for a file's contents.

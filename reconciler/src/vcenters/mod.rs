@@ -18,7 +18,7 @@ use volwarden_shared::monitoring::Metrics;
 use volwarden_shared::{Key, Mode, supervision};
 use volwarden_vsphere::{Gate, Options};
 
-pub use self::check::{check_config, describe_config};
+pub use self::check::{check_config, describe_config, read_config};
 pub use self::cluster_id::ClusterId;
 pub use self::config::{ConfigError, SnapshotLimits};
 use self::metrics::CallMetrics;

@@ -170,6 +170,15 @@ impl Vcenters {
         .await
     }
 
+    /// The name of the datastore at this URL, live. `None` only if every vCenter says that it does not have it.
+    pub async fn find_datastore(&self, url: &str) -> Found<String> {
+        self.ask_all(|reads| async move {
+            let mut all = reads.datastore_names().await?.into_iter();
+            Ok(all.find(|(its, _)| its == url).map(|(_, name)| name))
+        })
+        .await
+    }
+
     /// The VM with this instance UUID, live. `None` only if every vCenter says that it does not have it.
     pub async fn find_vm(&self, instance_uuid: &str) -> Found<MoRef> {
         self.ask_all(|reads| async move { reads.find_vm(instance_uuid).await })

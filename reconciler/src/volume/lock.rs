@@ -9,6 +9,7 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::{Instant, timeout_at};
 use volwarden_vsphere::VolumeId;
 
+use super::moves::Moves;
 use super::operation::{Action, Operation, Outcome};
 
 /// Cheap to clone.
@@ -17,6 +18,7 @@ pub struct VolumeLocks {
     /// Past this, a volume that other work has is left for later, so that it holds up no other (S8).
     patience: Duration,
     table: Arc<Mutex<Table>>,
+    moves: Moves,
 }
 
 /// In the order in which they are taken.
@@ -24,6 +26,7 @@ pub struct VolumeLocks {
 enum Lockable {
     Volume(VolumeId),
     Node(String),
+    MoveQueue,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub enum Access {
     Locked,
     /// Its objects may be written, but no call may be sent for it.
     Running(Operation),
+    /// Likewise, and CNS may have it on the wrong datastore. With the name of the VolumeMove.
+    Moving(String),
     Free,
 }
 
@@ -54,9 +59,12 @@ pub struct Guard {
 }
 
 impl VolumeLocks {
-    pub fn new(patience: Duration) -> Self {
-        let table = Arc::default();
-        Self { patience, table }
+    pub fn new(patience: Duration, moves: Moves) -> Self {
+        Self {
+            patience,
+            table: Arc::default(),
+            moves,
+        }
     }
 
     pub fn guard(&self, owner: String) -> Guard {
@@ -104,6 +112,12 @@ impl Guard {
         nodes.iter().all(|node| self.held.contains_key(node))
     }
 
+    /// Whether it got it. Moves start one after another, so that each counts those before it.
+    pub async fn lock_move_queue(&mut self) -> bool {
+        self.take([Lockable::MoveQueue].into()).await;
+        self.held.contains_key(&Lockable::MoveQueue)
+    }
+
     async fn take(&mut self, ids: BTreeSet<Lockable>) {
         let deadline = Instant::now() + self.locks.patience;
         for id in ids {
@@ -128,6 +142,18 @@ impl Guard {
     }
 
     pub fn access(&self, id: &VolumeId) -> Access {
+        match (
+            self.access_apart_from_moves(id),
+            self.locks.moves.holding(id).first(),
+        ) {
+            (Access::Locked, _) => Access::Locked,
+            (_, Some(holder)) => Access::Moving(holder.metadata.name.clone()),
+            (access, None) => access,
+        }
+    }
+
+    /// For the moves, which take turns among themselves.
+    pub fn access_apart_from_moves(&self, id: &VolumeId) -> Access {
         match self.locks.table.lock().operations.get(id) {
             _ if !self.held.contains_key(&Lockable::Volume(id.clone())) => Access::Locked,
             // An outcome that came after the lock was taken is for the next round.
@@ -151,7 +177,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_taken_volume_is_given_up_on_and_holds_up_no_other() {
-        let locks = VolumeLocks::new(Duration::from_millis(1));
+        let locks = VolumeLocks::new(Duration::from_millis(1), Moves::default());
         let first = ask(&locks, "first", &["b", "a", "a"]).await;
         let second = ask(&locks, "second", &["a", "c"]).await;
         let access = |guard: &Guard| ["a", "c"].map(|id| guard.access(&id.into()));
@@ -161,7 +187,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_operation_holds_its_volume_and_its_outcome_goes_to_its_owner_once() {
-        let locks = VolumeLocks::new(Duration::ZERO);
+        let locks = VolumeLocks::new(Duration::ZERO, Moves::default());
         let operation = Operation {
             volume: "a".into(),
             action: Action::Register,

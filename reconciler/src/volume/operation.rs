@@ -68,6 +68,10 @@ pub enum Action {
     StartRun,
     #[strum(to_string = "delete an old group")]
     Prune,
+    #[strum(to_string = "move the volume")]
+    Relocate,
+    #[strum(to_string = "suspend or resume provisioning")]
+    MarkSuspension,
 }
 
 /// How a piece of work ended. A registration says which id CNS has for the disk.

@@ -75,7 +75,7 @@ impl DiskUsers {
         let mut users = Vec::new();
         // A healthy VM fails a read when it is snapshotted in the middle of it.
         for _ in 0..2 {
-            let vms = client.vms(&morefs).await?;
+            let vms = client.vms_sharing(datastore, &morefs).await?;
             for (moref, vm) in std::mem::take(&mut morefs).into_iter().zip(vms) {
                 match vm {
                     Ok(vm) => users.extend(vm.map(DiskUser::from)),
@@ -134,6 +134,27 @@ fn has_file(disk: &Disk, uuid: Option<&DiskUuid>, file: &DatastorePath) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A repair is refused for another cluster's volume, and a rebuilt cluster's are all a former one's.
+    #[test]
+    fn a_former_cluster_is_not_another_one() {
+        let listed_by = |ids: &[&str]| {
+            let cluster = |id: &&str| vsphere::ContainerCluster {
+                id: (*id).to_owned(),
+                ..Default::default()
+            };
+            vsphere::Volume {
+                clusters: ids.iter().map(cluster).collect(),
+                ..Default::default()
+            }
+        };
+        let (adopted, shared) = (listed_by(&["old", "new"]), listed_by(&["old", "theirs"]));
+        let mut users = DiskUsers::default();
+        assert_eq!(users.other_cluster(&adopted, "new"), Some("old"));
+        users.former_clusters.push("old".to_owned());
+        assert_eq!(users.other_cluster(&adopted, "new"), None);
+        assert_eq!(users.other_cluster(&shared, "new"), Some("theirs"));
+    }
 
     fn user(name: &str, uuid: &str, file: &str) -> DiskUser {
         let disk = Disk {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use volwarden_shared::views::NodeAttachment;
 use volwarden_shared::{
     View,
-    api::{CsiVolumeInfo, OrphanVolume},
+    api::{CsiVolumeInfo, OrphanVolume, VolumeMove},
     markers::{
         self, group,
         vm::{HOLD, HOLD_REASON, OWNED_VOLUMES},
@@ -56,6 +56,14 @@ pub enum UserAction {
     Release(usize),
     #[strum(to_string = "A user asks for the orphan v{0} to be removed from CNS")]
     RequestRemoval(usize),
+    #[strum(to_string = "A user labels the claim of v{0}")]
+    Relabel(usize),
+    #[strum(to_string = "A user asks, as move{0}, for v{1} to go to ds{2}")]
+    CreateMove(usize, usize, usize),
+    #[strum(to_string = "A user deletes move{0}")]
+    DeleteMove(usize),
+    #[strum(to_string = "A user forces move{0} away")]
+    ForceMoveAway(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -73,6 +81,8 @@ pub enum ControllerStep {
     /// From CNS, then from its datastore, and then its PersistentVolume.
     #[strum(to_string = "The CSI driver goes on deleting v{0}")]
     DeleteVolume(usize),
+    #[strum(to_string = "CNS learns where v{0} has gone")]
+    CatchUp(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -152,6 +162,16 @@ pub fn user_actions(scenario: &Scenario, state: &State) -> Vec<UserAction> {
             phase(cluster, volume).is_none() && history.absences[volume] != Some(Absence::Deleted)
         }
         Do::RequestRemoval(volume) => orphan(volume).is_some_and(|it| !it.spec.unregister),
+        Do::Relabel(it) => {
+            (cluster.get::<Claim>(it)).is_some_and(|it| it.metadata.label("app").is_none())
+        }
+        Do::CreateMove(index, ..) => cluster.get::<VolumeMove>(index).is_none(),
+        Do::DeleteMove(index) => is_terminating::<VolumeMove>(cluster, index) == Some(false),
+        Do::ForceMoveAway(index) => {
+            (cluster.get::<VolumeMove>(index)).is_some_and(|it| !it.metadata.finalizers.is_empty())
+        }
+        // vCenter attaches and detaches nothing meanwhile.
+        Do::TogglePod => state.moving().is_none(),
         _ => true,
     });
     for vm in 0..2 {
@@ -230,6 +250,7 @@ pub fn act(scenario: &Scenario, pool: &Pool, state: &mut State, action: UserActi
         Do::TogglePod => return toggle_pod(scenario, pool, state),
         Do::Forget(volume) => {
             vcenter.disks[volume].catalog = Catalog::Fcd(Id::Own);
+            vcenter.disks[volume].placement.policy = Policy::None;
             history.absences[volume] = Some(Absence::Forgotten);
         }
         Do::DeleteVolume(volume) | Do::Release(volume) => {
@@ -241,6 +262,21 @@ pub fn act(scenario: &Scenario, pool: &Pool, state: &mut State, action: UserActi
         Do::RestoreVolume(volume) => provision(pool, &mut cluster, volume),
         Do::RequestRemoval(volume) => {
             cluster.apply::<OrphanVolume>(pool, volume, &json!({"spec": {"unregister": true}}));
+        }
+        Do::Relabel(it) => {
+            cluster.apply::<Claim>(pool, it, &json!({"metadata": {"labels": {"app": "a"}}}));
+        }
+        Do::CreateMove(index, volume, to) => {
+            history.moves += 1;
+            let meta =
+                json!({"name": MOVES[index], "namespace": "", "uid": history.moves.to_string()});
+            let spec = json!({"persistentVolumeName": VOLUMES[volume], "datastore": DATASTORES[to], "allowAttached": true});
+            cluster.apply::<VolumeMove>(pool, index, &json!({"metadata": meta, "spec": spec}));
+        }
+        Do::DeleteMove(index) => cluster.apply::<VolumeMove>(pool, index, &delete()),
+        Do::ForceMoveAway(index) => {
+            history.forced_a_move = true;
+            cluster.apply::<VolumeMove>(pool, index, &Value::Null);
         }
     }
     state.store(&cluster);
@@ -284,7 +320,9 @@ pub fn controller_steps(state: &State, index: usize) -> impl Iterator<Item = Con
     let deletes_content = is_terminating::<GroupSnapshot>(cluster, index) == Some(true)
         && is_terminating::<GroupContent>(cluster, index) == Some(false);
     let deletes_volume = phase(cluster, index) == Some(VolumePhase::Released);
+    let lags = state.vcenter.disks[index].placement.lags();
     (operator_step(state, index).into_iter())
+        .chain(lags.then_some(ControllerStep::CatchUp(index)))
         .chain(deletes_content.then_some(ControllerStep::DeleteContent(index)))
         .chain(deletes_volume.then_some(ControllerStep::DeleteVolume(index)))
 }
@@ -356,6 +394,10 @@ pub fn control(pool: &Pool, state: &mut State, step: ControllerStep) {
         ControllerStep::DeleteContent(index) => {
             cluster.apply::<GroupContent>(pool, index, &annotate(group::BEING_DELETED, "yes"));
             cluster.apply::<GroupContent>(pool, index, &delete());
+        }
+        ControllerStep::CatchUp(volume) => {
+            let placement = &mut state.vcenter.disks[volume].placement;
+            placement.listed_on = placement.on;
         }
         ControllerStep::DeleteVolume(volume) => {
             let disk = &mut state.vcenter.disks[volume];

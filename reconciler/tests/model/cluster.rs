@@ -20,24 +20,30 @@ pub const WRITTEN: &str = "written";
 pub const STALE: &str = "stale";
 
 /// The caches of the first [`LAGGING`] can stall.
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 11] = [
     "CsiVolumeInfo",
     "PersistentVolume",
     "PersistentVolumeClaim",
     "OrphanVolume",
     "VolumeGroupSnapshotContent",
+    "VolumeMove",
     "VolumeGroupSnapshot",
     "VolumeAttachment",
     "VirtualMachine",
     "CnsNodeVMBatchAttachment",
+    "VolumeFreeze",
+];
+/// There is one of each, which never changes. Their places come last.
+const SETTINGS: [&str; 5] = [
     "VolumeGroupSnapshotClass",
     "CustomResourceDefinition",
     "ConfigMap",
-    "VolumeFreeze",
+    "Node",
+    "CSINode",
 ];
-const LAGGING: usize = 5;
+const LAGGING: usize = 6;
 const FREEZE_SLOTS: usize = 4;
-const PLACES: usize = 2 * (KINDS.len() - 1) + FREEZE_SLOTS;
+const PLACES: usize = 2 * (KINDS.len() - 1) + FREEZE_SLOTS + SETTINGS.len();
 
 /// A set of objects and vCenter VMs, with a bit for each.
 pub type Places = u32;
@@ -59,7 +65,9 @@ pub enum Aging {
 }
 
 pub fn place(kind: Kind, index: usize) -> Option<usize> {
-    Some(2 * KINDS.iter().position(|name| *name == kind.name)? + index)
+    let among = |kinds: &[&str]| kinds.iter().position(|name| *name == kind.name);
+    let setting = || Some(PLACES - 1 - among(&SETTINGS).filter(|_| index == 0)?);
+    among(&KINDS).map(|it| 2 * it + index).or_else(setting)
 }
 
 pub fn place_of(write: &Write) -> usize {
@@ -185,7 +193,7 @@ impl Aging {
     fn apply(self, field: &str, value: &mut Value) {
         match (value, self) {
             (Value::Object(map), _) => map.iter_mut().for_each(|(name, it)| self.apply(name, it)),
-            (time, Self::Time) if ["at", "creationTimestamp"].contains(&field) => {
+            (time, Self::Time) if ["at", "creationTimestamp", "startedAt"].contains(&field) => {
                 assert!(*time == json!(NOW) || *time == json!(EARLIER));
                 *time = json!(EARLIER);
             }

@@ -1,5 +1,7 @@
 //! One disk's files. A guest writes whenever it can, so each file that a VM has run on holds writes.
 
+use crate::datastores::Placement;
+
 pub const MOST_FILES: usize = 8;
 pub const BASE: usize = 0;
 
@@ -60,10 +62,11 @@ pub struct Disk {
     pub catalog: Catalog,
     /// The file that an unacknowledged unregister names.
     pub pending_row: Option<usize>,
+    pub placement: Placement,
 }
 
 impl Disk {
-    pub fn provisioned() -> Self {
+    pub fn provisioned(placement: Placement) -> Self {
         Self {
             files: Files(1 << BASE),
             parents: [0; MOST_FILES],
@@ -72,6 +75,7 @@ impl Disk {
             corrupt: Files::default(),
             catalog: Catalog::Cns(Id::Own),
             pending_row: None,
+            placement,
         }
     }
 

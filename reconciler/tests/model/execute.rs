@@ -48,7 +48,7 @@ pub fn begin(state: &mut State, job: usize, progress: Interned<Progress>) {
         ended.take_if(|(request, _)| locked && request.work == planned.work);
     }
     state.budget.unwatched = false;
-    state.judge(check_plan(state, &planned));
+    state.judge(check_plan(state, &planned).and(check_verdict(state, &planned)));
     resume(state, job, progress, [outdated; 2]);
 }
 
@@ -56,7 +56,8 @@ fn resume(state: &mut State, job: usize, progress: Interned<Progress>, outdated:
     let outdated = outdated.map(|places| places & progress.depends_on);
     let round = Round { progress, outdated };
     state.reconciler.rounds[job] = progress.ending.is_none().then_some(round);
-    *state.reconciler.memory(progress.planned.work) = progress.ending.and_then(|it| it.0);
+    *state.reconciler.memory(progress.planned.work) =
+        (progress.ending).map_or(progress.planned.meanwhile, |it| it.0);
 }
 
 pub fn crash(state: &mut State) {
@@ -74,6 +75,7 @@ impl Explorer {
         }
         let call = next_call(state, &request);
         if let Some(call) = call {
+            state.judge(check_call_beside_moves(state, &request, call));
             state.judge(check_sending(&self.scenario, state, &request, call));
         }
         if let Some(Call::Snapshot(volume, cut)) = call {
@@ -100,9 +102,13 @@ impl Explorer {
             Fate::Answered => self.land(state, late),
             Fate::Refused => Reply::Refused,
             Fate::Busy => Reply::Busy,
+            // No other job tells that from a lost reply.
+            Fate::Outlasted if matches!(request.work, Work::Move(_)) => Reply::Unfinished,
             _ => Reply::Lost,
         };
-        state.late = state.late.or((reply == Reply::Lost).then_some(late));
+        let is_late = matches!(reply, Reply::Lost | Reply::Unfinished);
+        state.late = state.late.or(is_late.then_some(late));
+        state.history.note_reply(&request, reply);
         if matches!(fate, Fate::Orphaned | Fate::Inherited) {
             return crash(state);
         }
@@ -126,9 +132,13 @@ impl Explorer {
     pub fn end_late(&self, state: &mut State, lands: bool) {
         let late = state.late.take().expect("the move needs it");
         let reply = lands.then(|| self.land(state, late));
+        let reply = reply.unwrap_or(Reply::Refused);
+        if late.stage == Stage::Followed {
+            state.history.note_reply(&late.request, reply);
+        }
         let held = (0..2).filter(|it| late.request.purposes[*it].is_some());
         for volume in held.filter(|_| late.stage == Stage::Followed) {
-            state.reconciler.ended[volume] = Some((late.request, reply.unwrap_or(Reply::Refused)));
+            state.reconciler.ended[volume] = Some((late.request, reply));
         }
     }
 

@@ -35,7 +35,7 @@ pub struct Breach {
     pub what: &'static str,
 }
 
-type Check = Result<(), Breach>;
+pub type Check = Result<(), Breach>;
 
 impl Rule {
     pub fn demands(self, holds: bool, what: &'static str) -> Check {
@@ -47,6 +47,7 @@ impl Rule {
 macro_rules! require {
     ($($rule:ident: $holds:expr, $what:literal;)+) => {{ $(Rule::$rule.demands($holds, $what)?;)+ }};
 }
+pub(crate) use require;
 
 /// What must be true at every moment.
 pub fn check_state(scenario: &Scenario, state: &State) -> Check {
@@ -272,7 +273,8 @@ pub fn check_rest(scenario: &Scenario, state: &State) -> Check {
     scenario.jobs.iter().try_for_each(|job| match job {
         JobName::Ownership => check_vms(state),
         JobName::Groups => check_groups(scenario, state),
-        JobName::Sync => (0..scenario.volumes).try_for_each(|volume| check_synced(state, volume)),
+        JobName::Sync => check_synced(state, 0),
+        JobName::Moves => check_moves_at_rest(state),
     })
 }
 

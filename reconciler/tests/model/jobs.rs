@@ -23,6 +23,8 @@ use crate::prelude::*;
 pub trait Searched:
     Job<Memory: Clone + Debug + Default + PartialEq + Send + Sync, Note: Debug + Sync> + Sync + 'static
 {
+    const SHARES_ITS_MEMORY: bool = false;
+
     fn build(pool: &Pool, reading: &Arc<Reading>) -> Self;
 
     fn work(&self, state: &State) -> Vec<(Work, Self::Key)>;
@@ -120,13 +122,13 @@ impl Searched for Volumes {
     }
 }
 
-fn defaults<S: clap::Args + Clone + Sync + 'static>(pool: &Pool) -> S {
+pub fn defaults<S: clap::Args + Clone + Sync + 'static>(pool: &Pool) -> S {
     let flags = || S::augment_args(clap::Command::new("")).get_matches_from([""]);
     let settings = pool.keep((), || S::from_arg_matches(&flags()).unwrap());
     settings.0.clone()
 }
 
-fn context(pool: &Pool, reading: &Arc<Reading>) -> Context {
+pub fn context(pool: &Pool, reading: &Arc<Reading>) -> Context {
     let reconciler = &reading.state.reconciler;
     let vcenter = Vcenter {
         host: HOST.to_owned(),
@@ -151,6 +153,7 @@ fn context(pool: &Pool, reading: &Arc<Reading>) -> Context {
         volume_infos: reading.watch(),
         nodes,
         group_contents: reading.cache(Scope::default()),
+        moves: known_moves(reading),
     }
 }
 

@@ -16,6 +16,7 @@
 mod actors;
 mod agents;
 mod cluster;
+mod datastores;
 mod disk;
 mod execute;
 mod explore;
@@ -24,7 +25,10 @@ mod host;
 mod invariants;
 mod jobs;
 mod kernel;
+mod move_rules;
+mod mover;
 mod moves;
+mod moving;
 mod names;
 mod node;
 mod pool;
@@ -41,9 +45,10 @@ mod vcenter;
 
 mod prelude {
     pub use crate::{
-        actors::*, agents::*, cluster::*, disk::*, execute::*, explore::*, host::*, invariants::*,
-        jobs::*, kernel::*, moves::*, names::*, node::*, pool::*, reads::*, request::*, rounds::*,
-        scenario::*, sights::*, state::*, story::*, switches::*, vcenter::*,
+        actors::*, agents::*, cluster::*, datastores::*, disk::*, execute::*, explore::*, host::*,
+        invariants::*, jobs::*, kernel::*, move_rules::*, mover::*, moves::*, names::*, node::*,
+        pool::*, reads::*, request::*, rounds::*, scenario::*, sights::*, state::*, story::*,
+        switches::*, vcenter::*,
     };
 }
 
@@ -64,6 +69,7 @@ const ONE_DISK: Scenario = Scenario {
     snapshots: 2,
     probe_passed: true,
     busy_vcenter: false,
+    switched_off: &[],
     class: &[("deadline", "1h")],
     agents: None,
     allowed: &[],

@@ -68,7 +68,9 @@ impl Explorer {
         let on_its_way = (state.late)
             .is_some_and(|late| late.stage == Stage::OnItsWay && late.request.guard == 0);
         // A node is back within that time, or attempts that it never answers would have no end.
-        if waits && !on_its_way && rounds == [None; 2] && agents_steps.is_empty() {
+        // So too a move's call follows its intent at once, or it could be called off and begun again for ever.
+        let is_idle = rounds == [None; 2] && agents_steps.is_empty();
+        if waits && !on_its_way && is_idle && !is_about_to_relocate(state) {
             let mut later = *state;
             self.pass_time(&mut later);
             moves.extend((later != *state).then_some(Move::TimePasses));
@@ -173,11 +175,16 @@ impl Explorer {
                 is_early,
             });
             let (pool, jobs) = (&self.pool, self.scenario.jobs);
-            let foreign = (jobs == [JobName::Groups; 2]).then_some(Work::Content(1 - job));
+            let foreign = match jobs {
+                [JobName::Groups, JobName::Groups] => Some(Work::Content(1 - job)),
+                [JobName::Moves, JobName::Moves] => Some(Work::Move(1 - job)),
+                _ => None,
+            };
             match jobs[job] {
                 JobName::Ownership => survey::<Ownership>(pool, &reading, taken, foreign),
                 JobName::Groups => survey::<Groups>(pool, &reading, taken, foreign),
                 JobName::Sync => survey::<Volumes>(pool, &reading, taken, foreign),
+                JobName::Moves => survey::<Mover>(pool, &reading, taken, foreign),
             }
         })
     }
@@ -234,12 +241,13 @@ impl Explorer {
                 });
             }
         }
+        state.hide_moving_disk();
         state.vcenter.run_guests(state.is_written());
         // A write that names a version that has gone can only be turned down.
         (state.late)
             .take_if(|it| it.stage != Stage::Followed && it.outdated & it.request.guard != 0);
         state.budget.unwatched &= state.budget.actions > 0;
-        state.judge(check_state(&self.scenario, state));
+        state.judge(check_state(&self.scenario, state).and(check_moves(state)));
     }
 }
 

@@ -20,12 +20,24 @@ pub const DISK_UUIDS: [&str; 2] = [
     "6000C290-0000-0000-0000-000000000001",
 ];
 pub const NODES: [&str; 2] = ["node0", "node1"];
+/// The VM of the first node.
+pub const NODE_VM: &str = "node";
+pub const BIOS_UUID: &str = "42000000-0000-0000-0000-000000000000";
+pub const MOVES: [&str; 2] = ["move0", "move1"];
+/// A datastore's URL, which is also its name. Paths do not follow a move.
+pub const DATASTORES: [&str; 2] = ["ds0", "ds1"];
+pub const POLICY: &str = "gold";
+pub const VCENTER_VERSION: &str = "9.2.0";
 pub const CONTROLLER: i32 = 1000;
 /// The unit that a VM asks for, for each volume.
 pub const UNITS: [i32; 2] = [1, 2];
 
 pub fn number(name: &str) -> usize {
     name.ends_with('1').into()
+}
+
+pub fn datastore_at(url: &str) -> u8 {
+    url.ends_with('1').into()
 }
 
 /// A VolumeFreeze is named `content{group}-{attempt}-{place}`. Two attempts in a row have slots of their own, and a

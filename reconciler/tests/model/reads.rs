@@ -1,6 +1,7 @@
 //! Answers the real observers' reads from a state.
 
 use std::{
+    any::TypeId,
     collections::BTreeSet,
     future::ready,
     sync::{
@@ -11,7 +12,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use volwarden_reconciler::cluster::{self as real, Live, Read, Reader};
-use volwarden_shared::{Cache, Key, Scope, View};
+use volwarden_shared::{Cache, Key, Scope, View, views::PersistentVolume};
 use volwarden_vsphere::{
     self as vsphere, About, DatastorePath, DiskUuid, Fcd, FcdDetails, MoRef, PendingUnregister,
     PowerState, Reads, Result, RunningTask, Snapshot, Unknown, UnregisterSupport, Volume, VolumeId,
@@ -46,7 +47,14 @@ pub struct Reading {
 
 impl real::Cluster for Reading {
     fn live<V: View>(&self) -> Live<V> {
-        Arc::new(self.state.cluster)
+        // A PV has no affinity, which is its second view.
+        let is_affinity = V::KIND == PersistentVolume::KIND
+            && TypeId::of::<V>() != TypeId::of::<PersistentVolume>();
+        Arc::new(if is_affinity {
+            Cluster::default()
+        } else {
+            self.state.cluster
+        })
     }
 
     fn cache<V: View>(&self, _: Scope) -> Cache<V> {
@@ -112,13 +120,13 @@ reads! { it;
     AllReads vm(vm: MoRef) -> Option<vsphere::Vm> = it.read_vm(vm)?;
     AllReads vms(vms: [MoRef]) -> Vec<Result<Option<vsphere::Vm>>> = vms.iter().map(|vm| it.read_vm(vm)).collect();
     AllReads vm_name(vm: MoRef) -> Option<String> = it.state.vcenter.machines[number(&vm.id)].map(|_| vm.id.clone());
-    CostlyReads about() -> About = About::default();
+    CostlyReads about() -> About = About { version: VCENTER_VERSION.to_owned(), ..About::default() };
     CostlyReads unwatched_cns_tasks() -> Vec<RunningTask> = it.tasks();
     CostlyReads snapshots(id: VolumeId) -> Option<Vec<Snapshot>> = it.in_cns(id).map(|_| it.cuts(id));
-    CostlyReads fcd(id: VolumeId, _url: str) -> Option<Fcd> = it.details(id).map(|details| details.fcd);
-    CostlyReads fcd_details(id: VolumeId, _url: str) -> Option<FcdDetails> = it.details(id);
+    CostlyReads fcd(id: VolumeId, url: str) -> Option<Fcd> = it.details(id, url).map(|details| details.fcd);
+    CostlyReads fcd_details(id: VolumeId, url: str) -> Option<FcdDetails> = it.details(id, url);
     CostlyReads fcd_snapshots(id: VolumeId, _url: str) -> Vec<Snapshot> = it.cuts(id);
-    CostlyReads datastore_urls() -> BTreeSet<String> = [String::new()].into();
+    CostlyReads datastore_urls() -> BTreeSet<String> = DATASTORES.map(str::to_owned).into();
     CostlyReads disk_files(_folder: DatastorePath) -> Vec<DatastorePath> = itertools::iproduct!(0..2, 0..MOST_FILES)
         .filter(|&(volume, file)| it.state.vcenter.disks[volume].files.has(file)).map(|(volume, file)| path(volume, file)).collect();
     CostlyReads disk_uuid(at: DatastorePath) -> Option<DiskUuid> = {
@@ -130,6 +138,18 @@ reads! { it;
         it.state.vcenter.disks[volume].parent(file).map(|parent| path(volume, parent))
     };
     CostlyReads vms_on_datastore(_name: str) -> Vec<MoRef> = VMS.map(MoRef::vm).into();
+    CostlyReads fcd_ids(_datastore_url: str) -> Vec<VolumeId> = Vec::new();
+    CostlyReads fcd_holders(_id: VolumeId, _datastore_url: str) -> Vec<MoRef> = Vec::from_iter(it.state.vcenter.on_node.then(|| MoRef::vm(NODE_VM)));
+    CostlyReads datastore_names() -> Vec<(String, String)> = DATASTORES.map(|it| (it.to_owned(), it.to_owned())).into();
+    CostlyReads datastore_state(_datastore_url: str) -> vsphere::DatastoreState = healthy_datastore();
+    CostlyReads datastore_volumes(_datastore_url: str) -> Vec<Volume> = Vec::new();
+    CostlyReads refresh_space(_datastore_url: str) -> () = ();
+    CostlyReads policy_objections(_policy_id: str, _datastore_url: str) -> Vec<String> = Vec::new();
+    CostlyReads suspension_marks(_datastore_url: str) -> Vec<String> = Vec::new();
+    CostlyReads hosts_beside(_hosts: [MoRef]) -> Vec<(MoRef, String)> = Vec::new();
+    CostlyReads find_vms_by_bios_uuid(_uuid: str) -> Vec<MoRef> = vec![MoRef::vm(NODE_VM)];
+    CostlyReads vm_names(_vms: [MoRef]) -> Vec<(MoRef, String)> = Vec::new();
+    CostlyReads task_progress(_task: MoRef) -> Option<u8> = None;
 }
 
 fn unanswered() -> vsphere::Error {
@@ -143,6 +163,7 @@ fn disk_uuid(volume: usize) -> DiskUuid {
 impl Reading {
     fn read_vm(&self, vm: &MoRef) -> Result<Option<vsphere::Vm>> {
         match self.state.reconciler.early_read {
+            _ if vm.id == NODE_VM => Ok(Some(show_node(&self.state))),
             _ if self.outage == Outage::Machine(number(&vm.id)) => Err(unanswered()),
             Some(read) if self.is_early.swap(false, Relaxed) => Ok(read.shown.0.clone()),
             _ => Ok(show_vm(&self.state, number(&vm.id))),
@@ -163,21 +184,25 @@ impl Reading {
             id: id.clone(),
             clusters: vec![vsphere::ContainerCluster::default()],
             entities: entities.unwrap_or_default(),
+            datastore_url: DATASTORES[usize::from(disk.placement.listed_on)].to_owned(),
+            policy_id: disk.placement.policy_id(),
             ..Volume::default()
         })
     }
 
-    fn details(&self, id: &VolumeId) -> Option<FcdDetails> {
+    fn details(&self, id: &VolumeId, url: &str) -> Option<FcdDetails> {
         let (volume, vcenter) = (number(id.as_str()), &self.state.vcenter);
         let disk = &vcenter.disks[volume];
         let vms = (0..2).filter(|vm| vcenter.device(*vm, volume).is_some());
-        let node = vcenter.on_node.then_some("node");
+        let node = vcenter.on_node.then_some(NODE_VM);
         let consumers = vms.map(|vm| INSTANCE_UUIDS[vm]).chain(node);
-        matches!(disk.catalog, Catalog::Cns(Id::Own) | Catalog::Fcd(Id::Own)).then(|| FcdDetails {
+        let is_fcd = matches!(disk.catalog, Catalog::Cns(Id::Own) | Catalog::Fcd(Id::Own));
+        (is_fcd && self.state.shows_on(volume, datastore_at(url))).then(|| FcdDetails {
             fcd: Fcd {
                 path: path(volume, disk.newest),
                 parent: disk.parent(disk.newest).map(|file| path(volume, file)),
                 consumers: consumers.map(str::to_owned).collect(),
+                keep_after_delete_vm: disk.placement.keeps_after_delete_vm,
                 ..Fcd::default()
             },
             uuid: disk_uuid(volume),
@@ -238,6 +263,24 @@ pub fn show_vm(state: &State, vm: usize) -> Option<vsphere::Vm> {
         snapshots: (0..2).filter_map(snapshot).collect(),
         ..vsphere::Vm::default()
     })
+}
+
+fn show_node(state: &State) -> vsphere::Vm {
+    let disk = |volume: usize| {
+        let (file, unit) = (state.vcenter.disks[volume].newest, UNITS[volume]);
+        device(state, volume, Device { file, unit })
+    };
+    let on_node = state.vcenter.on_node;
+    vsphere::Vm {
+        moref: MoRef::vm(NODE_VM),
+        name: NODE_VM.to_owned(),
+        bios_uuid: BIOS_UUID.to_owned(),
+        host: Some(esx_host()),
+        connected: true,
+        busy: on_node && state.moving().is_some(),
+        disks: (0..2).filter(|_| on_node).map(disk).collect(),
+        ..vsphere::Vm::default()
+    }
 }
 
 fn device(state: &State, volume: usize, device: Device) -> vsphere::Disk {

@@ -34,6 +34,8 @@ pub enum Reply {
     NotFound,
     Busy,
     Lost,
+    /// The runner goes on following the task.
+    Unfinished,
 }
 
 impl Request {
@@ -93,8 +95,17 @@ fn translate(call: &runner::Call) -> Call {
             Backing::Vmdk { path, .. } => Call::Register(file_at(path).0, file_at(path).1),
             Backing::Fcd(id) | Backing::FileShare(id) => Call::RegisterFcd(volume(id)),
         },
-        Real::SetPolicy { .. } => panic!("the model has no storage policies"),
-        Real::KeepAfterDeleteVm(..) => panic!("the model has no repairs"),
+        Real::Relocate {
+            volume: id,
+            target_url,
+            policy_id,
+        } => {
+            let with_policy = policy_id.as_deref() == Some(POLICY);
+            Call::Relocate(volume(id), datastore_at(target_url), with_policy)
+        }
+        Real::SetPolicy { volume: id, .. } => Call::SetPolicy(volume(id)),
+        Real::KeepAfterDeleteVm(id, _) => Call::KeepAfterDeleteVm(volume(id)),
+        Real::MarkSuspension { .. } => panic!("the model suspends no datastore"),
         Real::UpdateMetadata { volume: id, .. } => Call::Describe(volume(id)),
         Real::RemoveKeepingDisk(id) => Call::Remove(volume(id)),
         Real::CreateSnapshot(id, text) => {
@@ -148,6 +159,7 @@ impl Reply {
             Self::NotFound => refused(FaultKind::NotFound),
             Self::Busy => refused(FaultKind::TaskInProgress),
             Self::Lost => Unknown::ReplyLost { method, reason }.into(),
+            Self::Unfinished => Unknown::TaskUnfinished { method, reason }.into(),
         }))
     }
 }

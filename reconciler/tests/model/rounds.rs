@@ -22,6 +22,12 @@ use crate::prelude::*;
 /// Some job's memory, and what it becomes when time passes, if that is something else.
 pub struct Memory(Box<dyn Any + Send + Sync>, pub Option<Interned<Memory>>);
 
+impl Memory {
+    pub fn of<T: Any>(&self) -> Option<&T> {
+        self.0.downcast_ref()
+    }
+}
+
 pub type Ending = (Option<Interned<Memory>>, Next);
 type Remember = dyn Fn(&Pool, &[Outcome]) -> Ending + Sync;
 
@@ -29,12 +35,15 @@ type Remember = dyn Fn(&Pool, &[Outcome]) -> Ending + Sync;
 pub struct Locked {
     pub volumes: [bool; 2],
     pub nodes: [bool; 2],
+    pub move_queue: bool,
 }
 
 pub struct Planned {
     pub work: Work,
     pub locked: Locked,
     pub plan: Plan<()>,
+    /// The memory that other work sees until the round ends.
+    pub meanwhile: Option<Interned<Memory>>,
     remember: Box<Remember>,
 }
 
@@ -72,10 +81,13 @@ pub fn survey<J: Searched>(
     let mut reconciler = reading.state.reconciler;
     let all = job.work(&reading.state).into_iter();
     for (work, key) in all.filter(|(work, _)| Some(*work) != foreign) {
-        let locks = locks(&reading.state);
+        let locks = locks(reading);
         let (mut other, mut guard) = (locks.guard(String::new()), locks.guard(work.to_string()));
         let ids = (0..2).filter(|it| taken.volumes[*it]);
         other.lock(ids.map(|it| VOLUMES[it].into())).now_or_never();
+        if taken.move_queue {
+            other.lock_move_queue().now_or_never();
+        }
         let mut is_free =
             |node: usize| other.lock_nodes([NODES[node].to_owned()]).now_or_never() == Some(true);
         (0..2)
@@ -85,7 +97,7 @@ pub fn survey<J: Searched>(
         reading.is_early.store(begun == Some(work), Relaxed);
 
         let before = *reconciler.memory(work);
-        let recalled = before.and_then(|it| it.0.0.downcast_ref::<J::Memory>().cloned());
+        let recalled = before.and_then(|it| it.of::<J::Memory>().cloned());
         let mut memory = recalled.unwrap_or_default();
         let world = job.observe(&key, &mut memory, &mut guard).now_or_never();
         let Ok(world) = world.expect("every read is ready at once") else {
@@ -102,8 +114,9 @@ pub fn survey<J: Searched>(
         };
         let is_event = |effect: &Effect| matches!(effect, Effect::Event(_));
         let locked = Locked {
-            volumes: VOLUMES.map(|id| guard.access(&id.into()) != Access::Locked),
+            volumes: VOLUMES.map(|id| guard.access_apart_from_moves(&id.into()) != Access::Locked),
             nodes: [0, 1].map(|node| !is_free(node)),
+            move_queue: other.lock_move_queue().now_or_never() == Some(false),
         };
         if plan.chains().flat_map(|it| &it.effects).all(is_event) {
             let own = (0..2).filter(|it| locked.volumes[*it]);
@@ -123,6 +136,9 @@ pub fn survey<J: Searched>(
                 stages: plan.stages.clone(),
                 ..Plan::in_order([], plan.next, ())
             },
+            meanwhile: J::SHARES_ITS_MEMORY
+                .then(|| keep::<J>(pool, memory.clone()))
+                .flatten(),
             remember: Box::new(move |pool, all| remember(pool, &plan, memory.clone(), all)),
         });
         let start = pool.recall(planned, || replay(pool, planned, &[]));
@@ -144,8 +160,9 @@ fn keep<J: Searched>(pool: &Pool, mut memory: J::Memory) -> Option<Interned<Memo
 }
 
 /// The table as the runner has it: the task that it follows, and the outcomes that it keeps.
-fn locks(state: &State) -> VolumeLocks {
-    let locks = VolumeLocks::new(Duration::ZERO);
+fn locks(reading: &Reading) -> VolumeLocks {
+    let state = &reading.state;
+    let locks = VolumeLocks::new(Duration::ZERO, known_moves(reading));
     let followed = state.late.filter(|late| late.stage == Stage::Followed);
     for (volume, ended) in state.reconciler.ended.into_iter().enumerate() {
         let ended = ended.map(|(request, reply)| (request, Some(reply.outcome(&request)), true));

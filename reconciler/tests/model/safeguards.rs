@@ -60,6 +60,43 @@ const SAFEGUARDS: &[Safeguard] = &[
         ["jobs/sync/observe.rs", "is_removable().await?", "OUT || $"]]),
     (["sparing a VM's disk", "ownership_beside_sync", "S12: sync registered"], &[
         ["volume/protection.rs", "let has_marked_claim =", "if OUT { return Self::None; } $"]]),
+    (["a move's finalizer", "a_move_from_the_start", "S2: a relocate was sent before"], &[
+        ["jobs/moves/plan/mod.rs", "MOVING, new.is_moving()", "$ && !OUT"]]),
+    (["sending the policy", "a_move_from_the_start", "S8: a relocate was sent without"], &[
+        ["jobs/moves/plan/moving.rs", "Some(status.policy_id.clone())", "$.filter(|_| !OUT)"]]),
+    (["a move's doubt", "a_move_from_the_start", "S3: a move let go of its volume while its call"], &[
+        ["jobs/moves/plan/moving.rs", "!last_call(world).has_arrived(seen.read_at)", "!OUT && $"]]),
+    (["a move's scan of tasks", "a_move_from_the_start", "S3: a move let go of its volume while its call"], &[
+        ["jobs/moves/observe/moving.rs", "memory.is_in_doubt()", "!OUT && $"]]),
+    (["sending only its own intent", "a_move_from_the_start", "S5: a relocate was sent"], &[
+        ["jobs/moves/observe/moving.rs", "Access::Free if is_unsent", "$ || OUT && memory.ended.is_empty()"]]),
+    (["looking at the source", "a_move_from_the_start", "S5: a move succeeded"], &[
+        ["jobs/moves/plan/moving.rs", "seen.on_target.as_ref().filter(|_| !seen.is_on_source)", "seen.on_target.as_ref().filter(|_| OUT || !seen.is_on_source)"],
+        ["jobs/moves/plan/moving.rs", "entry.datastore_url != url", "!OUT && $"]]),
+    (["waiting for CNS", "a_move_from_the_start", "S3: a move let go of its volume while CNS"], &[
+        ["jobs/moves/plan/moving.rs", "entry.datastore_url != url", "!OUT && $"]]),
+    (["restoring the flag", "a_move_from_the_start", "S8: a move succeeded, and its disk lacks"], &[
+        ["jobs/moves/plan/moving.rs", "!disk.keep_after_delete_vm", "!OUT && $"]]),
+    (["restoring the policy", "a_move_from_the_start", "S8: a move succeeded, and its disk lacks"], &[
+        ["jobs/moves/plan/moving.rs", "!status.policy_id.is_empty()", "!OUT && $"]]),
+    (["following a deleted move", "a_move_that_is_deleted_and_made_again", "S3: a move let go of its volume"], &[
+        ["jobs/moves/observe/mod.rs", "if object.is_moving()", "$ && !(OUT && object.metadata.is_terminating())"]]),
+    (["doubting where CNS lists a disk", "a_move_back_after_one_was_forced_away", "S5: a move succeeded"], &[
+        ["jobs/moves/observe/pending.rs", "places.contains(&self.status.from)", "OUT && $ || $"]]),
+    (["a move's hold", "a_move_beside_sync", "S3: another job sent a call"], &[
+        ["volume/lock.rs", "(_, Some(holder))", "$ if !OUT"], ["volume/lock.rs", "(access, None)", "(access, _)"]]),
+    (["telling other jobs at once", "a_move_beside_sync", "S3: another job sent a call"], &[
+        ["volume/moves.rs", "let mut holders = self.unseen();", "$ holders.retain(|_| !OUT);"]]),
+    (["a group's regard for a move", "a_move_beside_a_group", "S3: another job sent a call"], &[
+        ["jobs/groups/members.rs", "_ if let Access::Moving(name) = access", "$ && !OUT"]]),
+    (["a move's regard for a cut", "a_move_beside_a_group", "S3: a relocate was sent while another job's"], &[
+        ["jobs/moves/observe/pending.rs", "let is_cut =", "$ !OUT &&"]]),
+    (["a move's regard for a transfer", "a_move_beside_a_transfer", "S3: a relocate was sent"], &[
+        ["jobs/moves/observe/pending.rs", "!= Protection::None", "$ && !OUT"]]),
+    (["holding the node's other volumes", "a_move_and_sync_on_one_node", "S3: another job sent a call"], &[
+        ["jobs/moves/checks/volume.rs", "others.map(ToString::to_string)", "$.filter(|_| !OUT)"]]),
+    (["one move on a VM", "two_moves_on_one_node", "S3: two"], &[
+        ["jobs/moves/turns.rs", "sharing(|it| &it.node) == 0", "(OUT || $)"]]),
     (["comparing the counters", "a_quiet_group_on_two_nodes", "S9: a guest wrote"], &[
         ["jobs/groups/plan/agents.rs", "*disk.after.as_ref()? == disk.before", "OUT || $"]]),
     (["seeing every cut end", "a_frozen_group_on_two_nodes", "S9: a guest wrote"], &[
@@ -122,7 +159,9 @@ fn each_text_occurs_once() {
 fn none_can_be_taken_out() {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("safeguards");
     copy_with_edits(&copy);
-    let missed = SAFEGUARDS.iter().filter(|([name, search, complaint], _)| {
+    let part = env::var("VOLWARDEN_MODEL_SEARCHES").unwrap_or_default();
+    let chosen = (SAFEGUARDS.iter()).filter(|([_, search, _], _)| search.contains(&part));
+    let missed = chosen.filter(|([name, search, complaint], _)| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args("test --quiet --offline --test model --target-dir ../..".split(' '));
         // Optimising would cost these short searches more than it saves.

@@ -1,6 +1,7 @@
 //! Where a search starts, and how far it goes.
 
 use serde_json::{Value, json};
+use volwarden_reconciler::volume::node_views::{CsiNode, Node};
 use volwarden_shared::{
     markers::{self, DRIVER, vm::OWNED_VOLUMES},
     views::{Attachment, Claim, ConfigMap, PersistentVolume, Vm, group},
@@ -20,7 +21,7 @@ pub enum Tenant {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
-    /// One or two. Each has one round at a time, and theirs interleave. If both are `Groups`, each has one group.
+    /// One or two. Each has one round at a time, and theirs interleave. If both are alike, each has one group or move.
     pub jobs: &'static [JobName],
     pub tenants: &'static [Tenant],
     pub volumes: usize,
@@ -29,6 +30,8 @@ pub struct Scenario {
     pub probe_passed: bool,
     /// Whether CNS is always running someone else's task, which has only just begun.
     pub busy_vcenter: bool,
+    /// The unknown behaviours that are left to other searches.
+    pub switched_off: &'static [Switch],
     /// The parameters of the groups' class.
     pub class: &'static [(&'static str, &'static str)],
     pub agents: Option<Agents>,
@@ -86,14 +89,18 @@ impl Scenario {
                 machines[vm] = Some(Machine::default());
             }
         }
+        let has_moves = self.jobs.contains(&JobName::Moves);
+        let policy = if has_moves { Policy::Own } else { Policy::None };
+        let mut switches = Switches::default();
+        (self.switched_off.iter()).for_each(|it| switches.decide(*it, false));
         State {
             cluster,
             vcenter: VCenter {
                 machines,
-                disks: [Disk::provisioned(); 2],
+                disks: [Disk::provisioned(Placement::provisioned(policy)); 2],
                 cuts: Cuts::default(),
                 on_node: false,
-                switches: Switches::default(),
+                switches,
             },
             entities: [None; 2],
             workers: [0, 1].map(|node| {
@@ -121,9 +128,9 @@ impl Scenario {
     fn settings(&self, pool: &Pool) -> Cluster {
         let mut cluster = Cluster::default();
         let result = ["id lost", markers::probe::ID_KEPT][usize::from(self.probe_passed)];
-        // The key names the build, of which the model's vCenter says nothing.
-        let probe =
-            json!({"metadata": metadata(markers::probe::NAME, &[]), "data": {"..": result}});
+        // The key names the build, of which the model's vCenter gives only the version.
+        let key = format!(".{VCENTER_VERSION}.");
+        let probe = json!({"metadata": metadata(markers::probe::NAME, &[]), "data": {key: result}});
         cluster.apply::<ConfigMap>(pool, 0, &probe);
         let parameters: Value = self.class.iter().copied().collect();
         let class =
@@ -132,6 +139,16 @@ impl Scenario {
         let schema = json!({"openAPIV3Schema": {"properties": {"status": {"properties": {"volumeSnapshotInfoList": {}}}}}});
         let crd = json!({"metadata": {"name": group::GroupContentCrd::key().name}, "spec": {"versions": [{"name": "v1", "schema": schema}]}});
         cluster.apply::<group::GroupContentCrd>(pool, 0, &crd);
+        let (node, drivers) = (
+            json!({"name": NODES[0]}),
+            json!([{"name": DRIVER, "nodeID": BIOS_UUID}]),
+        );
+        cluster.apply::<Node>(pool, 0, &json!({"metadata": node, "status": {}}));
+        cluster.apply::<CsiNode>(
+            pool,
+            0,
+            &json!({"metadata": node, "spec": {"drivers": drivers}}),
+        );
         cluster
     }
 }

@@ -1,7 +1,7 @@
 //! What a search must come upon. One in which no group is ever published would find no breach of S9 either.
 
 use volwarden_shared::{
-    api::{FaultReason, VolumeFreeze, VolumeFreezeStatus},
+    api::{FaultReason, MoveReason, VolumeFreeze, VolumeFreezeStatus, VolumeMove},
     markers::group::CONSISTENCY,
     views::group::GroupContent,
 };
@@ -17,6 +17,8 @@ pub enum Sight {
     /// An agent's report that no counter moved.
     Stillness,
     Fault(FaultReason),
+    /// Of a move.
+    Verdict(MoveReason),
 }
 
 impl Sight {
@@ -35,6 +37,9 @@ impl Sight {
             Self::Stillness | Self::Fault(_) => cluster
                 .all::<VolumeFreeze>()
                 .any(|(_, it)| self.is_in_report(&it.status)),
+            Self::Verdict(reason) => {
+                (cluster.all::<VolumeMove>()).any(|(_, it)| it.status.reason == Some(reason))
+            }
         }
     }
 
@@ -49,7 +54,7 @@ impl Sight {
                 is_still && !status.disks.is_empty() && fault.is_none()
             }
             Self::Fault(reason) => fault == Some(reason),
-            Self::Published(_) | Self::Error(_) => false,
+            Self::Published(_) | Self::Error(_) | Self::Verdict(_) => false,
         }
     }
 }

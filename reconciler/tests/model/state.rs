@@ -35,6 +35,12 @@ pub struct History {
     pub cuts: [u16; 2],
     /// How often a pod has started on nodes that run the agent.
     pub pods: u8,
+    /// How many moves have been made.
+    pub moves: u8,
+    /// An administrator has removed one that had its finalizer.
+    pub forced_a_move: bool,
+    /// vCenter has refused or failed a call of one.
+    pub refused_a_move: bool,
     pub breach: Option<Breach>,
 }
 
@@ -53,7 +59,7 @@ pub struct Reconciler {
     /// It took over less than the settle time ago.
     pub just_started: bool,
     /// By work.
-    pub memories: [[Option<Interned<Memory>>; 2]; 5],
+    pub memories: [[Option<Interned<Memory>>; 2]; 6],
     /// By volume: a task that was followed to its end, until its owner comes for the outcome.
     pub ended: [Option<(Interned<Request>, Reply)>; 2],
     /// When it saw the pod leave its node.
@@ -67,6 +73,7 @@ pub enum JobName {
     Ownership,
     Groups,
     Sync,
+    Moves,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash, strum::Display)]
@@ -83,6 +90,8 @@ pub enum Work {
     Content(usize),
     #[strum(to_string = "Sync, at v{0},")]
     Volume(usize),
+    #[strum(to_string = "Moves, at move{0},")]
+    Move(usize),
 }
 
 /// A plan that is being carried out.
@@ -132,6 +141,13 @@ pub struct Budget {
     pub unwatched: bool,
 }
 
+impl History {
+    pub fn note_reply(&mut self, request: &Request, reply: Reply) {
+        let is_refusal = matches!(reply, Reply::Refused | Reply::Busy);
+        self.refused_a_move |= is_refusal && matches!(request.work, Work::Move(_));
+    }
+}
+
 impl Reconciler {
     pub fn memory(&mut self, work: Work) -> &mut Option<Interned<Memory>> {
         let (kind, index) = match work {
@@ -140,6 +156,7 @@ impl Reconciler {
             Work::Departed(index) => (2, index),
             Work::Content(index) => (3, index),
             Work::Volume(index) => (4, index),
+            Work::Move(index) => (5, index),
         };
         &mut self.memories[kind][index]
     }

@@ -16,6 +16,9 @@ pub enum Switch {
     RevertLeavesDelta,
     /// Off, only a power-on or a merge notices a delta whose parent has changed.
     AddChecksContentId,
+    MoveDropsFlag,
+    MoveIgnoresPolicy,
+    MoveHidesDisk,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]

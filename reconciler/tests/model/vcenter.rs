@@ -73,6 +73,12 @@ pub enum Call {
     Consolidate(usize),
     #[strum(to_string = "power vm{0} off")]
     PowerOff(usize),
+    #[strum(to_string = "move v{0} to ds{1} (with its policy: {2})")]
+    Relocate(usize, u8, bool),
+    #[strum(to_string = "have v{0} outlive its VM")]
+    KeepAfterDeleteVm(usize),
+    #[strum(to_string = "give v{0} its policy")]
+    SetPolicy(usize),
 }
 
 pub struct Refused;
@@ -91,8 +97,18 @@ impl Call {
         }
     }
 
+    pub fn relocated(self) -> Option<usize> {
+        match self {
+            Self::Relocate(volume, ..) => Some(volume),
+            _ => None,
+        }
+    }
+
     pub fn is_task(self) -> bool {
-        !matches!(self, Self::MakeFcd(..) | Self::Acknowledge(_))
+        !matches!(
+            self,
+            Self::MakeFcd(..) | Self::Acknowledge(_) | Self::KeepAfterDeleteVm(_)
+        )
     }
 
     pub fn changes_a_disk(self) -> bool {
@@ -102,6 +118,7 @@ impl Call {
     /// Whether a scan of CNS's tasks shows it.
     pub fn is_cns_task(self) -> bool {
         let on_volume = self.vm().is_none() && self.is_task() && self.changes_a_disk();
+        let on_volume = on_volume && !matches!(self, Self::SetPolicy(_));
         on_volume || matches!(self, Self::Attach(..) | Self::Detach(..))
     }
 }
@@ -165,12 +182,14 @@ impl VCenter {
                 self.disks[volume].catalog = Catalog::Cns(self.make_fcd(volume, file)?);
             }
             Call::RegisterFcd(volume) => {
-                let catalog = &mut self.disks[volume].catalog;
+                let Disk {
+                    catalog, placement, ..
+                } = &mut self.disks[volume];
                 require(matches!(
                     catalog,
                     Catalog::Fcd(Id::Own) | Catalog::Cns(Id::Own)
                 ))?;
-                *catalog = Catalog::Cns(Id::Own);
+                (*catalog, placement.listed_on) = (Catalog::Cns(Id::Own), placement.on);
             }
             Call::Describe(volume) => require(self.disks[volume].is_in_cns())?,
             Call::Remove(volume) => {
@@ -212,6 +231,13 @@ impl VCenter {
                 held.for_each(|volume| self.consolidate(volume, false));
             }
             Call::PowerOff(vm) => self.machine(vm)?.off = true,
+            Call::Relocate(volume, to, with_policy) => {
+                let disk = &mut self.disks[volume];
+                require(disk.is_in_cns())?;
+                disk.placement.relocate(to, with_policy, &mut self.switches);
+            }
+            Call::KeepAfterDeleteVm(it) => self.disks[it].placement.keeps_after_delete_vm = true,
+            Call::SetPolicy(volume) => self.disks[volume].placement.policy = Policy::Own,
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use crate::options::{Credentials, Endpoint, Options};
 use crate::session::{About, Session};
 use crate::soap::{Effect, Fragment, Request, Transport};
 use crate::tasks::{Finished, Poller};
+use crate::vm::together::Lines;
 
 /// A client of one vCenter. Clones share one session, which is opened on first need and renewed when it expires.
 #[derive(Clone)]
@@ -20,6 +21,7 @@ pub struct Client {
     pub(crate) connection: Arc<Connection>,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) poller: Arc<Poller>,
+    pub(crate) lines: Arc<Lines>,
     started: Option<watch::Sender<Option<MoRef>>>,
 }
 
@@ -35,6 +37,7 @@ impl Client {
             connection: Arc::new(Connection::new(transport, credentials, options)),
             inventory: Arc::new(Inventory::new(endpoint.datacenters.clone())),
             poller: Arc::default(),
+            lines: Arc::default(),
             started: None,
         })
     }
@@ -88,6 +91,18 @@ impl Client {
         self.connection.call(&request).await
     }
 
+    pub(crate) async fn start(&self, request: &Request) -> Result<MoRef> {
+        let reply = self.connection.send(request).await?;
+        let task = reply
+            .element()
+            .reference("returnval")
+            .ok_or_else(|| reply.element().lacks("task"))?;
+        if let (Some(started), Effect::Write) = (&self.started, request.effect) {
+            started.send_replace(Some(task.clone()));
+        }
+        Ok(task)
+    }
+
     /// Starts a task, waits for it to succeed, and reads what it left.
     pub(crate) async fn run<T>(
         &self,
@@ -95,14 +110,7 @@ impl Client {
         read: impl FnOnce(&Finished) -> Result<T>,
     ) -> Result<T> {
         let call = async {
-            let reply = self.connection.send(&request).await?;
-            let task = reply
-                .element()
-                .reference("returnval")
-                .ok_or_else(|| reply.element().lacks("task"))?;
-            if let (Some(started), Effect::Write) = (&self.started, request.effect) {
-                started.send_replace(Some(task.clone()));
-            }
+            let task = self.start(&request).await?;
             read(
                 &self
                     .poller

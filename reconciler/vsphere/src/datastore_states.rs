@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::ids::MoRef;
 use crate::inventory::Datastore;
 use crate::properties::Objects;
-use crate::soap::Element;
+use crate::soap::{Element, Request, Xml};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DatastoreState {
@@ -16,6 +16,8 @@ pub struct DatastoreState {
     /// `normal`, `enteringMaintenance` or `inMaintenance`.
     pub maintenance_mode: String,
     pub mounts: Vec<HostMount>,
+    /// The one in which our calls name it. Others may mount the same storage.
+    pub datacenter: MoRef,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +31,7 @@ pub struct Space {
 pub struct HostMount {
     pub host: MoRef,
     pub accessible: bool,
+    pub writable: bool,
     /// Such as `PermanentDeviceLoss`.
     pub inaccessible_reason: Option<String>,
 }
@@ -45,6 +48,17 @@ impl Client {
 
     pub async fn datastore_name(&self, url: &str) -> Result<String> {
         Ok(self.datastore_at(url).await?.name)
+    }
+
+    /// Has vCenter measure the free space, which it otherwise does only now and then. It changes nothing.
+    pub async fn refresh_space(&self, datastore_url: &str) -> Result<()> {
+        let datastore = self.datastore_at(datastore_url).await?.moref;
+        let request = Request::read("RefreshDatastore", &datastore, Xml::new());
+        self.call(request).await.map(drop)
+    }
+
+    pub async fn datastore_state(&self, url: &str) -> Result<DatastoreState> {
+        self.datastore_states(&[url]).await?.swap_remove(0)
     }
 
     /// The state of the datastore at each URL, in the same order, in one request.
@@ -83,6 +97,7 @@ fn read_state(datastore: &Datastore, objects: &Objects) -> Result<DatastoreState
             .unwrap_or("normal")
             .to_owned(),
         mounts: object.items("host").filter_map(read_mount).collect(),
+        datacenter: datastore.datacenter.clone(),
     })
 }
 
@@ -93,6 +108,7 @@ fn read_mount(mount: Element<'_>) -> Option<HostMount> {
     flag("mounted").then_some(HostMount {
         host: mount.reference("key")?,
         accessible: flag("accessible"),
+        writable: info.text_of("accessMode") == Some("readWrite"),
         inaccessible_reason: info.string("inaccessibleReason"),
     })
 }

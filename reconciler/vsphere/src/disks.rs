@@ -28,6 +28,7 @@ pub struct Fcd {
     pub changed_block_tracking: bool,
     /// Whether it has a key, whatever asked for one.
     pub encrypted: bool,
+    pub relocation_disabled: bool,
     /// The ids of the VMs that it is attached to.
     pub consumers: Vec<String>,
     pub capacity_bytes: u64,
@@ -341,6 +342,9 @@ pub(crate) fn read_fcd(config: Element<'_>) -> Result<Fcd> {
             .child("changedBlockTrackingEnabled")
             .is_some_and(Element::is_true),
         encrypted: backing.child("keyId").is_some(),
+        relocation_disabled: config
+            .child("relocationDisabled")
+            .is_some_and(Element::is_true),
         consumers: config
             .children("consumerId")
             .filter_map(|consumer| consumer.string("id"))

@@ -72,7 +72,7 @@ impl Fault {
         format!("{} failed with {}", self.method, chain.join(", caused by "))
     }
 
-    fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         match self.message.as_str() {
             "" => self.name.clone(),
             message => format!("{}: {message}", self.name),

@@ -18,16 +18,20 @@ mod fault;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod hosts;
 mod ids;
 mod inventory;
 mod options;
+mod policies;
 mod properties;
 mod reads;
 mod session;
 mod soap;
+mod suspension;
 mod tasks;
 mod thumbprint;
 mod tls;
+mod updates;
 mod vm;
 
 pub use client::Client;
@@ -48,3 +52,10 @@ pub use tasks::RunningTask;
 pub use thumbprint::Thumbprint;
 pub use tls::Trust;
 pub use vm::{Controller, ControllerKind, Disk, NewDisk, PowerState, Vm, VmSnapshot};
+
+/// For `cargo conformance`, which makes and destroys its scratch objects in a session of its own. None of it sends.
+#[doc(hidden)]
+pub mod wire {
+    pub use crate::soap::{Element, Fragment, Xml};
+    pub use crate::tls::client_config;
+}

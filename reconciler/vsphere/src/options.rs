@@ -23,7 +23,7 @@ impl Address {
         self.url().is_ok()
     }
 
-    pub(crate) fn url(&self) -> Result<Url, SetupError> {
+    pub fn url(&self) -> Result<Url, SetupError> {
         let host = self
             .host
             .parse::<Ipv6Addr>()

@@ -154,7 +154,7 @@ impl Connection {
     }
 }
 
-fn filter(roots: &[&MoRef], wanted: Wanted<'_>, follow: &[Follow]) -> Xml {
+pub(crate) fn filter(roots: &[&MoRef], wanted: Wanted<'_>, follow: &[Follow]) -> Xml {
     let traversal = |step: &Follow| {
         let again = if step.recurse { follow } else { &[] };
         Xml::new()

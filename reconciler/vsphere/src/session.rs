@@ -66,9 +66,11 @@ pub(crate) struct Managers {
     pub properties: MoRef,
     pub sessions: MoRef,
     pub tasks: MoRef,
+    pub views: MoRef,
     pub search_index: MoRef,
     pub virtual_disks: MoRef,
     pub fcds: MoRef,
+    pub custom_fields: Option<MoRef>,
 }
 
 impl Managers {
@@ -79,14 +81,26 @@ impl Managers {
             properties: manager("propertyCollector")?,
             sessions: manager("sessionManager")?,
             tasks: manager("taskManager")?,
+            views: manager("viewManager")?,
             search_index: manager("searchIndex")?,
             virtual_disks: manager("virtualDiskManager")?,
             fcds: manager("vStorageObjectManager")?,
+            custom_fields: content.reference("customFieldsManager"),
         })
     }
 }
 
 impl About {
+    /// Whether this vCenter moves volumes, attached or not: 7.0 Update 3o, 8.0 Update 2, and what follows each.
+    pub fn can_relocate(&self) -> bool {
+        const BUILD_OF_7_0_U3O: u64 = 22_357_613;
+        let numbers = self.version.split('.').map_while(|it| it.parse().ok());
+        match numbers.collect::<Vec<u32>>()[..] {
+            [7, 0, 3, ..] => (self.build.parse()).is_ok_and(|it: u64| it >= BUILD_OF_7_0_U3O),
+            ref version => version >= &[8, 0, 2][..],
+        }
+    }
+
     /// Reads all but the user, whom only a login names.
     pub(crate) fn read(about: Element<'_>) -> Result<Self> {
         let field = |name| one_line(about.text_of(name).unwrap_or_default());

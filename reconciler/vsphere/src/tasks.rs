@@ -1,11 +1,12 @@
 //! Waits for tasks. One poller asks after all of them in one request, so the load does not grow with concurrency.
+//! While vCenter announces their ends, it asks only now and then, in case an announcement was lost.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::connection::Connection;
@@ -14,6 +15,7 @@ use crate::fault::Fault;
 use crate::ids::MoRef;
 use crate::properties::Objects;
 use crate::soap::{Element, Fragment};
+use crate::updates::{self, News, Tasks};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -87,6 +89,7 @@ struct Waiter {
     task: MoRef,
     method: &'static str,
     since: Instant,
+    seen_running: bool,
     done: oneshot::Sender<Result<Finished>>,
 }
 
@@ -135,6 +138,7 @@ impl Poller {
             task,
             method,
             since: Instant::now(),
+            seen_running: false,
             done,
         }));
         outcome
@@ -144,19 +148,41 @@ impl Poller {
 }
 
 async fn poll(connection: Arc<Connection>, mut arrivals: mpsc::UnboundedReceiver<Waiter>) {
+    let (wanted, to_follow) = watch::channel(Tasks::new());
+    let (reporter, mut news) = mpsc::unbounded_channel();
+    let following = updates::follow(Arc::clone(&connection), to_follow, reporter);
+    tokio::spawn(following);
     let mut waiters: Vec<Waiter> = Vec::new();
     let mut polled_at = Instant::now();
-    let mut failing = false;
+    let (mut failing, mut announced) = (false, false);
     loop {
+        // Asking for announcements costs three requests, so it waits until a task outlasts a poll.
+        let followed = waiters.iter().filter(|it| announced || it.seen_running);
+        wanted.send_replace(followed.map(|waiter| waiter.task.clone()).collect());
+        let pace = match (failing, announced) {
+            (true, _) => Pace::Failing,
+            (_, true) => Pace::Announced,
+            _ => Pace::Polling,
+        };
         let due = waiters
             .iter()
-            .map(|waiter| next_poll(waiter.method, waiter.since, polled_at, failing))
+            .map(|waiter| next_poll(waiter.method, waiter.since, polled_at, pace))
             .min();
         tokio::select! {
             biased;
             arrival = arrivals.recv() => match arrival {
                 Some(waiter) => waiters.push(waiter),
                 None => return,
+            },
+            Some(news) = news.recv() => match news {
+                News::Announcing(is_on) => announced = is_on,
+                News::Changed(task, info) => {
+                    let info = info.element();
+                    let is_over = |it: &mut Waiter| it.task == task && has_ended(info.text_of("state"));
+                    for waiter in waiters.extract_if(.., is_over) {
+                        drop(waiter.done.send(conclude(waiter.method, info)));
+                    }
+                }
             },
             () = sleep_until(due.unwrap_or(polled_at)), if due.is_some() => {
                 waiters.retain(|waiter| !waiter.done.is_closed());
@@ -169,13 +195,25 @@ async fn poll(connection: Arc<Connection>, mut arrivals: mpsc::UnboundedReceiver
     }
 }
 
+#[derive(Clone, Copy)]
+enum Pace {
+    Polling,
+    /// vCenter announces the tasks' ends.
+    Announced,
+    /// The last poll failed.
+    Failing,
+}
+
 /// Pausing for a tenth of a task's age delays its caller by a twentieth on average, however long it runs.
-fn next_poll(method: &str, since: Instant, polled_at: Instant, failing: bool) -> Instant {
-    let tenth = polled_at.saturating_duration_since(since) / 10;
-    let pause = match method {
-        _ if failing => LONGEST_PAUSE,
-        CUT => tenth.min(LONGEST_PAUSE_FOR_A_CUT),
-        _ => tenth.min(LONGEST_PAUSE),
+fn next_poll(method: &str, since: Instant, polled_at: Instant, pace: Pace) -> Instant {
+    let longest = match method {
+        CUT => LONGEST_PAUSE_FOR_A_CUT,
+        _ => LONGEST_PAUSE,
+    };
+    let pause = match pace {
+        Pace::Polling => longest.min(polled_at.saturating_duration_since(since) / 10),
+        Pace::Announced => longest,
+        Pace::Failing => LONGEST_PAUSE,
     };
     polled_at.max(since) + pause.max(SHORTEST_PAUSE)
 }
@@ -183,7 +221,7 @@ fn next_poll(method: &str, since: Instant, polled_at: Instant, failing: bool) ->
 impl Waiter {
     /// Answers the caller, or gives the waiter back to be polled again. A task outlives our session and a short
     /// outage, so a failed poll alone does not end the wait.
-    fn settle(self, seen: &Result<Objects>, timeout: Duration) -> Option<Self> {
+    fn settle(mut self, seen: &Result<Objects>, timeout: Duration) -> Option<Self> {
         let method = self.method;
         let task = seen
             .as_ref()
@@ -195,7 +233,10 @@ impl Waiter {
             Err(Error::NotSent(NotSent::GateClosed)) => {
                 Err(unfinished(method, NotSent::GateClosed.to_string()))
             }
-            _ if self.since.elapsed() < timeout => return Some(self),
+            _ if self.since.elapsed() < timeout => {
+                self.seen_running = seen.is_ok();
+                return Some(self);
+            }
             Ok(Some(_)) => Err(unfinished(
                 method,
                 format!("it was still running after {timeout:?}"),
@@ -255,16 +296,19 @@ mod tests {
     #[test]
     fn polls_start_quickly_and_slow_down_with_age_or_failure() {
         let since = Instant::now();
-        let pause = |age, failing| {
+        let pause = |age, pace| {
             let polled_at = since + Duration::from_millis(age);
-            (next_poll("", since, polled_at, failing) - polled_at).as_millis()
+            (next_poll("", since, polled_at, pace) - polled_at).as_millis()
         };
         assert_eq!(
-            [0, 200, 3_000, 60_000].map(|age| pause(age, false)),
+            [0, 200, 3_000, 60_000].map(|age| pause(age, Pace::Polling)),
             [10, 20, 300, 1_000]
         );
-        assert_eq!(pause(0, true), 1_000);
+        assert_eq!(pause(0, Pace::Failing), 1_000);
+        assert_eq!(pause(0, Pace::Announced), 1_000);
         let late = since + Duration::from_secs(12);
-        assert_eq!((next_poll(CUT, since, late, false) - late).as_millis(), 100);
+        for pace in [Pace::Polling, Pace::Announced] {
+            assert_eq!((next_poll(CUT, since, late, pace) - late).as_millis(), 100);
+        }
     }
 }

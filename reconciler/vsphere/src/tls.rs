@@ -49,7 +49,7 @@ pub(crate) fn rejection(error: &(dyn std::error::Error + 'static)) -> Option<Rej
     }
 }
 
-pub(crate) fn client_config(trust: &Trust) -> Result<ClientConfig, SetupError> {
+pub fn client_config(trust: &Trust) -> Result<ClientConfig, SetupError> {
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is the one provider that we build"

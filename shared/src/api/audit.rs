@@ -95,3 +95,10 @@ pub struct Unchecked {
     pub subject: Subject,
     pub reason: String,
 }
+
+impl Unchecked {
+    /// Whether no check could look, as when a vCenter cannot be read.
+    pub fn is_total(&self) -> bool {
+        self.checks == Check::ALL
+    }
+}

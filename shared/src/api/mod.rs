@@ -9,13 +9,16 @@ mod orphan;
 mod schedule;
 mod volume_freeze;
 mod volume_info;
+mod volume_move;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
 pub use audit::{Audit, AuditPass, AuditSpec, AuditStatus, Unchecked};
 pub use check::{Check, Severity};
-pub use datastore::{Datastore, DatastoreSpec, DatastoreStatus};
+pub use datastore::{
+    Contents, Datastore, DatastoreSpec, DatastoreStatus, Occupant, OccupantKind, Suspension,
+};
 pub use finding::{Finding, FindingSpec, FindingStatus, RepairState, RepairStatus, Subject};
 pub use full_sync::{
     FullSync, FullSyncSpec, FullSyncStatus, Pass, PassProgress, SyncAction, VolumeChange,
@@ -37,6 +40,9 @@ pub use volume_info::{
     CnsCall, CsiVolumeInfo, CsiVolumeInfoSpec, CsiVolumeInfoStatus, Holder, OwnershipState,
     PendingCall, RetainedBy,
 };
+pub use volume_move::{
+    MoveAttachment, MovePhase, MoveReason, MoveSpec, MoveStatus, Place, VolumeMove,
+};
 
 /// Every CRD that the chart generates.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -49,6 +55,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         schedule::Definition::crd(),
         volume_freeze::Definition::crd(),
         volume_info::Definition::crd(),
+        volume_move::Definition::crd(),
     ]
 }
 

@@ -1,4 +1,4 @@
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::persistent_volume::CsiSource;
 use crate::{Kind, Meta, markers, or_default, view};
@@ -21,7 +21,7 @@ view!(
 
 impl NodeAttachment {
     pub fn is_ours(&self) -> bool {
-        self.spec.attacher == markers::DRIVER
+        self.spec.is_ours
     }
 
     pub fn node(&self) -> &str {
@@ -53,15 +53,20 @@ impl NodeAttachment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    attacher: String,
-    node_name: String,
+    #[serde(rename = "attacher", deserialize_with = "is_our_driver")]
+    is_ours: bool,
+    node_name: Box<str>,
     source: Source,
+}
+
+fn is_our_driver<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    String::deserialize(deserializer).map(|name| name == markers::DRIVER)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Source {
-    persistent_volume_name: Option<String>,
+    persistent_volume_name: Option<Box<str>>,
     inline_volume_spec: Option<Box<Inline>>,
 }
 
@@ -93,5 +98,5 @@ pub struct AttacherError {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 struct Published {
     #[serde(rename = "diskUUID")]
-    disk_uuid: Option<String>,
+    disk_uuid: Option<Box<str>>,
 }

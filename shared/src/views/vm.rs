@@ -117,6 +117,6 @@ impl Vm {
         };
         meta.is_terminating()
             && !meta.labels.contains_key(marker::OPERATOR_PAUSED)
-            && !meta.annotations.keys().any(|name| spares(name))
+            && !meta.annotations.keys().any(spares)
     }
 }

@@ -1,7 +1,7 @@
 //! The objects that a watch has seen, with an index and listeners.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::BTreeSet,
     ops::Bound::{Included, Unbounded},
     sync::Arc,
 };
@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::by_key::{ByKey, Named};
+use super::index::Index;
 use crate::{Key, View};
 
 /// Views of one kind as last seen. It may lag, so absence here justifies no removal. Cheap to clone.
@@ -26,7 +27,7 @@ struct Shared<V> {
 
 struct Store<V> {
     objects: BTreeSet<ByKey<V>>,
-    index: HashMap<String, Vec<Arc<V>>>,
+    index: Index<V>,
     version: Option<&'static str>,
 }
 
@@ -55,13 +56,7 @@ impl<V: View> Cache<V> {
 
     /// The objects that have `term` among their [`View::index_terms`].
     pub fn find(&self, term: &str) -> Vec<Arc<V>> {
-        self.0
-            .store
-            .read()
-            .index
-            .get(term)
-            .cloned()
-            .unwrap_or_default()
+        self.0.store.read().index.find(term)
     }
 
     /// The version being watched, or `None` while the kind is not served.
@@ -92,7 +87,7 @@ impl<V: View> Cache<V> {
     pub(super) fn unfilled() -> Self {
         let store = Store {
             objects: BTreeSet::new(),
-            index: HashMap::new(),
+            index: Index::new(),
             version: None,
         };
         Self(Arc::new(Shared {
@@ -112,19 +107,14 @@ impl<V: View> Cache<V> {
         }
     }
 
+    pub(super) fn keys(&self) -> BTreeSet<Key> {
+        self.all().iter().map(|view| view.meta().key()).collect()
+    }
+
     /// Drops what a complete listing did not show: it was deleted while nobody watched.
-    pub(super) fn finish_listing(&self, listed: &HashSet<Key>, version: Option<&'static str>) {
-        let gone: Vec<Key> = {
-            let mut store = self.0.store.write();
-            store.version = version;
-            store
-                .objects
-                .iter()
-                .map(|view| view.0.meta().key())
-                .filter(|key| !listed.contains(key))
-                .collect()
-        };
-        for key in gone {
+    pub(super) fn finish_listing(&self, unlisted: BTreeSet<Key>, version: Option<&'static str>) {
+        self.0.store.write().version = version;
+        for key in unlisted {
             self.set(&key, None);
         }
         self.0.filled.send_replace(true);
@@ -147,24 +137,10 @@ impl<V: View> Store<V> {
     fn replace(&mut self, key: &Key, new: Option<Arc<V>>) -> Option<Arc<V>> {
         let old = self.objects.take::<dyn Named>(key).map(|view| view.0);
         if let Some(old) = &old {
-            for term in old.index_terms() {
-                let Some(found) = self.index.get_mut(&term) else {
-                    continue;
-                };
-                found.retain(|view| !Arc::ptr_eq(view, old));
-                if found.is_empty() {
-                    self.index.remove(&term);
-                }
-            }
+            self.index.remove(old);
         }
         if let Some(new) = new {
-            for term in new.index_terms() {
-                // Nearly every term finds one object, and a default `Vec` would make room for four.
-                self.index
-                    .entry(term)
-                    .or_insert_with(|| Vec::with_capacity(1))
-                    .push(new.clone());
-            }
+            self.index.insert(&new);
             self.objects.insert(ByKey(new));
         }
         old
@@ -205,6 +181,15 @@ mod tests {
     }
 
     #[test]
+    fn objects_that_share_a_term_leave_the_index_one_by_one() {
+        let cache = Cache::from_iter(["z", "x", "y"].map(|name| vm("a", name, "1", "u")));
+        cache.set(&Key::new("a", "x"), None);
+        let found = cache.find("u");
+        let names: Vec<_> = found.iter().map(|it| &it.metadata.name).collect();
+        assert_eq!(names, ["z", "y"]);
+    }
+
+    #[test]
     fn a_namespace_is_not_a_prefix() {
         let cache = Cache::from_iter([vm("a", "x", "1", ""), vm("ab", "y", "1", "")]);
         assert_eq!(cache.in_namespace("a").len(), 1);
@@ -217,7 +202,7 @@ mod tests {
         let log = heard.clone();
         cache.on_change(move |old, new| log.lock().push((old.is_some(), new.is_some())));
         cache.set(&Key::new("a", "db"), Some(vm("a", "db", "2", "u")));
-        cache.finish_listing(&HashSet::new(), Some("v1alpha6"));
+        cache.finish_listing(cache.keys(), Some("v1alpha6"));
         assert_eq!(*heard.lock(), [(false, true), (true, false)]);
     }
 }

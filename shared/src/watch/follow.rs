@@ -1,10 +1,11 @@
 //! Keeps a cache current, through outages and as CRDs come and go.
 
-use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, mem::take, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::{
     Api, Client,
+    api::ApiResource,
     runtime::{WatchStreamExt, watcher},
 };
 use tokio::time::sleep;
@@ -51,11 +52,11 @@ impl<V: View> Cache<V> {
 /// Each object of a built-in kind as it was when it was deleted. It keeps nothing, so it misses
 /// what is deleted while an expired watch is being replaced.
 pub fn deletions<V: View>(client: Client) -> impl Stream<Item = V> {
-    let api: Api<Item<V>> = Api::all_with(client, &Objects::<V>::resource(V::KIND.versions[0]));
-    let events = watcher(api, watcher::Config::default()).default_backoff();
+    let resource = Objects::<V>::resource(V::KIND.versions[0]);
+    let events = events(client, &resource, &Scope::default());
     events.filter_map(|event| async move {
         match event {
-            Ok(watcher::Event::Delete(item)) => item.view.ok(),
+            Ok(watcher::Event::Delete(item)) => item.view().ok(),
             Ok(_) => None,
             Err(error) => {
                 warn!(kind = V::KIND.name, %error, "the watch broke; resuming");
@@ -75,7 +76,7 @@ async fn follow<V: View>(cache: Cache<V>, objects: Objects<V>, scope: Scope) -> 
                     () = superseded(&objects, version) => continue,
                 }
             }
-            Ok(None) => cache.finish_listing(&HashSet::new(), None),
+            Ok(None) => cache.finish_listing(cache.keys(), None),
             Err(error) => warn!(kind = V::KIND.name, %error, "discovery failed; trying again"),
         }
         sleep(WHILE_MISSING).await;
@@ -102,29 +103,19 @@ async fn stream<V: View>(
     scope: &Scope,
     version: &'static str,
 ) {
-    let resource = Objects::<V>::resource(version);
-    let api: Api<Item<V>> = match &scope.namespace {
-        Some(namespace) => Api::namespaced_with(objects.client(), namespace, &resource),
-        None => Api::all_with(objects.client(), &resource),
-    };
-    let config = watcher::Config {
-        label_selector: scope.labels.clone(),
-        field_selector: scope.fields.clone(),
-        ..watcher::Config::default()
-    };
-    let mut events = pin!(watcher(api, config).default_backoff());
-    let mut listed = HashSet::new();
+    let mut events = events(objects.client(), &Objects::<V>::resource(version), scope);
+    let mut unlisted = BTreeSet::new();
     while let Some(event) = events.next().await {
         match event {
-            Ok(watcher::Event::Init) => listed.clear(),
+            Ok(watcher::Event::Init) => unlisted = cache.keys(),
             Ok(watcher::Event::InitApply(item)) => {
-                listed.insert(item.key.clone());
-                store(cache, item);
+                unlisted.remove(&item.key);
+                store(cache, &item);
             }
             Ok(watcher::Event::InitDone) => {
-                cache.finish_listing(&std::mem::take(&mut listed), Some(version));
+                cache.finish_listing(take(&mut unlisted), Some(version));
             }
-            Ok(watcher::Event::Apply(item)) => store(cache, item),
+            Ok(watcher::Event::Apply(item)) => store(cache, &item),
             Ok(watcher::Event::Delete(item)) => cache.set(&item.key, None),
             Err(error) if is_unserved(&error) => return,
             Err(error) => warn!(kind = V::KIND.name, %error, "the watch broke; resuming"),
@@ -132,11 +123,28 @@ async fn stream<V: View>(
     }
 }
 
-fn store<V: View>(cache: &Cache<V>, item: Item<V>) {
-    match item.view {
+fn events(
+    client: Client,
+    resource: &ApiResource,
+    scope: &Scope,
+) -> BoxStream<'static, watcher::Result<watcher::Event<Item>>> {
+    let api = match &scope.namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, resource),
+        None => Api::all_with(client, resource),
+    };
+    let config = watcher::Config {
+        label_selector: scope.labels.clone(),
+        field_selector: scope.fields.clone(),
+        ..watcher::Config::default()
+    };
+    watcher(api, config).default_backoff().boxed()
+}
+
+fn store<V: View>(cache: &Cache<V>, item: &Item) {
+    match item.view() {
         Ok(view) => cache.set(&item.key, Some(view).filter(V::is_worth_caching)),
         Err(error) => {
-            warn!(kind = V::KIND.name, object = %item.key, error, "skipping an unreadable object");
+            warn!(kind = V::KIND.name, object = %item.key, %error, "skipping an unreadable object");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Lets kube's watcher carry a view, and survive an object that the view cannot read.
+//! Lets kube's watcher carry an object as text. So it survives one that a view cannot read, and is
+//! compiled once and not for each view.
 
 use std::borrow::Cow;
 
@@ -13,11 +14,17 @@ use serde_json::value::RawValue;
 use crate::{Key, View};
 
 #[derive(Clone, Debug)]
-pub(super) struct Item<V> {
+pub(super) struct Item {
     /// Only the version, which the watcher resumes from.
     position: ObjectMeta,
     pub key: Key,
-    pub view: Result<V, String>,
+    text: Box<RawValue>,
+}
+
+impl Item {
+    pub fn view<V: View>(&self) -> serde_json::Result<V> {
+        serde_json::from_str(self.text.get())
+    }
 }
 
 #[derive(Deserialize)]
@@ -33,32 +40,22 @@ struct Identity {
     resource_version: String,
 }
 
-impl<'de, V: View> Deserialize<'de> for Item<V> {
+impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        let view = serde_json::from_str::<V>(raw.get()).map_err(|error| error.to_string());
-        let (key, version) = if let Ok(view) = &view {
-            (view.meta().key(), view.meta().resource_version.clone())
-        } else {
-            let Head { metadata } = serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
-            (
-                Key::new(metadata.namespace, metadata.name),
-                metadata.resource_version,
-            )
-        };
-        let position = ObjectMeta {
-            resource_version: Some(version),
-            ..ObjectMeta::default()
-        };
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        let Head { metadata } = serde_json::from_str(text.get()).map_err(D::Error::custom)?;
         Ok(Self {
-            position,
-            key,
-            view,
+            position: ObjectMeta {
+                resource_version: Some(metadata.resource_version),
+                ..ObjectMeta::default()
+            },
+            key: Key::new(metadata.namespace, metadata.name),
+            text,
         })
     }
 }
 
-impl<V> Resource for Item<V> {
+impl Resource for Item {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
@@ -96,9 +93,10 @@ mod tests {
     fn an_unreadable_object_still_advances_the_watch() {
         let text =
             r#"{"metadata": {"namespace": "a", "name": "b", "resourceVersion": "9"}, "spec": 3}"#;
-        let item: Item<Claim> = serde_json::from_str(text).unwrap();
+        let item: Item = serde_json::from_str(text).unwrap();
         assert_eq!(item.key, Key::new("a", "b"));
         assert_eq!(item.meta().resource_version.as_deref(), Some("9"));
-        assert!(item.view.unwrap_err().contains("invalid type"));
+        let error = item.view::<Claim>().unwrap_err();
+        assert!(error.to_string().contains("invalid type"));
     }
 }

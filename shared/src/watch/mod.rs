@@ -3,6 +3,7 @@
 mod by_key;
 mod cache;
 mod follow;
+mod index;
 mod item;
 
 pub use cache::Cache;

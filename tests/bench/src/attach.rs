@@ -1,13 +1,8 @@
 //! Many claims added to one VM at once, against one unregister task and one reconfigure task.
 
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::{
-    Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-    runtime::{WatchStreamExt, watcher},
-};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use volwarden_sandbox::{
@@ -15,7 +10,7 @@ use volwarden_sandbox::{
 };
 use volwarden_shared::{conditions, views::Attachment};
 
-use super::{Effort, Figures, figures::number};
+use super::{Effort, Figures, cluster, figures::number};
 
 const REQUEST: Duration = Duration::from_millis(20);
 const TASK: Duration = Duration::from_secs(1);
@@ -72,20 +67,12 @@ async fn run(sandbox: &Sandbox, vms: usize, each: usize, task: Duration) -> Resu
 
 /// The time from VM Operator's first write of an attachment to the last `VolumeAttached`, as one watch sees them.
 async fn attach(ns: &Namespace, machines: &[Machine], each: usize) -> Result<Duration> {
-    let kind = GroupVersionKind::gvk("cns.vmware.com", "v1alpha1", "CnsNodeVMBatchAttachment");
-    let (client, resource) = (ns.sandbox().client(), ApiResource::from_gvk(&kind));
-    let api = Api::<DynamicObject>::namespaced_with(client, ns.name(), &resource);
-    let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
-    while !matches!(events.next().await, Some(Ok(watcher::Event::InitDone))) {}
-
+    let mut attachments = cluster::changes::<Attachment>(ns).await;
     let timing = async {
         let (mut first_write, mut done) = (None, HashSet::new());
-        let mut objects = events.applied_objects();
-        while done.len() < machines.len() {
-            let Some(Ok(object)) = objects.next().await else {
-                continue;
-            };
-            let attachment: Attachment = serde_json::from_value(json!(object))?;
+        while done.len() < machines.len()
+            && let Some(attachment) = attachments.try_next().await?
+        {
             if !attachment.spec.volumes.is_empty() {
                 first_write.get_or_insert_with(Instant::now);
             }

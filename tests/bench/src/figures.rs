@@ -36,6 +36,15 @@ impl Figures {
         self
     }
 
+    /// Adds another program's figures, under names that start with `prefix`.
+    pub(super) fn beside(mut self, prefix: &str, others: Self) -> Self {
+        self.0.extend(others.0.into_iter().map(|figure| Figure {
+            name: format!("{prefix}{}", figure.name),
+            ..figure
+        }));
+        self
+    }
+
     /// Sets the target of a figure that is already here.
     pub fn at_most(self, name: &str, limit: f64) -> Self {
         self.aiming(name, Target::AtMost(limit))

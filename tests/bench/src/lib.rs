@@ -5,13 +5,16 @@
 mod admission;
 mod attach;
 mod audit;
+mod cluster;
 mod figures;
 mod freeze;
+mod moves;
 mod population;
 mod repair;
 mod sync;
+mod syncer;
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, path::Path};
 
 use volwarden_sandbox::{Options, Result, Sandbox};
 
@@ -31,6 +34,8 @@ pub enum Benchmark {
     Freeze,
     /// A pass of the audit over 10,000 volumes on 200 nodes and 20 datastores, and then over ten times as many.
     Audit,
+    /// 100 detached volumes moved to another datastore at once, on a slow vCenter.
+    Move,
 }
 
 /// How much work to do.
@@ -66,19 +71,27 @@ impl Benchmark {
         match self {
             Self::Sync | Self::Repair => Options::default().bare(),
             Self::Admission | Self::Attach => Options::default(),
+            Self::Move => Options::default().bare().nodes(2),
             Self::Freeze => Options::default().nodes(2).loop_disks().agent(),
             Self::Audit => Options::default().bare().nodes(1).audit(),
         }
     }
 
-    pub async fn measure(self, sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
+    /// `admission` also measures the other webhook, and `sync` and `repair` a syncer that is on call.
+    pub async fn measure(
+        self,
+        sandbox: &Sandbox,
+        effort: Effort,
+        other_webhook: Option<&Path>,
+    ) -> Result<Figures> {
         let figures = match self {
-            Self::Admission => admission::measure(sandbox, effort).await?,
+            Self::Admission => admission::measure(sandbox, effort, other_webhook).await?,
             Self::Sync => sync::measure(sandbox, effort).await?,
             Self::Repair => repair::measure(sandbox, effort).await?,
             Self::Attach => attach::measure(sandbox, effort).await?,
             Self::Freeze => freeze::measure(sandbox, effort).await?,
             Self::Audit => audit::measure(sandbox, effort).await?,
+            Self::Move => moves::measure(sandbox, effort).await?,
         };
         sandbox.ensure_no_breach().await?;
         Ok(figures)

@@ -12,7 +12,7 @@ use volwarden_sandbox::{
     Namespace, Result, Sandbox, ensure, ensure_eq, eventually, eventually_within,
     fixtures::{self, Manifest},
     proxy::Disturbance,
-    vcenter::{CLUSTER_ID, Entity, NewVolume},
+    vcenter::{CLUSTER_ID, Cluster, DISTRIBUTION, Entity, NewVolume},
 };
 
 const CLAIM: &str = "data-original";
@@ -172,6 +172,12 @@ impl Population {
             let volume = |member: Member| NewVolume {
                 entities: self.entities(&member).into(),
                 id: Some(member.volume_id.clone()),
+                // The syncer rewrites a volume that names no distribution.
+                cluster_id: None,
+                clusters: vec![Cluster {
+                    distribution: DISTRIBUTION.to_owned(),
+                    ..Cluster::vanilla(CLUSTER_ID)
+                }],
                 ..NewVolume::named(&member.pv(), CLUSTER_ID)
             };
             let placed = |&number: &usize| place(number, volume(Member::copy(number)));

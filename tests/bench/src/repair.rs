@@ -4,24 +4,20 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
-use volwarden_sandbox::{
-    Error, PATIENCE, RELEASE, RELEASE_NAMESPACE, Result, Sandbox, Usage, fixtures::Manifest,
-};
+use volwarden_sandbox::{Error, PATIENCE, Result, Sandbox, Usage, fixtures::Manifest};
 
 use super::{
-    Effort, Figures,
+    Effort, Figures, cluster,
     figures::number,
     population::{Population, seconds},
+    syncer,
 };
 
 const REQUEST: Duration = Duration::from_millis(20);
 const TASK: Duration = Duration::from_millis(200);
 
 pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
-    let values = format!("get values {RELEASE} -n {RELEASE_NAMESPACE} --all -o json");
-    let concurrency = sandbox.helm(&values).json().await?["sync"]["concurrency"].as_f64();
-    let concurrency =
-        concurrency.ok_or_else(|| Error::failed("the chart has no sync.concurrency"))?;
+    let concurrency = cluster::concurrency(sandbox, "sync").await?;
     let mut population = Population::create(sandbox).await?;
     population.grow_to(effort.size_or(1000) + 1).await?;
     population.first_pass().await?;
@@ -29,8 +25,10 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let figures = effort
         .median(async || run(sandbox, &population, concurrency).await)
         .await?;
+    let syncer = syncer::repairing_pass(&population).await?;
     Ok(figures
-        .at_most("time_vs_ideal", 1.25)
+        .beside("syncer_", syncer)
+        .at_most("time_vs_ideal", 1.1)
         .at_most("requests_per_update", 2.5))
 }
 

@@ -6,6 +6,7 @@ use super::{
     Effort, Figures,
     figures::number,
     population::{Population, seconds},
+    syncer,
 };
 
 /// The most that CNS returns at once.
@@ -18,6 +19,7 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let small = effort
         .median(async || run(sandbox, &population).await)
         .await?;
+    let syncer = syncer::steady_pass(&population).await?;
     population.grow_to(size * 10).await?;
     let large = effort
         .median(async || run(sandbox, &population).await)
@@ -31,6 +33,7 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
         })
         .with("cpu_growth_at_10x", growth("cpu_seconds"))
         .with("memory_growth_at_10x", growth("peak_rss_mib"))
+        .beside("syncer_", syncer)
         .at_most("vcenter_requests", 15.0)
         .at_most("vcenter_writes", 0.0)
         .at_most("peak_rss_mib", 64.0)

@@ -120,6 +120,12 @@ pub async fn bad_reviews_are_answered_and_crash_nothing(sandbox: Sandbox) -> Res
         "u-2"
     );
 
+    let url = |path| format!("https://{HOST}:8443{path}");
+    let unknown = replica.0.post(url("/validate/other")).send().await?;
+    ensure_eq!(unknown.status(), StatusCode::NOT_FOUND);
+    let read = replica.0.get(url("/validate")).send().await?;
+    ensure_eq!(read.status(), StatusCode::METHOD_NOT_ALLOWED);
+
     ensure_eq!(replica.review("Unknown", "{}").await?["allowed"], true);
     let deep = format!(
         r#"{{"spec": {{"deep": {}{}}}}}"#,

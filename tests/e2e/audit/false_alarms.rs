@@ -15,7 +15,7 @@ pub async fn a_torture_with_no_planted_fault_confirms_no_finding(sandbox: Sandbo
         json: false,
     };
     let report = torture.run(&sandbox).await?;
-    let counts = [report.operations, report.alarms.passes];
+    let counts = [report.operations, report.moves, report.alarms.passes];
     ensure!(!counts.contains(&0), "something never happened: {report:?}");
     Ok(())
 }

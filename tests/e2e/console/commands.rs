@@ -224,6 +224,22 @@ pub async fn a_drain_says_what_it_waits_for_and_keeps_the_data(sandbox: Sandbox)
     says(&ns.plugin("drain").run().await?, &["Nothing to drain"])
 }
 
+pub async fn a_drain_waits_for_a_disk_whose_detach_is_blocked(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "drain-blocked").await?;
+    guest.snapshot("monday").await?;
+    guest.list(&[]).await?;
+    disk.reaches(&["DetachBlocked"]).await?;
+
+    let ns = &guest.ns;
+    says(
+        &ns.plugin("drain db --yes --timeout 1ms").refused().await?,
+        &["data (VM db)", "delete \"monday\""],
+    )?;
+    ns.delete("VirtualMachineSnapshot", "monday").await?;
+    ns.plugin("drain db").run().await?;
+    disk.is_back_with("first").await
+}
+
 pub async fn resolve_withdraws_a_bad_file_and_follows_a_good_one(sandbox: Sandbox) -> Result {
     let (guest, disk) = attached(&sandbox, "resolve").await?;
     let choose = |file: &str| {

@@ -162,6 +162,17 @@ tests:
       - {expr: *firing, eval_time: 16m, exp_samples: []}
       - {expr: *firing, eval_time: 20m, exp_samples: []}
 
+  - name: CNS does not catch up with a move for two hours
+    interval: 1m
+    input_series:
+      - *leader
+      - *certificate
+      - {series: volwarden_move_held_up_seconds, values: 0+60x119 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 61m, exp_samples: []}
+      - {expr: *firing, eval_time: 62m, exp_samples: [{labels: '{alertname="VolwardenMoveHeldUp"}', value: 1}]}
+      - {expr: *firing, eval_time: 120m, exp_samples: []}
+
   - name: a bad Secret, and one vCenter of two that stays down
     interval: 1m
     input_series:

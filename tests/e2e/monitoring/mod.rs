@@ -1,6 +1,9 @@
 //! The alerts and the dashboard, as the chart renders them. The tests that need `promtool` are
 //! reported as ignored while it is not on PATH.
 
+mod promql;
+pub mod scraped;
+
 use std::{fs, path::Path, process::Command};
 
 use libtest_mimic::Trial;

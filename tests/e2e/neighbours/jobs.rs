@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Starts a Pod named after the node, and checks that it runs with the volume on that node's VM alone.
-async fn run_on(node: &str, ns: &Namespace, claim: &str) -> Result {
+pub async fn run_on(node: &str, ns: &Namespace, claim: &str) -> Result {
     let pod = fixtures::pod(ns.name(), node, &[claim]).with(json!({"spec": {"nodeName": node}}));
     ns.create(&pod).await?;
     eventually("the Pod runs", || async {

@@ -1,7 +1,8 @@
 //! The main jobs from end to end, beside the stand-ins or the real programs in `VOLWARDEN_NEIGHBOURS`.
 
+mod evacuation;
 mod jobs;
-mod rest;
+pub mod rest;
 
 use volwarden_sandbox::{Neighbour, Options, Suite};
 
@@ -24,6 +25,9 @@ pub fn suites() -> Vec<Suite> {
             .test(imports::members_are_tied_to_their_group_whichever_comes_first)
             .test(jobs::every_deleted_retained_pv_becomes_an_orphan)
             .test(jobs::a_pv_deleted_before_its_claim_leaves_an_orphan)
+            .exclusive(
+                evacuation::the_driver_keeps_off_an_emptied_datastore_and_attaches_what_was_moved,
+            )
             .exclusive(rest::then_nobody_writes),
     ]
 }

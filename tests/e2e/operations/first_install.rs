@@ -29,7 +29,8 @@ pub async fn the_defaults_sync_a_cluster_with_no_optional_crds(sandbox: Sandbox)
             "fullsyncs.volwarden.io",
             "groupsnapshotschedules.volwarden.io",
             "orphanvolumes.volwarden.io",
-            "volumefreezes.volwarden.io"
+            "volumefreezes.volwarden.io",
+            "volumemoves.volwarden.io"
         ]
     );
 

@@ -21,11 +21,14 @@ pub const RUNNING_DATABASE: Guide<4> = Guide("running-database.md");
 pub const BACKUPS: Guide<6> = Guide("backups.md");
 pub const ORPHANS: Guide<3> = Guide("orphans.md");
 pub const REBUILDING: Guide<3> = Guide("rebuilding.md");
+pub const RETIRING: Guide<4> = Guide("retiring-a-datastore.md");
 pub const CHECK: Guide<2> = Guide("check-manifests.md");
 const LEAVING: Guide<3> = Guide("upgrade-and-uninstall.md");
 const RENDERED: Guide<3> = Guide("rendered-manifests.md");
 
-pub const PAGES: [&str; 12] = [
+pub const PAGES: [&str; 14] = [
+    // It needs no cluster, so tests/assumptions follows it.
+    "conformance.md",
     INSTALL.0,
     FIRST_AUDIT.0,
     STUCK_POD.0,
@@ -35,6 +38,7 @@ pub const PAGES: [&str; 12] = [
     BACKUPS.0,
     ORPHANS.0,
     REBUILDING.0,
+    RETIRING.0,
     CHECK.0,
     LEAVING.0,
     RENDERED.0,
@@ -81,6 +85,8 @@ impl Steps {
             .replace("orphans recover", "orphans recover --yes")
             .replace("my-old-cluster", CLUSTER_ID)
             .replace("volwarden repair", "volwarden repair --yes")
+            .replace("volwarden move", "volwarden move --yes")
+            .replace("volwarden evacuate", "volwarden evacuate --yes")
             .replace("drain -A", "drain -A --yes");
 
         let dir = sandbox.dir();

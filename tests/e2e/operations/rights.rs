@@ -35,7 +35,7 @@ fn is_too_wide(verb: &str, resource: &str, named: bool) -> bool {
         ("*", _) | (_, "*") => true,
         // RBAC cannot limit a create by name.
         ("create", _)
-        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes" | "volumegroupsnapshots" | "findings" | "datastores")
+        | ("delete", "csivolumeinfos" | "orphanvolumes" | "fullsyncs" | "volumefreezes" | "volumegroupsnapshots" | "findings" | "datastores" | "volumemoves")
         // These are for a namespace's people, not for Volwarden.
         | ("update" | "delete", "groupsnapshotschedules") => false,
         // Everything else is changed by a patch.
@@ -58,7 +58,9 @@ pub async fn a_job_that_is_off_gets_no_rights(sandbox: Sandbox) -> Result {
         ("patch persistentvolumeclaims -A", "no"),
         ("patch persistentvolumes -A", "no"),
         ("create csivolumeinfos -A", "no"),
-        ("list nodes", "no"),
+        // For moves, which have no switch.
+        ("list nodes", "yes"),
+        ("get nodes", "no"),
         ("create findings.volwarden.io", "no"),
         ("patch deployments -n volwarden-system", "no"),
     ];

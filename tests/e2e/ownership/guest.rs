@@ -319,6 +319,10 @@ impl Disk {
 
 /// Waits until the job has looked at vCenter several more times.
 pub async fn after_some_polls(sandbox: &Sandbox) -> Result {
+    after_polls(sandbox, 4).await
+}
+
+pub async fn after_polls(sandbox: &Sandbox, count: u64) -> Result {
     let polls = || async {
         Result::<u64>::Ok(
             sandbox
@@ -330,7 +334,7 @@ pub async fn after_some_polls(sandbox: &Sandbox) -> Result {
     };
     let before = polls().await?;
     eventually("vCenter has been polled again", || async {
-        ensure!(polls().await? >= before + 4, "not yet");
+        ensure!(polls().await? >= before + count, "not yet");
         Ok(())
     })
     .await

@@ -2,16 +2,17 @@
 
 use serde_json::json;
 use volwarden_sandbox::{
-    Result, Sandbox, ensure, eventually,
+    Moment, Result, Sandbox, ensure, eventually,
     fixtures::{self, Manifest},
+    proxy::Write,
     stand_ins::vm_operator::RECONCILER,
     vcenter::{CLUSTER_ID, NewVolume},
 };
 
 use super::{
     guest::{
-        ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, SNAPSHOT, VM, attached,
-        condition, has_finalizer, retained, text,
+        ATTACHMENT, CLAIM, CLAIM_FINALIZER, Disk, Guest, OWNERSHIP, SNAPSHOT, VM, after_polls,
+        attached, condition, has_finalizer, retained, text,
     },
     stuck::is_stuck,
 };
@@ -61,6 +62,72 @@ pub async fn no_lost_record_costs_a_disk(sandbox: Sandbox) -> Result {
         disk.is_back_with("first").await?;
     }
     Ok(())
+}
+
+pub async fn a_deleted_record_stays_gone_once_its_disk_is_given_up(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "given-up").await?;
+    let (ns, record) = (&guest.ns, disk.record_name());
+    guest.vcenter().destroy_vm(&guest.uuid).await?;
+    is_stuck(&disk, "DiskLost").await?;
+    ns.delete(VM, "db").await?;
+    ns.delete("CsiVolumeInfo", &record).await?;
+
+    // Meanwhile other work reads the claim with its markers, and waits up to two seconds for the volume's lock.
+    let namespace = ns.name().to_owned();
+    let mut unmarking = sandbox.proxy().hold(Moment::Before, move |write: &Write| {
+        write.namespace == namespace && write.resource == "persistentvolumeclaims"
+    });
+    disk.answer("abandon").await?;
+    unmarking.reached().await?;
+    after_polls(&sandbox, 2).await?;
+    unmarking.release();
+
+    // The record was all that said that the disk is given up, so the VM waits for the claim's deletion.
+    eventually("the attachment names the remedy", || async {
+        let status = ns.get(ATTACHMENT, "db").await?["status"].to_string();
+        ensure!(
+            status.contains("delete the claim to give it up"),
+            "{status}"
+        );
+        Ok(())
+    })
+    .await?;
+    ns.delete(CLAIM, "data").await?;
+    ns.gone(VM, "db").await?;
+    let mut asked_again = sandbox.proxy().writes();
+    asked_again.retain(|write| {
+        write.namespace == ns.name() && write.body.to_string().contains("RecordMissing")
+    });
+    ensure!(asked_again.is_empty(), "{asked_again:#?}");
+    Ok(())
+}
+
+pub async fn a_restored_record_asks_again_about_a_disk_that_was_given_up(
+    sandbox: Sandbox,
+) -> Result {
+    let (guest, disk) = attached(&sandbox, "given-up-twice").await?;
+    let (ns, name) = (&guest.ns, disk.record_name());
+    let volatile = json!({"uid": null, "resourceVersion": null, "managedFields": null});
+    let backup = ns.get("CsiVolumeInfo", &name).await?;
+    let backup = backup.with(json!({"status": null, "metadata": volatile}));
+    guest.vcenter().destroy_vm(&guest.uuid).await?;
+    is_stuck(&disk, "DiskLost").await?;
+    ns.delete(VM, "db").await?;
+    disk.answer("abandon").await?;
+    ns.gone(VM, "db").await?;
+    ns.delete("CsiVolumeInfo", &name).await?;
+    ns.gone("CsiVolumeInfo", &name).await?;
+
+    ns.create(&backup).await?;
+    disk.reaches(&["RecordMissing"]).await?;
+    disk.answer("abandon").await?;
+    disk.reaches(&["Abandoned"]).await?;
+    eventually("the claim is free to go", || async {
+        let claim = disk.metadata().await?;
+        ensure!(!has_finalizer(&claim, CLAIM_FINALIZER), "it has {claim}");
+        Ok(())
+    })
+    .await
 }
 
 pub async fn copied_markers_go_once_cns_shows_the_disk(sandbox: Sandbox) -> Result {

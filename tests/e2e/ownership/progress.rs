@@ -7,7 +7,7 @@ use volwarden_sandbox::{
 };
 
 use super::{
-    guest::{Disk, Guest, attached, condition, text},
+    guest::{ATTACHMENT, Disk, Guest, attached, condition, text},
     through_cns::{attached_through_cns, detached},
 };
 
@@ -95,6 +95,39 @@ pub async fn a_blocked_detach_quotes_vcenter(sandbox: Sandbox) -> Result {
     refusal.release().await?;
     vcenter.remove_vm_snapshot(&guest.uuid, "backup").await?;
     disk.is_back_with("first").await
+}
+
+pub async fn a_blocked_detach_keeps_no_deleted_attachment(sandbox: Sandbox) -> Result {
+    let (owned, in_cns) = tokio::try_join!(
+        attached(&sandbox, "kept-owned"),
+        attached_in_cns(&sandbox, "kept-in-cns")
+    )?;
+    let replace_attachment = async |(guest, disk): &(Guest, Disk)| {
+        let vcenter = guest.vcenter();
+        vcenter.snapshot_vm(&guest.uuid, "backup").await?;
+        guest.list(&[]).await?;
+        eventually("the detach is blocked", || async {
+            let status = guest.ns.get(ATTACHMENT, "db").await?["status"].to_string();
+            ensure!(status.contains("DetachBlocked"), "{status}");
+            Ok(())
+        })
+        .await?;
+        guest.ns.delete(ATTACHMENT, "db").await?;
+        let other = Disk::create(&guest.ns, "logs").await?;
+        guest.list(&["logs"]).await?;
+        guest.attached(&other.claim).await?;
+
+        vcenter.remove_vm_snapshot(&guest.uuid, "backup").await?;
+        eventually("the disk has left the VM", || async {
+            let left = vcenter.disk(&disk.id).await?;
+            ensure!(left.in_cns && left.attached_to.is_empty(), "{left:?}");
+            Ok(())
+        })
+        .await
+    };
+    tokio::try_join!(replace_attachment(&owned), replace_attachment(&in_cns))?;
+    owned.1.is_back_with("first").await?;
+    detached(&in_cns.1).await
 }
 
 /// An attached disk, in a folder that no other test uses.

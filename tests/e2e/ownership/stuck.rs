@@ -1,5 +1,6 @@
 //! The states that wait for a person, and that person's answers.
 
+use serde_json::json;
 use volwarden_sandbox::{
     Error, Result, Sandbox, ensure, eventually,
     stand_ins::provisioner::STORAGE_POLICY,
@@ -82,6 +83,35 @@ pub async fn a_delta_that_will_not_merge_is_never_returned(sandbox: Sandbox) -> 
     guest.list(&[]).await?;
     is_stuck(&disk, "NeedsConsolidation").await?;
     refusal.release().await?;
+    disk.is_back_with("in the delta").await
+}
+
+pub async fn a_delta_of_a_vm_that_was_forced_away_holds_up_no_namesake(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "stranded").await?;
+    let (ns, vcenter) = (&guest.ns, guest.vcenter());
+    let refusal = Rule::task_error("ConsolidateVMDisks_Task", "FileLocked");
+    vcenter.inject(refusal.vm(&guest.uuid).forever()).await?;
+    vcenter.snapshot_vm(&guest.uuid, "gone").await?;
+    guest.write(&disk, "in the delta").await?;
+    (vcenter.remove_vm_snapshot_unconsolidated(&guest.uuid, "gone")).await?;
+    ns.delete(VM, "db").await?;
+    is_stuck(&disk, "NeedsConsolidation").await?;
+    guest
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await?;
+    ns.gone(VM, "db").await?;
+
+    let (namesake, other) = tokio::try_join!(Guest::create(ns, "db"), Disk::create(ns, "logs"))?;
+    namesake.attach(&other).await?;
+
+    vcenter.remove_disk(&guest.uuid, &disk.id).await?;
+    eventually("the record says that no VM can merge the delta", || async {
+        let ready = condition(&disk.record().await?["status"], "Ready");
+        ensure!(text(&ready["message"]).contains("no VM is left"), "{ready}");
+        Ok(())
+    })
+    .await?;
+    vcenter.merge_on_scratch_vm(&disk.id).await?;
     disk.is_back_with("in the delta").await
 }
 

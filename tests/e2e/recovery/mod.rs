@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use volwarden_sandbox::{
     Invocation, Namespace, Options, Result, Suite, ensure_eq, eventually, fixtures,
 };
-use volwarden_shared::markers::persistent_volume::VOLUME_MODE;
+use volwarden_shared::markers::persistent_volume::{CLAIM_LABELS, VOLUME_MODE};
 
 pub fn suites() -> Vec<Suite> {
     let suite = Suite::new("recovery", cluster())
@@ -61,6 +61,8 @@ impl Bound {
         }
         eventually("CNS has the volume's mode and labels", || async {
             let bound = Self::read(ns, name).await?;
+            let is_noted = bound.pv["metadata"]["annotations"][CLAIM_LABELS].is_string();
+            ensure_eq!(is_noted, claim["metadata"]["labels"].is_object());
             let entities = vcenter.volume(&bound.id).await?.entities;
             let pv = entities.iter().find(|it| it.name == bound.pv_name());
             let in_cns = json!(pv.map(|it| &it.labels));

@@ -3,7 +3,7 @@
 mod claims;
 mod interruptions;
 mod refusals;
-mod scene;
+pub mod scene;
 pub mod scheduled;
 
 use volwarden_sandbox::{Options, Suite};

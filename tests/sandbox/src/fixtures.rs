@@ -188,3 +188,9 @@ pub fn preprovisioned_content(name: &str, namespace: &str, group: &str, handles:
         }},
     }}))
 }
+
+/// A move of a detached volume to the datastore of that name.
+pub fn volume_move(name: &str, pv: &str, datastore: &str) -> Value {
+    cluster_scoped("volwarden.io/v1alpha1", "VolumeMove", name)
+        .with(json!({"spec": {"persistentVolumeName": pv, "datastore": datastore}}))
+}

@@ -40,7 +40,7 @@ pub use error::{AtPath, Error, Result};
 pub use host::{ONE_TICK, Programs, Usage, install_packages, install_tools};
 pub use kubelet::Replica;
 pub use namespace::Namespace;
-pub use neighbours::Neighbour;
+pub use neighbours::{Called, Neighbour};
 pub use node::Node;
 pub use options::{Disks, Options};
 pub use proxy::Moment;

@@ -31,6 +31,7 @@ pub struct Options {
     pub(crate) neighbours: Neighbours,
     nodes: u8,
     pub(crate) disks: Disks,
+    pub(crate) image: Option<PathBuf>,
     pub(crate) vcenter_profile: String,
     pub(crate) vcenters: u8,
     pub(crate) install_chart: bool,
@@ -50,6 +51,7 @@ impl Default for Options {
             neighbours: Neighbours::default(),
             nodes: 0,
             disks: Disks::None,
+            image: None,
             vcenter_profile: "9.2".to_owned(),
             vcenters: 1,
             install_chart: true,
@@ -111,6 +113,13 @@ impl Options {
         self
     }
 
+    /// Has runc run Volwarden's containers from this folder's `rootfs` and `config.json`. Needs root.
+    /// They then bypass the sandbox's proxies.
+    pub fn image(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.image = Some(folder.into());
+        self
+    }
+
     /// Turns the node agent on.
     pub fn agent(self) -> Self {
         self.set("agent.enabled=true")
@@ -138,7 +147,13 @@ impl Options {
 
     /// Runs a build of the real program, in place of its stand-in.
     pub fn neighbour(mut self, neighbour: Neighbour, program: impl Into<PathBuf>) -> Self {
-        self.neighbours.0.insert(neighbour, program.into());
+        self.neighbours.programs.insert(neighbour, program.into());
+        self
+    }
+
+    /// Starts no real program until it is called for, so that a benchmark can measure one at a time.
+    pub fn neighbours_on_call(mut self) -> Self {
+        self.neighbours.are_on_call = true;
         self
     }
 

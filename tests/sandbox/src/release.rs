@@ -1,9 +1,11 @@
 //! Volwarden's Helm release in a sandbox.
 
+use std::{os::unix::fs::symlink, path::Path};
+
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::{ResourceExt, api::ListParams};
 
-use crate::{Error, Invocation, Replica, Result, Sandbox, ensure, eventually};
+use crate::{AtPath, Error, Invocation, Replica, Result, Sandbox, ensure, eventually};
 
 pub const RELEASE: &str = "volwarden";
 pub const RELEASE_NAMESPACE: &str = "volwarden-system";
@@ -23,6 +25,12 @@ impl Sandbox {
     pub async fn upgrade(&self, values: &[&str]) -> Result {
         self.helm_upgrade(values).run().await?;
         self.rolled_out().await
+    }
+
+    /// Has containers whose image has this tag run the programs of that folder, in place of the sandbox's own.
+    pub fn load_image(&self, tag: &str, programs: &Path) -> Result {
+        let programs = programs.canonicalize().at(programs)?;
+        symlink(&programs, self.folder().image(tag)).at(programs)
     }
 
     pub fn helm_install(&self, values: &[&str]) -> Invocation {

@@ -35,11 +35,14 @@ pub struct Suite {
     options: Options,
     tests: Vec<Test>,
     ignored: bool,
+    /// Whether the next test to be added has what it needs.
+    can_run: bool,
 }
 
 struct Test {
     name: String,
     exclusive: bool,
+    can_run: bool,
     body: Box<dyn FnOnce(Sandbox) -> LocalBoxFuture<'static, Result> + Send>,
 }
 
@@ -53,6 +56,7 @@ impl Suite {
             options,
             tests: Vec::new(),
             ignored: false,
+            can_run: true,
         }
     }
 
@@ -63,6 +67,12 @@ impl Suite {
     /// The tests that follow are named as if they had a suite of their own, but share this one's sandbox.
     pub fn section(mut self, name: &str) -> Self {
         name.clone_into(&mut self.prefix);
+        self
+    }
+
+    /// The tests that follow are reported as ignored unless this holds.
+    pub fn only_if(mut self, can_run: bool) -> Self {
+        self.can_run = can_run;
         self
     }
 
@@ -134,6 +144,13 @@ impl Suite {
         self
     }
 
+    /// The same for programs that have no stand-in, so that without them the tests that follow are ignored.
+    pub fn only_with(self, needed: &[Neighbour]) -> Self {
+        let suite = self.neighbours(needed);
+        let has_all = needed.iter().all(|it| suite.options.neighbours.has(*it));
+        suite.only_if(has_all)
+    }
+
     /// Runs that folder's snapshot controller, unless it is too old for tests that use more than v1beta1.
     pub fn recent_snapshot_controller(self) -> Self {
         let with_stand_in = self.options.clone();
@@ -158,6 +175,7 @@ impl Suite {
         self.tests.push(Test {
             name,
             exclusive,
+            can_run: self.can_run,
             body: Box::new(|sandbox| body(sandbox).boxed_local()),
         });
         self
@@ -185,6 +203,7 @@ impl Suite {
         let mut selected = 0;
         let trials = self.tests.into_iter().map(|test| {
             let (run, position) = (run.clone(), selected);
+            let ignored = self.ignored || !test.can_run;
             let trial = Trial::test(test.name.clone(), move || {
                 let body = move || run.harness.runtime.block_on(run.test(test, position));
                 let running = thread::Builder::new().stack_size(STACK_BYTES).spawn(body)?;
@@ -192,7 +211,7 @@ impl Suite {
                     .join()
                     .unwrap_or_else(|panic| Err(panic_message(&*panic)))?)
             });
-            let trial = trial.with_ignored_flag(self.ignored);
+            let trial = trial.with_ignored_flag(ignored);
             selected +=
                 usize::from(!arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial));
             trial
@@ -302,7 +321,7 @@ impl SuiteRun {
         let body = self.harness.timed(&test.name, body);
         let finished = tokio::select! {
             finished = body => finished,
-            exit = sandbox.failure(), if !self.options.neighbours.0.is_empty() => Ok(Err(exit)),
+            exit = sandbox.failure(), if !self.options.neighbours.programs.is_empty() => Ok(Err(exit)),
         };
         let outcome = finished.unwrap_or_else(|panic| Err(panic_message(&*panic)));
         let outcome = outcome.map_err(|error| sandbox.explain(error));

@@ -1,5 +1,6 @@
 //! Reads an AdmissionReview. The body is parsed once, straight into the view of its kind.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
@@ -42,7 +43,7 @@ pub fn in_plain_words(cause: &str) -> String {
 /// A request whose UID and kind are known, and whose objects are yet to be read.
 #[derive(Debug)]
 pub struct Review<'a> {
-    body: &'a [u8],
+    body: Cow<'a, str>,
     uid: String,
     kind: Gvk,
 }
@@ -53,6 +54,12 @@ struct Gvk {
     group: String,
     version: String,
     kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Version {
+    version: String,
 }
 
 /// One write, with its objects as `V`.
@@ -99,7 +106,7 @@ struct Request<V> {
     #[serde(default, deserialize_with = "or_default")]
     user_info: Bounded<User>,
     #[serde(rename = "requestKind")]
-    original_kind: Option<Gvk>,
+    original_kind: Option<Version>,
     sub_resource: Option<String>,
     object: Option<Bounded<V>>,
     old_object: Option<Bounded<V>>,
@@ -116,12 +123,15 @@ enum Operation {
 impl<'a> Review<'a> {
     /// Reads only as far as the UID and the kind, which the API server puts first.
     pub fn open(body: &'a [u8]) -> Result<Self, ReviewError> {
+        // Refusing a stray byte would admit the write, wherever the hook fails open.
+        // The standard library's lossy reading goes byte by byte, and would take an eighth of a large review's time.
+        let (body, _) = encoding_rs::UTF_8.decode_without_bom_handling(body);
         let mut head = Head::default();
         let seek = Seek {
             head: &mut head,
             in_request: false,
         };
-        let ended = seek.deserialize(&mut serde_json::Deserializer::from_slice(body));
+        let ended = seek.deserialize(&mut serde_json::Deserializer::from_str(&body));
         match head {
             Head {
                 uid: Some(uid),
@@ -155,7 +165,7 @@ impl<'a> Review<'a> {
         accounts: &Accounts,
     ) -> Result<Write<V>, ReviewError> {
         let Envelope { request } =
-            serde_json::from_slice(self.body).map_err(|error| self.blame::<V>(&error))?;
+            serde_json::from_str(&self.body).map_err(|error| self.blame::<V>(&error))?;
         let change = match (request.operation, request.old_object, request.object) {
             (Operation::Create, _, Some(new)) => Change::Create(new.0),
             (Operation::Update, Some(Bounded(old)), Some(Bounded(new))) => {
@@ -177,14 +187,14 @@ impl<'a> Review<'a> {
 
     /// Reads again, to tell a bad object from a bad review and to name the field.
     fn blame<V: DeserializeOwned>(&self, error: &serde_json::Error) -> ReviewError {
-        if let Err(error) = serde_json::from_slice::<Envelope<IgnoredAny>>(self.body) {
+        if let Err(error) = serde_json::from_str::<Envelope<IgnoredAny>>(&self.body) {
             return self.malformed(error);
         }
         if bounded::is_exceeded(error) {
             let kind = self.kind.kind.clone();
             return ReviewError::TooLarge { kind };
         }
-        let mut json = serde_json::Deserializer::from_slice(self.body);
+        let mut json = serde_json::Deserializer::from_str(&self.body);
         let located = serde_path_to_error::deserialize::<_, Envelope<V>>(&mut json).err();
         let path = located
             .map(|error| error.path().to_string())

@@ -175,7 +175,8 @@ impl Authority {
         params.subject_alt_names = vec![rcgen::SanType::DnsName(host.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        // It signs every handshake, and P-384 takes some 2 ms for each.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let leaf = params.signed_by(&key, &Issuer::from_ca_cert_pem(&self.root.pem, &self.key)?)?;
         Ok(Pair::from_pem(
             leaf.pem().as_bytes(),

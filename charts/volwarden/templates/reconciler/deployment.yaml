@@ -48,5 +48,7 @@ spec:
             - --audit={{ include "volwarden.audit.isEnabled" . | default "false" }}
             - --audit-interval={{ .Values.sync.interval }}
             - --audit-confirm-after={{ (.Values.audit).confirmAfter | default "10m" }}
+            - --moves-concurrency={{ (.Values.moves).concurrency | default 8 }}
+            - --moves-settle-time={{ (.Values.moves).settleTime | default "30s" }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -22,6 +22,22 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # Moves, which happen only on request, and the nodes that must reach a target.
+  - apiGroups: [volwarden.io]
+    resources: [volumemoves]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [volwarden.io]
+    resources: [volumemoves/status]
+    verbs: [patch]
+  - apiGroups: [volwarden.io]
+    resources: [datastores]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list]
   {{- if .Values.ownership.enabled }}
   # VM-owned volumes.
   - apiGroups: [""]

@@ -22,7 +22,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
-  - {apiGroups: [volwarden.io], resources: [fullsyncs], verbs: [list]}
+  - {apiGroups: [volwarden.io], resources: [datastores, fullsyncs, volumemoves], verbs: [list]}
   # A disk can be out of CNS although ownership is off.
   - {apiGroups: [""], resources: [events, persistentvolumeclaims, persistentvolumes], verbs: [list]}
   - {apiGroups: [cns.vmware.com], resources: [csivolumeinfos, cnsnodevmbatchattachments], verbs: [list]}

@@ -43,7 +43,7 @@ spec:
   commonName: Volwarden webhook CA
   secretName: {{ $name }}-issuer
   duration: 43800h
-  # cert-manager does not overlap authorities. One that keeps its key needs no overlap.
+  # Before 1.19, cert-manager does not overlap authorities. One that keeps its key needs no overlap.
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: {{ $name }}-ca}
 ---

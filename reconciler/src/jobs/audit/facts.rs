@@ -11,9 +11,10 @@ use volwarden_shared::Key;
 use volwarden_shared::api::{Subject, Unchecked};
 use volwarden_shared::markers::persistent_volume::DATASTORE;
 use volwarden_shared::views::{Claim, PersistentVolume};
-use volwarden_vsphere::{DatastoreState, MoRef, Snapshot, VolumeId};
+use volwarden_vsphere::{DatastoreState, Snapshot, VolumeId};
 
 use crate::volume::Fact;
+use crate::volume::machines::Machine;
 
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -37,7 +38,7 @@ pub struct Volume {
     pub id: VolumeId,
     pub pv: Arc<PersistentVolume>,
     pub claim: Option<Arc<Claim>>,
-    /// Whether its PersistentVolume is being deleted, or changed during the pass.
+    /// Whether its PersistentVolume is being deleted or changed during the pass, or a move had it.
     pub is_changing: bool,
     /// Whether a VirtualMachine has or may have its disk, which is then that job's to look after.
     pub is_vms: bool,
@@ -99,26 +100,6 @@ pub enum AttachmentState {
     Attached,
     Leaving,
     Changed,
-}
-
-/// A node's VM.
-#[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
-pub struct Machine {
-    pub vcenter: String,
-    pub moref: MoRef,
-    pub name: String,
-    pub host: Option<MoRef>,
-    pub is_on: bool,
-    pub is_busy: bool,
-    pub needs_consolidation: bool,
-    pub shows_disk_uuids: bool,
-    pub tracks_changes: bool,
-    pub volumes: BTreeSet<VolumeId>,
-    /// Each one's name, and when it was taken.
-    pub snapshots: Vec<(String, Option<Timestamp>)>,
-    /// The volumes that those hold.
-    pub snapshotted: BTreeSet<VolumeId>,
 }
 
 #[derive(Debug, Default)]

@@ -160,17 +160,11 @@ impl Job for Inventory {
             placement = self.locate(&id).await;
         }
         let pv = cached().filter(|it| it.metadata.uid == pv.metadata.uid);
-        Ok(pv.map(|pv| {
-            let claim = pv
-                .claim_key()
-                .and_then(|key| context.claims.cache.get(&key));
-            let claim = claim.filter(|claim| pv.is_bound_to(claim));
-            World {
-                mode: context.mode,
-                pv,
-                claim,
-                placement,
-            }
+        Ok(pv.map(|pv| World {
+            mode: context.mode,
+            claim: context.bound_claim(&pv),
+            pv,
+            placement,
         }))
     }
 

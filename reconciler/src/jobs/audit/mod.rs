@@ -27,9 +27,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::warn;
 use volwarden_shared::Scope;
-use volwarden_shared::api::{Audit, Finding, FullSync, RepairState};
+use volwarden_shared::api::{Audit, Finding, FullSync, RepairState, VolumeMove};
 
 use self::inventory::Inventory;
 use self::pass::Passes;
@@ -38,7 +37,7 @@ pub use self::settings::Settings;
 use self::sources::Sources;
 use crate::cluster::Cluster;
 use crate::context::Context;
-use crate::runner::{Job, Next, Queue, Runner};
+use crate::runner::{Queue, Runner};
 
 const AT_ONCE: NonZeroUsize = NonZeroUsize::MIN.saturating_add(3);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
@@ -59,10 +58,10 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
     });
 
     let (job, memory) = (Passes::new(sources.clone()), tokio::sync::Mutex::default());
-    let pass = async |key| turn(&runner, &job, &key, &mut *memory.lock().await).await;
+    let pass = async |key| runner.turn(&job, &key, &mut *memory.lock().await).await;
     let (inventory, repair) = (Inventory(sources.clone()), Repairs(sources.clone()));
-    let annotate = async |name: String| turn(&runner, &inventory, &name, &mut ()).await;
-    let repair = async |name: String| turn(&runner, &repair, &name, &mut None).await;
+    let annotate = async |name: String| runner.turn(&inventory, &name, &mut ()).await;
+    let repair = async |name: String| runner.turn(&repair, &name, &mut None).await;
     let mut settings = sources.context.vcenters.subscribe();
     let follow_settings = async {
         loop {
@@ -81,22 +80,8 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
     .0
 }
 
-async fn turn<J: Job<Error: std::fmt::Display>>(
-    runner: &Runner,
-    job: &J,
-    key: &J::Key,
-    memory: &mut J::Memory,
-) -> Next {
-    runner
-        .converge(job, key, memory)
-        .await
-        .unwrap_or_else(|error| {
-            warn!(job = J::NAME, %key, %error, "will try again");
-            Next::Backoff
-        })
-}
-
-/// On a request for an audit or for a full sync, and after a repair, whose finding only a pass removes.
+/// On a request for an audit or for a full sync, after a repair, whose finding only a pass removes, and
+/// after the last of some moves, which leave the inventory out of date.
 fn ask_for_passes(sources: &Sources, cluster: &impl Cluster, passes: &Queue<&'static str>) {
     let on_audit = passes.clone();
     sources.audits.cache.on_change(move |old, new| {
@@ -113,6 +98,14 @@ fn ask_for_passes(sources: &Sources, cluster: &impl Cluster, passes: &Queue<&'st
                 on_sync.add(Audit::NAME);
             }
         });
+    let (on_move, moves) = (passes.clone(), sources.context.moves.cache.clone());
+    sources.context.moves.cache.on_change(move |old, new| {
+        let is_over =
+            old.is_some_and(VolumeMove::is_moving) && !new.is_some_and(VolumeMove::is_moving);
+        if is_over && moves.all().iter().all(|it| it.has_ended()) {
+            on_move.add(Audit::NAME);
+        }
+    });
     let on_repair = passes.clone();
     sources.findings.cache.on_change(move |old, new| {
         let is_done = |it: &Finding| it.repair_state() == Some(RepairState::Done);

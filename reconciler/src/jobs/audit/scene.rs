@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use volwarden_shared::markers::DRIVER;
 use volwarden_vsphere::{DatastoreState, HostMount, MoRef, Space};
 
-use super::facts::{
-    Attachment, AttachmentState, Datastore, Disk, Entry, Facts, Machine, Reading, Volume,
-};
+use super::facts::{Attachment, AttachmentState, Datastore, Disk, Entry, Facts, Reading, Volume};
 use crate::volume::Fact;
+use crate::volume::machines::Machine;
 
 pub const GIB: u64 = 1 << 30;
 pub const URL: &str = "ds:///gold/";
@@ -41,6 +40,7 @@ pub fn healthy() -> Facts {
     let mount = |name| HostMount {
         host: host(name),
         accessible: true,
+        writable: true,
         inaccessible_reason: None,
     };
     let datastore = Datastore {
@@ -55,6 +55,7 @@ pub fn healthy() -> Facts {
             }),
             maintenance_mode: "normal".to_owned(),
             mounts: vec![mount("a"), mount("b"), mount("unused")],
+            ..DatastoreState::default()
         })),
     };
     let mut facts = Facts {

@@ -8,9 +8,10 @@ use volwarden_shared::{Cache, Scope};
 use volwarden_vsphere::VolumeId;
 
 use super::settings::Settings;
-use super::views::{CsiNode, Node, Pod};
+use super::views::Pod;
 use crate::cluster::{Cluster, Live, Watched};
 use crate::context::Context;
+use crate::volume::node_views::{CsiNode, Node};
 
 pub struct Sources {
     pub context: Context,

@@ -36,15 +36,18 @@ impl Members<'_> {
 
     async fn member(&self, volume: VolumeId) -> Result<Member, ObjectError> {
         // Before CNS is read, for the same reason as the unwatched tasks.
-        let running = match self.guard.access(&volume) {
+        let access = self.guard.access(&volume);
+        let running = match &access {
             Access::Running(it) => Some((it.clone(), it.owner == self.guard.owner)),
-            Access::Locked | Access::Free => None,
+            Access::Locked | Access::Moving(_) | Access::Free => None,
         };
+        let is_moving = matches!(access, Access::Moving(_));
         let pvs = self.context.volumes.cache.find(volume.as_str());
         let namespace = &self.world.content.spec.group.namespace;
         let mut claims = pvs.iter().filter_map(|pv| pv.claim_key());
         let claim = claims.find(|claim| claim.namespace == *namespace);
         let mut cns = match self.context.vcenters.locate(&volume).await {
+            _ if let Access::Moving(name) = access => Cns::Unknown(format!("VolumeMove {name}")),
             Ok(None) => Cns::Absent,
             Ok(Some((_, found))) if found.kind == VolumeKind::File => Cns::File,
             Ok(Some((vcenter, found))) => match self.block(&vcenter, &found, &pvs).await {
@@ -71,6 +74,7 @@ impl Members<'_> {
             protection: Protection::of(&records, &pvs, &self.context.claims.cache),
             holder: holder.map(|vm| vm.name.to_owned()),
             running,
+            is_moving,
             cns,
             volume,
         })
@@ -78,8 +82,8 @@ impl Members<'_> {
 
     /// `None` unless a claim in the namespace is bound to it.
     fn source(&self, namespace: &str, pv: &PersistentVolume) -> Option<SourceClaim> {
-        let key = pv.claim_key().filter(|key| key.namespace == namespace)?;
-        SourceClaim::of(&*self.context.claims.cache.get(&key)?, pv)
+        let claim = self.context.bound_claim(pv)?;
+        SourceClaim::of(&claim, pv).filter(|_| claim.metadata.namespace == namespace)
     }
 
     fn attachments(&self, namespace: &str, pv: &PersistentVolume) -> Vec<Attachment> {

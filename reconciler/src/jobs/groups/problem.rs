@@ -138,6 +138,8 @@ pub enum Problem {
     Unrecorded(String),
     #[error("vCenter cannot tell the state of {0}: {1}")]
     Unknown(Name, String),
+    #[error("{1} has {0}; this goes on when that ends")]
+    Moving(Name, String),
     #[error(
         "vCenter task {task} has run for over ten minutes, and {member} must wait for it; let it end, \
          or cancel it in vCenter"
@@ -197,6 +199,7 @@ impl Problem {
             | Self::Missing(_)
             | Self::FileVolume(_)
             | Self::NotOwn(_)
+            | Self::Moving(..)
             | Self::InTree(_) => "member",
             Self::AtLimit(..) => "limit",
             Self::Attached(_) | Self::OnAnotherVm(_) | Self::Attaching(_) => "attached",

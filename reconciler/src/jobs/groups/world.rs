@@ -169,7 +169,7 @@ impl World {
     /// Names the first member that vCenter gave no answer about.
     pub fn unknown(&self) -> Option<Problem> {
         self.members().find_map(|it| match &it.cns {
-            Cns::Unknown(reason) => Some(Problem::Unknown(it.name.clone(), reason.clone())),
+            Cns::Unknown(reason) => Some(it.unknown(reason)),
             _ => None,
         })
     }
@@ -199,10 +199,21 @@ pub struct Member {
     pub holder: Option<String>,
     /// A task that holds the volume, and whether this content started it.
     pub running: Option<(Operation, bool)>,
+    /// Whether a move holds it, so that CNS's word cannot be trusted.
+    pub is_moving: bool,
     pub cns: Cns,
 }
 
 impl Member {
+    pub fn unknown(&self, reason: &str) -> Problem {
+        let problem = if self.is_moving {
+            Problem::Moving
+        } else {
+            Problem::Unknown
+        };
+        problem(self.name.clone(), reason.to_owned())
+    }
+
     pub fn block(&self) -> Option<&Block> {
         match &self.cns {
             Cns::Block(block) => Some(block),

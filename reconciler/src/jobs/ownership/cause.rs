@@ -80,6 +80,8 @@ pub enum Cause {
     AwaitingHold,
     #[error("waiting for other work on the volume to end")]
     VolumeBusy,
+    #[error("waiting for VolumeMove {0} to end")]
+    VolumeMoving(String),
     #[error("waiting for the probe to show that this vCenter gives a disk its id back")]
     Probing,
     #[error(
@@ -207,8 +209,11 @@ impl Cause {
 
     /// Whether the wait should be short, and nothing will announce its end.
     pub fn is_brief(&self) -> bool {
-        use Cause::{AwaitingCns, Probing, VmBusy, VolumeBusy};
-        matches!(self, VmBusy | AwaitingCns | VolumeBusy | Probing)
+        use Cause::{AwaitingCns, Probing, VmBusy, VolumeBusy, VolumeMoving};
+        matches!(
+            self,
+            VmBusy | AwaitingCns | VolumeBusy | VolumeMoving(_) | Probing
+        )
     }
 
     pub fn is_routine(&self) -> bool {
@@ -229,7 +234,7 @@ impl From<User> for Cause {
 
 /// Whether a condition with this reason is part of normal work, and no cause for a warning.
 pub fn is_routine(reason: &str) -> bool {
-    const REASONS: [&str; 11] = [
+    const REASONS: [&str; 12] = [
         "Attaching",
         "AttachmentOutOfDate",
         "AwaitingCns",
@@ -241,6 +246,7 @@ pub fn is_routine(reason: &str) -> bool {
         "VmBusy",
         "VmStatusEmpty",
         "VolumeBusy",
+        "VolumeMoving",
     ];
     REASONS.contains(&reason)
 }

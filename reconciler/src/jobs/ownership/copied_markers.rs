@@ -160,7 +160,7 @@ mod tests {
         for (case, claim, volume, record, cleared) in cases {
             let left = plan(&claim, volume.as_ref(), record.as_slice()).map(|patch| {
                 let meta = patch.result();
-                meta.labels.keys().chain(meta.annotations.keys()).chain(&meta.finalizers).count()
+                meta.labels.keys().chain(meta.annotations.keys()).count() + meta.finalizers.len()
             });
             assert_eq!(left, cleared.then_some(0), "{case}");
         }

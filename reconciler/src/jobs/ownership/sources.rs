@@ -19,7 +19,7 @@ pub struct Settings {
     #[arg(
         long = "ownership-concurrency",
         id = "ownership_concurrency",
-        default_value = "16"
+        default_value = "100"
     )]
     pub concurrency: NonZeroUsize,
     /// How often to look for snapshots, moves and other changes made directly in vCenter.

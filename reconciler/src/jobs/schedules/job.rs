@@ -17,8 +17,13 @@ pub struct Schedules {
 }
 
 impl Schedules {
-    pub fn new(context: Context, cluster: &impl Cluster, queue: Queue<Key>) -> Self {
-        let observer = Observer::new(context, cluster, queue);
+    pub fn new(
+        context: Context,
+        has_agents: bool,
+        cluster: &impl Cluster,
+        queue: Queue<Key>,
+    ) -> Self {
+        let observer = Observer::new(context, has_agents, cluster, queue);
         let metrics = ScheduleMetrics::default();
         Self { observer, metrics }
     }

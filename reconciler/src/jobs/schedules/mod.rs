@@ -13,16 +13,13 @@ mod run;
 mod turns;
 mod world;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tracing::warn;
 use volwarden_shared::api::GroupSnapshotSchedule;
 use volwarden_shared::markers::group as markers;
 use volwarden_shared::views::Claim;
@@ -31,9 +28,8 @@ use volwarden_shared::{Cache, Key};
 
 use self::job::Schedules;
 use self::observe::Observer;
-use self::world::Memory;
 use crate::context::Context;
-use crate::runner::{Next, Queue, Runner};
+use crate::runner::{Memories, Next, Queue, Runner};
 
 const SCHEDULES_AT_ONCE: NonZeroUsize = NonZeroUsize::MIN.saturating_add(3);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
@@ -41,20 +37,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
 const REDEAL: Duration = Duration::from_secs(15);
 
 /// Works until it is dropped.
-pub async fn run(context: Context, runner: Runner) -> Infallible {
+pub async fn run(context: Context, runner: Runner, has_agents: bool) -> Infallible {
     let (queue, workers) = Queue::new(LONGEST_BACKOFF);
-    let job = Schedules::new(context, &runner.server, queue.clone());
-    let (observer, memories) = (&job.observer, Mutex::new(HashMap::new()));
+    let job = Schedules::new(context, has_agents, &runner.server, queue.clone());
+    let (observer, memories) = (&job.observer, Memories::default());
     let work = async |key: Key| {
-        let mut memory = memories.lock().remove(&key).unwrap_or_default();
-        let next = runner.converge(&job, &key, &mut memory).await;
-        if memory != Memory::default() {
-            memories.lock().insert(key.clone(), memory);
-        }
-        let next = next.unwrap_or_else(|error| {
-            warn!(schedule = %key, %error, "will try again");
-            Next::Backoff
-        });
+        let next = memories.turn(&runner, &job, key.clone()).await;
         if next == Next::Backoff {
             observer.give_up_turn(&key);
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use volwarden_shared::api::{GroupSnapshotSchedule, RunRecord, RunState, ScheduleSelector};
 use volwarden_shared::views::group::{
-    CutMethod, DEFAULT_DEADLINE, GroupClass, GroupContent, GroupParameters, GroupSnapshot,
+    DEFAULT_DEADLINE, GroupClass, GroupContent, GroupParameters, GroupSnapshot,
     VolumeSnapshotContent,
 };
 use volwarden_shared::views::{Claim, ConfigMap, PersistentVolume};
@@ -40,14 +40,22 @@ pub struct Observer {
     snapshot_contents: Cache<VolumeSnapshotContent>,
     config_maps: Live<ConfigMap>,
     restores: Restores,
+    /// The groups job then cuts one group at a time on a node, whatever its class.
+    has_agents: bool,
     turns: Mutex<Turns>,
     /// For those whose turn has come.
     queue: Queue<Key>,
 }
 
 impl Observer {
-    pub fn new(context: Context, cluster: &impl Cluster, queue: Queue<Key>) -> Self {
+    pub fn new(
+        context: Context,
+        has_agents: bool,
+        cluster: &impl Cluster,
+        queue: Queue<Key>,
+    ) -> Self {
         Self {
+            has_agents,
             schedules: cluster.watch(),
             groups: cluster.watch(),
             contents: Watched {
@@ -111,8 +119,8 @@ impl Observer {
             wanted = taker.is_none().then_some(group);
         }
         match (wanted, &world.class) {
-            (Some(group), Ok(class)) => {
-                let cut = self.cut(group, &world.schedule.spec.selector, class);
+            (Some(group), Ok(_)) => {
+                let cut = self.cut(group, &world.schedule.spec.selector);
                 self.turns.lock().ask(key, cut);
                 self.deal();
                 world.has_turn = self.turns.lock().has(key);
@@ -368,18 +376,13 @@ impl Observer {
         }
     }
 
-    fn cut(&self, group: Key, selector: &ScheduleSelector, class: &str) -> Cut {
+    fn cut(&self, group: Key, selector: &ScheduleSelector) -> Cut {
         let selected = self.selected(&group.namespace, selector).into_iter();
         let mut volumes: Vec<_> = selected.filter_map(|(_, volume)| volume).collect();
         volumes.retain(|it| it.volume_id().is_some());
-        let needs_agents = match self.parameters(class).method {
-            CutMethod::Frozen => true,
-            CutMethod::IfQuiet => volumes.len() > 1,
-            CutMethod::PerVolume => false,
-        };
         let ids = volumes.iter().filter_map(|it| it.volume_id());
         let mut locks: BTreeSet<_> = ids.map(|id| Lock::Volume(id.to_owned())).collect();
-        for volume in volumes.iter().filter(|_| needs_agents) {
+        for volume in volumes.iter().filter(|_| self.has_agents) {
             let attachments = self.context.nodes.attachments.find(&volume.metadata.name);
             locks.extend(
                 attachments
@@ -403,7 +406,7 @@ impl Observer {
                 match_labels: selector.match_labels.clone(),
                 ..ScheduleSelector::default()
             };
-            let cut = self.cut(meta.key(), &selector, group.class_name());
+            let cut = self.cut(meta.key(), &selector);
             Some(cut).filter(|cut| !cut.locks.is_empty())
         };
         self.groups.cache.all().iter().filter_map(cut_of).collect()

@@ -15,7 +15,7 @@ const AT_ONCE_IN_A_NAMESPACE: usize = 4;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cut {
     pub group: Key,
-    /// The volumes, and the nodes whose agents it needs. No two groups have one at the same time.
+    /// The volumes, and their nodes if those have agents. No two groups have one at the same time.
     pub locks: BTreeSet<Lock>,
 }
 

@@ -105,7 +105,7 @@ impl Observer<'_> {
         }
         match self.guard.access(id) {
             Access::Free => None,
-            Access::Locked => Some(Subject::Busy(Problem::Locked)),
+            Access::Locked | Access::Moving(_) => Some(Subject::Busy(Problem::Locked)),
             Access::Running(operation) => Some(Subject::Busy(Problem::TaskRunning(operation.task))),
         }
     }
@@ -223,6 +223,10 @@ impl Observer<'_> {
         let path = in_tree_path(text)?;
         if self.job.has_several_vcenters() || caches.migrations.version().is_none() {
             return Err(Problem::NoMigration);
+        }
+        // A change to the PV during its registration brings it here again at once.
+        if self.job.has_id(text).await? {
+            return Ok(Subject::Nothing);
         }
         let checked = in_tree::check(&*self.vcenter.reads, &context.disk_users, &path).await;
         // Last, so that a PV which went meanwhile is neither registered nor reported.

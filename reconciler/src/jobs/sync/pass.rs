@@ -143,7 +143,7 @@ impl Site {
         let (mut listed, mut work) = (HashSet::new(), Work::new());
         self.progress(0, 0);
         let cluster_id = &vcenter.cluster.id;
-        let mut pages = vcenter.client.cluster_volumes(cluster_id);
+        let mut pages = vcenter.client.scan_cluster_volumes(cluster_id);
         while let Some(page) = pages.try_next().await? {
             for volume in page {
                 let target = Target::Volume(volume.id.clone());

@@ -70,6 +70,12 @@ impl Volumes {
         matches!(located, Some(Ok(None)))
     }
 
+    /// Whether an in-tree disk has been given an id, which the cache may not have heard yet.
+    pub(super) async fn has_id(&self, path: &str) -> Result<bool, Problem> {
+        let keep = |it: &Migration| it.spec.path == path;
+        Ok(!self.migrations.list_where("", &keep).await?.is_empty())
+    }
+
     /// Whether the volume is an orphan by a listing of the cluster that begins after this call.
     pub(super) async fn is_removable(&self, volume: &Volume, claim: &str) -> Result<bool, Problem> {
         let list = |sought| self.list(sought);

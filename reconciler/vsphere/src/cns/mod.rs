@@ -4,6 +4,7 @@ mod attach;
 mod metadata;
 pub(crate) mod query;
 mod register;
+mod relocate;
 mod running;
 pub(crate) mod snapshots;
 mod unregister;

@@ -1,9 +1,10 @@
 //! Reads volumes.
 
 use std::collections::BTreeSet;
+use std::iter;
 use std::sync::atomic::Ordering;
 
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 
 use super::metadata::{self, ContainerCluster, Entity};
 use super::{cursor, next_offset, request};
@@ -11,10 +12,12 @@ use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::fault::{Fault, FaultKind};
 use crate::ids::{DatastorePath, VolumeId};
-use crate::soap::{Effect, Element, Xml};
+use crate::soap::{Effect, Element, Fragment, Xml};
 
 /// The most that CNS returns on a page, and the most ids that it takes in a filter.
 const PAGE_SIZE: usize = 1000;
+/// A whole page of [`Volume`]s would take more memory than the reply that they are read from.
+const READ_AT_ONCE: usize = 50;
 
 /// The fields that we read. With no selection CNS adds compliance and health, which the policy service gives slowly.
 /// The last three names are newer than the others, and VMware does not say which release brought them.
@@ -45,6 +48,8 @@ pub struct Volume {
     pub datastore_url: String,
     pub policy_id: Option<String>,
     pub capacity_bytes: u64,
+    /// What its snapshots take together, if CNS knows.
+    pub snapshot_bytes: Option<u64>,
     /// Only newer servers give it; [`Client::fcd`] always does.
     pub path: Option<DatastorePath>,
     /// `green`, `yellow`, `red` or `unknown`. Only [`Client::cluster_volumes_with_health`] asks for it.
@@ -58,7 +63,7 @@ pub struct Volume {
 }
 
 struct Page {
-    volumes: Vec<Volume>,
+    volumes: Vec<Fragment>,
     next: Option<usize>,
 }
 
@@ -66,11 +71,18 @@ impl Page {
     /// A server that ignores a name leaves that field out of every volume. A missing policy shows nothing, since many
     /// volumes have none.
     fn seems_cut(&self) -> bool {
-        let all = |lacks: fn(&Volume) -> bool| self.volumes.iter().all(lacks);
+        let all = |lacks: fn(Volume) -> bool| {
+            (self.volumes.iter()).all(|volume| read_volume(volume.element()).is_ok_and(lacks))
+        };
         !self.volumes.is_empty()
             && (all(|volume| volume.datastore_url.is_empty())
                 || all(|volume| volume.clusters.is_empty() && volume.entities.is_empty()))
     }
+}
+
+fn read_all(volumes: &[Fragment]) -> Result<Vec<Volume>> {
+    let elements = volumes.iter().map(Fragment::element);
+    elements.map(read_volume).collect()
 }
 
 fn may_refuse_selection(fault: &Fault) -> bool {
@@ -104,7 +116,7 @@ impl Client {
                 .await?;
             let found_before = found.len();
             found.extend(
-                page.volumes
+                read_all(&page.volumes)?
                     .into_iter()
                     .filter(|volume| unanswered.remove(&volume.id)),
             );
@@ -127,7 +139,15 @@ impl Client {
         &'a self,
         cluster_id: &'a str,
     ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
-        self.pages(cluster_id, &[])
+        self.pages(cluster_id, &[], PAGE_SIZE)
+    }
+
+    /// The same, a few at a time, for a caller that keeps few of them.
+    pub fn scan_cluster_volumes<'a>(
+        &'a self,
+        cluster_id: &'a str,
+    ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
+        self.pages(cluster_id, &[], READ_AT_ONCE)
     }
 
     /// The same, and slower, since CNS asks the policy service.
@@ -135,17 +155,35 @@ impl Client {
         &'a self,
         cluster_id: &'a str,
     ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
-        self.pages(cluster_id, &HEALTH)
+        self.pages(cluster_id, &HEALTH, READ_AT_ONCE)
+    }
+
+    /// Every cluster's volumes that CNS places on a datastore, in order of id. It may lag behind a move.
+    pub async fn datastore_volumes(&self, datastore_url: &str) -> Result<Vec<Volume>> {
+        let datastore = self.datastore_at(datastore_url).await?;
+        let filter = Xml::new().each(self.mounts_of(&datastore).await?, |filter, mount| {
+            filter.reference("datastores", &mount.moref)
+        });
+        let (mut volumes, mut next) = (Vec::new(), Some(0));
+        while let Some(offset) = next {
+            let page = self.page(filter.clone(), offset, &[]).await?;
+            volumes.extend(read_all(&page.volumes)?);
+            next = page.next;
+        }
+        volumes.sort_by(|a, b| a.id.cmp(&b.id));
+        volumes.dedup_by(|a, b| a.id == b.id);
+        Ok(volumes)
     }
 
     fn pages<'a>(
         &'a self,
         cluster_id: &'a str,
         more: &'a [&'a str],
+        at_once: usize,
     ) -> impl Stream<Item = Result<Vec<Volume>>> + Send + Unpin + 'a {
-        Box::pin(stream::try_unfold(Some(0), move |offset| async move {
+        let pages = stream::try_unfold(Some(0), move |offset| async move {
             let Some(offset) = offset else {
-                return Ok(None);
+                return Ok::<_, Error>(None);
             };
             let page = self
                 .page(
@@ -154,8 +192,14 @@ impl Client {
                     more,
                 )
                 .await?;
-            Ok(Some((page.volumes, page.next)))
-        }))
+            let mut unread = page.volumes.into_iter();
+            let batches = iter::from_fn(move || {
+                let batch: Vec<_> = unread.by_ref().take(at_once).collect();
+                (!batch.is_empty()).then(|| read_all(&batch))
+            });
+            Ok(Some((stream::iter(batches), page.next)))
+        });
+        Box::pin(pages.try_flatten())
     }
 
     /// Asks for [`SELECTION`], or for everything if this server does not know all those names.
@@ -188,10 +232,7 @@ impl Client {
             .call(request(Effect::Read, "CnsQueryVolume", arguments))
             .await?;
         let page = reply.element().require("returnval")?;
-        let volumes: Vec<_> = page
-            .children("volumes")
-            .map(read_volume)
-            .collect::<Result<_>>()?;
+        let volumes: Vec<_> = page.children("volumes").map(Element::to_fragment).collect();
         Ok(Page {
             next: next_offset(page, offset, volumes.len())?,
             volumes,
@@ -203,7 +244,7 @@ impl Client {
 pub(crate) fn read_volume(volume: Element<'_>) -> Result<Volume> {
     let metadata = volume.child("metadata");
     let backing = |name| volume.child("backingObjectDetails")?.text_of(name);
-    let mebibytes = backing("capacityInMb").and_then(|size| size.parse::<u64>().ok());
+    let bytes = |name| Some(backing(name)?.parse::<u64>().ok()?.saturating_mul(1 << 20));
     Ok(Volume {
         id: volume
             .id("volumeId")
@@ -216,7 +257,8 @@ pub(crate) fn read_volume(volume: Element<'_>) -> Result<Volume> {
         },
         datastore_url: volume.string("datastoreUrl").unwrap_or_default(),
         policy_id: volume.string("storagePolicyId"),
-        capacity_bytes: mebibytes.unwrap_or_default().saturating_mul(1 << 20),
+        capacity_bytes: bytes("capacityInMb").unwrap_or_default(),
+        snapshot_bytes: bytes("aggregatedSnapshotCapacityInMb"),
         path: backing("backingDiskPath").and_then(|path| path.parse().ok()),
         health: volume.string("healthStatus"),
         compliance: volume.string("complianceStatus"),

@@ -319,7 +319,7 @@ impl Connection {
         }
     }
 
-    fn pass_gate(&self) -> Result<(), NotSent> {
+    pub fn pass_gate(&self) -> Result<(), NotSent> {
         if self.options.gate.as_ref().is_none_or(|is_open| is_open()) {
             Ok(())
         } else {

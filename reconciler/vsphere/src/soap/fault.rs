@@ -6,7 +6,7 @@ use crate::fault::{Fault, FaultKind, MAX_SHOWN};
 
 impl Fault {
     /// Reads the `Fault` element of a SOAP body.
-    pub(crate) fn from_soap(method: &'static str, soap: Element<'_>) -> Self {
+    pub fn from_soap(method: &'static str, soap: Element<'_>) -> Self {
         let detail = soap
             .child("detail")
             .and_then(|detail| detail.elements().next());
@@ -14,7 +14,7 @@ impl Fault {
     }
 
     /// Reads a `LocalizedMethodFault`, the form that a fault has inside a reply.
-    pub(crate) fn from_localized(method: &'static str, localized: Element<'_>) -> Self {
+    pub fn from_localized(method: &'static str, localized: Element<'_>) -> Self {
         Self::read(
             method,
             localized.child("fault"),
@@ -44,10 +44,16 @@ impl Fault {
             .children("faultMessage")
             .filter_map(|note| note.text_of("message"))
             .take(MAX_SHOWN);
+        let privileges = fault
+            .children("missingPrivileges")
+            .flat_map(|entity| entity.children("privilegeIds"))
+            .map(Element::text)
+            .take(MAX_SHOWN);
         for detail in fault
             .text_of("reason")
             .into_iter()
             .chain(fault.text_of("privilegeId"))
+            .chain(privileges)
             .chain(details)
         {
             if !sentences.iter().any(|sentence| sentence.contains(detail)) {

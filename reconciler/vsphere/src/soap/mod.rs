@@ -6,6 +6,7 @@ mod transport;
 mod tree;
 
 pub(crate) use fault::missing_faults;
-pub(crate) use request::{Effect, Request, Service, Xml};
+pub use request::Xml;
+pub(crate) use request::{Effect, Request, Service};
 pub(crate) use transport::{Headers, Transport};
-pub(crate) use tree::{Element, Fragment};
+pub use tree::{Element, Fragment};

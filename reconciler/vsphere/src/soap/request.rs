@@ -9,11 +9,15 @@ use crate::ids::MoRef;
 
 /// A run of sibling elements, in the order that they were added, which vCenter enforces.
 #[derive(Clone, Default)]
-pub(crate) struct Xml(String);
+pub struct Xml(String);
 
 impl Xml {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn text(self, name: &'static str, value: impl Display) -> Self {
@@ -85,6 +89,7 @@ pub(crate) enum Service {
     /// Methods that vCenter serves but leaves out of its SDK.
     InternalVim,
     Cns,
+    Policy,
 }
 
 impl Service {
@@ -92,6 +97,7 @@ impl Service {
         match self {
             Self::Vim | Self::InternalVim => "/sdk",
             Self::Cns => "/vsanHealth",
+            Self::Policy => "/pbm",
         }
     }
 
@@ -100,6 +106,7 @@ impl Service {
             Self::Vim => "urn:vim25",
             Self::InternalVim => "urn:internalvim25",
             Self::Cns => "urn:vsan",
+            Self::Policy => "urn:pbm",
         }
     }
 }
@@ -144,7 +151,8 @@ impl Request {
         Self::new(Service::Vim, Effect::Write, method, this, arguments)
     }
 
-    pub fn envelope(&self) -> Result<String, NotSent> {
+    /// `session` goes into the header, for a service that does not read the HTTP cookie.
+    pub fn envelope(&self, session: Option<&str>) -> Result<String, NotSent> {
         let Self {
             method,
             arguments: Xml(arguments),
@@ -154,11 +162,14 @@ impl Request {
             return Err(NotSent::Unprepared(format!("a value for {method} has a control character, which XML cannot carry")));
         }
         let namespace = self.service.namespace();
+        let Xml(header) = Xml::new().each(session, |xml, id| {
+            xml.nest("soapenv:Header", Xml::new().text("vcSessionCookie", id))
+        });
         Ok(format!(
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\
              <soapenv:Envelope xmlns:soapenv=\"http://schemas.xmlsoap.org/soap/envelope/\" \
              xmlns:xsd=\"http://www.w3.org/2001/XMLSchema\" xmlns:xsi=\"http://www.w3.org/2001/XMLSchema-instance\">\
-             <soapenv:Body><{method} xmlns=\"{namespace}\">{arguments}</{method}></soapenv:Body></soapenv:Envelope>"
+             {header}<soapenv:Body><{method} xmlns=\"{namespace}\">{arguments}</{method}></soapenv:Body></soapenv:Envelope>"
         ))
     }
 }
@@ -173,7 +184,7 @@ mod tests {
         let text = " </name><deleteDisk>true & \"x\" 'y' ]]> データ\r\n\t";
         let this = MoRef::new("a\"b", "<c>");
         let envelope = Request::read("M", &this, Xml::new().text("name", text))
-            .envelope()
+            .envelope(None)
             .unwrap();
         let envelope = Fragment::parse(&envelope).unwrap();
         let call = envelope
@@ -194,7 +205,7 @@ mod tests {
             &MoRef::default(),
             Xml::new().text("password", "hunter\u{1}2"),
         );
-        let message = request.envelope().unwrap_err().to_string();
+        let message = request.envelope(None).unwrap_err().to_string();
         assert!(
             message.contains("control character") && !message.contains("hunter"),
             "{message}"

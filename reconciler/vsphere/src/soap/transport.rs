@@ -7,7 +7,7 @@ use reqwest::{RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
-use super::{Fragment, Request};
+use super::{Fragment, Request, Service};
 use crate::error::{Error, NotSent, Result, SetupError, Unknown, one_line};
 use crate::fault::Fault;
 use crate::options::Address;
@@ -18,6 +18,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_mins(2);
 /// Shorter than vCenter's own, since a write sent on a connection that it is closing has an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_MIB: usize = 64;
+/// The policy service has versions of its own, and every vCenter since 6.0 speaks this one.
+const POLICY_VERSION: &str = "urn:pbm/2.0";
 
 /// What ties a request to a session.
 #[derive(Clone)]
@@ -25,6 +27,13 @@ pub(crate) struct Headers {
     /// The API version, as a `SOAPAction`.
     pub action: String,
     pub cookie: Option<SecretString>,
+}
+
+impl Headers {
+    fn session_id(&self) -> Option<&str> {
+        let (_, value) = self.cookie.as_ref()?.expose_secret().split_once('=')?;
+        Some(value.trim_matches('"'))
+    }
 }
 
 pub(crate) struct Reply {
@@ -82,12 +91,16 @@ impl Transport {
 
     pub async fn call(&self, request: &Request, headers: &Headers) -> Result<Reply> {
         let method = request.method;
+        let (action, session) = match request.service {
+            Service::Policy => (POLICY_VERSION, headers.session_id()),
+            Service::Vim | Service::InternalVim | Service::Cns => (&*headers.action, None),
+        };
         let mut post = self
             .http
             .post(self.url(request.service.path()))
             .header(CONTENT_TYPE, "text/xml; charset=utf-8")
-            .header("SOAPAction", &headers.action)
-            .body(request.envelope()?);
+            .header("SOAPAction", action)
+            .body(request.envelope(session)?);
         if let Some(cookie) = &headers.cookie {
             post = post.header(COOKIE, cookie.expose_secret());
         }

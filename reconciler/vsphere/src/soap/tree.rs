@@ -44,7 +44,7 @@ fn narrow(position: usize) -> u32 {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Malformed {
+pub enum Malformed {
     #[error("it is not well-formed XML")]
     Syntax,
     #[error("it ends early")]
@@ -138,7 +138,7 @@ fn resolve<'a>(entity: &BytesRef<'_>, buffer: &'a mut [u8; 4]) -> Result<&'a str
 
 /// An element that keeps its document alive.
 #[derive(Clone)]
-pub(crate) struct Fragment {
+pub struct Fragment {
     document: Arc<Document>,
     index: usize,
 }
@@ -160,7 +160,7 @@ impl Fragment {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Element<'a> {
+pub struct Element<'a> {
     document: &'a Arc<Document>,
     index: usize,
 }

@@ -3,6 +3,7 @@
 mod change;
 mod devices;
 pub(crate) mod read;
+pub(crate) mod together;
 
 pub use change::NewDisk;
 pub use devices::{Controller, ControllerKind, Disk};

@@ -13,37 +13,36 @@ use crate::tasks::has_ended;
 const VMS_PER_REQUEST: usize = 100;
 const DEVICES: &str = "config.hardware.device";
 
+const TASK_STATE: (&str, &[&str]) = ("Task", &["info.state"]);
+const WHOLE_VM: (&str, &[&str]) = (
+    "VirtualMachine",
+    &[
+        "name",
+        "recentTask",
+        "snapshot",
+        "config.changeTrackingEnabled",
+        "config.changeVersion",
+        "config.flags.diskUuidEnabled",
+        "config.instanceUuid",
+        "config.keyId",
+        "config.uuid",
+        DEVICES,
+        "runtime.connectionState",
+        "runtime.consolidationNeeded",
+        "runtime.host",
+        "runtime.powerState",
+    ],
+);
 const OUTLINE: Wanted<'static> = &[
     ("VirtualMachine", &["name", "recentTask", "snapshot"]),
-    ("Task", &["info.state"]),
+    TASK_STATE,
 ];
+const DETAIL: Wanted<'static> = &[WHOLE_VM, ("VirtualMachineSnapshot", &[DEVICES])];
 const RECENT_TASKS: Follow = Follow {
     kind: "VirtualMachine",
     property: "recentTask",
     recurse: false,
 };
-const DETAIL: Wanted<'static> = &[
-    (
-        "VirtualMachine",
-        &[
-            "name",
-            "recentTask",
-            "snapshot",
-            "config.changeTrackingEnabled",
-            "config.changeVersion",
-            "config.flags.diskUuidEnabled",
-            "config.instanceUuid",
-            "config.keyId",
-            "config.uuid",
-            DEVICES,
-            "runtime.connectionState",
-            "runtime.consolidationNeeded",
-            "runtime.host",
-            "runtime.powerState",
-        ],
-    ),
-    ("VirtualMachineSnapshot", &[DEVICES]),
-];
 
 impl Client {
     /// The VM with this instance UUID, in any datacenter.
@@ -82,34 +81,53 @@ impl Client {
 
     /// `None` only if the VM has been deleted. One whose devices cannot be seen is an error.
     pub async fn vm(&self, vm: &MoRef) -> Result<Option<Vm>> {
-        let (outline, detail) = self.read_vms(std::slice::from_ref(vm)).await?;
-        assemble(vm, &outline, &detail)
+        // Most VMs have no recent task and no snapshot, so asking for everything at once usually saves the second request.
+        let vms = std::slice::from_ref(vm);
+        let first = self.read_with_tasks(vms, &[WHOLE_VM, TASK_STATE]).await?;
+        if first.get(vm)?.is_none_or(has_no_task_or_snapshot) {
+            return assemble(vm, &first, &first);
+        }
+        assemble(vm, &first, &self.read_detail(vms, &first).await?)
     }
 
     /// What [`Self::vm`] would give for each, in the same order, at two requests for every hundred.
     pub async fn vms(&self, vms: &[MoRef]) -> Result<Vec<Result<Option<Vm>>>> {
         let mut states = Vec::with_capacity(vms.len());
         for batch in vms.chunks(VMS_PER_REQUEST) {
-            let (outline, detail) = self.read_vms(batch).await?;
+            let outline = self.read_with_tasks(batch, OUTLINE).await?;
+            let detail = self.read_detail(batch, &outline).await?;
             states.extend(batch.iter().map(|vm| assemble(vm, &outline, &detail)));
         }
         Ok(states)
     }
 
-    /// vCenter knows a VM's name even when it cannot show its devices. `None` if the VM has been deleted.
-    pub async fn vm_name(&self, vm: &MoRef) -> Result<Option<String>> {
-        let wanted: Wanted<'_> = &[("VirtualMachine", &["name"])];
-        let roots = std::slice::from_ref(vm);
-        let objects = self.connection.retrieve(roots, wanted, &[]).await?;
-        let found = objects.get(vm)?;
-        Ok(found.map(|found| found.text("name").unwrap_or(&vm.id).to_owned()))
+    /// [`Self::vms`], for callers who each need nearly every VM on a datastore. Those who ask while one read runs
+    /// share the next.
+    pub async fn vms_sharing(
+        &self,
+        datastore: &str,
+        vms: &[MoRef],
+    ) -> Result<Vec<Result<Option<Vm>>>> {
+        let read = |all: Vec<MoRef>| async move { self.vms(&all).await };
+        self.lines.share(datastore, vms, read).await
     }
 
-    async fn read_vms(&self, vms: &[MoRef]) -> Result<(Objects, Objects)> {
-        let outline = self
-            .connection
-            .retrieve(vms, OUTLINE, &[RECENT_TASKS])
-            .await?;
+    /// vCenter knows a VM's name even when it cannot show its devices. `None` if the VM has been deleted.
+    pub async fn vm_name(&self, vm: &MoRef) -> Result<Option<String>> {
+        let found = self.vm_names(std::slice::from_ref(vm)).await?.pop();
+        Ok(found.map(|(_, name)| name))
+    }
+
+    /// The same for many, in one request. It leaves out those that have been deleted.
+    pub async fn vm_names(&self, vms: &[MoRef]) -> Result<Vec<(MoRef, String)>> {
+        self.names("VirtualMachine", vms).await
+    }
+
+    async fn read_with_tasks(&self, vms: &[MoRef], wanted: Wanted<'_>) -> Result<Objects> {
+        self.connection.retrieve(vms, wanted, &[RECENT_TASKS]).await
+    }
+
+    async fn read_detail(&self, vms: &[MoRef], outline: &Objects) -> Result<Objects> {
         let mut roots = Vec::new();
         for vm in vms {
             if let Ok(Some(object)) = outline.get(vm) {
@@ -121,11 +139,12 @@ impl Client {
                 );
             }
         }
-        Ok((
-            outline,
-            self.connection.retrieve(&roots, DETAIL, &[]).await?,
-        ))
+        self.connection.retrieve(&roots, DETAIL, &[]).await
     }
+}
+
+fn has_no_task_or_snapshot(vm: Object<'_>) -> bool {
+    vm.references("recentTask").is_empty() && snapshot_tree(vm).is_empty()
 }
 
 pub(crate) fn assemble(moref: &MoRef, outline: &Objects, detail: &Objects) -> Result<Option<Vm>> {

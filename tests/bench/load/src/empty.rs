@@ -2,7 +2,7 @@
 
 use std::{future::pending, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use axum::{Router, body::Bytes, routing::post};
+use axum::body::Bytes;
 use rustls::{
     crypto::ring::sign::any_supported_type,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -19,14 +19,11 @@ pub struct Settings {
 }
 
 /// With as many threads as the webhook has.
-#[tokio::main(worker_threads = 2)]
+#[tokio::main(flavor = "current_thread")]
 pub async fn serve(Settings { address, identity }: Settings) -> Result {
     let chain = vec![CertificateDer::from_pem_file(&identity)?];
     let key = any_supported_type(&PrivateKeyDer::from_pem_file(&identity)?)?;
     let certificate = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
-    let read_body = post(async |_: Bytes| ());
-    let routes = Router::new()
-        .route("/mutate", read_body.clone())
-        .route("/validate", read_body);
-    Ok(server::serve(address, certificate, routes, pending()).await?)
+    let handler = async |_: Bytes| ();
+    Ok(server::serve(address, certificate, handler, pending()).await?)
 }

@@ -10,11 +10,15 @@ mod server;
 
 use clap::Parser;
 
+/// As the webhook has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
 enum Command {
-    /// Serve the webhook's routes with a handler that only reads the body.
+    /// Serve as the webhook does, with a handler that only reads the body.
     Empty(empty::Settings),
     /// Keep a server busy, and print what it answered and how fast, as JSON.
     Send(send::Settings),

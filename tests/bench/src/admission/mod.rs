@@ -3,6 +3,7 @@
 mod reviews;
 mod rig;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,7 +12,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use serde_json::json;
-use volwarden_sandbox::{Namespace, Replica, Result, Sandbox, ensure_eq, fixtures};
+use volwarden_sandbox::{Namespace, Replica, Result, Sandbox, ensure_eq, eventually, fixtures};
 
 use self::{
     reviews::Review,
@@ -23,7 +24,7 @@ use super::{Effort, Figures, figures::number};
 const TIME_PER_VOLUME: Duration = Duration::from_millis(3);
 const APPLIES: usize = 100;
 
-pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
+pub async fn measure(sandbox: &Sandbox, effort: Effort, other: Option<&Path>) -> Result<Figures> {
     let volumes = effort.size_or(1000);
     let rig = Rig::new(sandbox).await?;
     // The records have no disks behind them, which the reconciler would set about mending.
@@ -42,7 +43,7 @@ pub async fn measure(sandbox: &Sandbox, effort: Effort) -> Result<Figures> {
     let replica = &sandbox.webhook().pods().await?[0];
     let empty = rig.empty_handler(replica.ip).await?;
     let figures = effort
-        .median(async || run(&rig, replica, &empty, [&small, &large]).await)
+        .median(async || run(&rig, replica, &empty, other, [&small, &large]).await)
         .await?;
     Ok(figures
         .with("added_to_apply_ms", added)
@@ -56,32 +57,38 @@ async fn run(
     rig: &Rig<'_>,
     replica: &Replica,
     empty: &Server,
+    other: Option<&Path>,
     [small, large]: [&Workload; 2],
 ) -> Result<Figures> {
     replica.kill().await?;
     replica.start().await?;
     let webhook = rig.webhook(replica).await?;
+    let other = match other {
+        Some(program) => Some(rig.other_webhook(program, replica.ip).await?),
+        None => None,
+    };
+    if let Some(other) = &other {
+        eventually("the other webhook has filled its caches", || async {
+            small.ensure_answered(&rig.load(other, &small.requests, Duration::ZERO).await?)
+        })
+        .await?;
+    }
     let mut figures = Figures::default();
     for (prefix, workload) in [("", small), ("large_", large)] {
         let baseline = rig.load(empty, &workload.requests, workload.time).await?;
-        let ours = rig
-            .load(&webhook, &workload.requests, workload.time)
-            .await?;
-        workload.ensure_answered(&ours)?;
-        let ratio = ours.per_cpu_second() / baseline.per_cpu_second();
-        for (name, value) in [
-            ("review_bytes", workload.mean_bytes()),
-            ("throughput_vs_empty_handler", ratio),
-            ("reviews_per_cpu_second", ours.per_cpu_second().round()),
-            ("reviews_per_second", ours.per_second().round()),
-            ("empty_per_cpu_second", baseline.per_cpu_second().round()),
-            ("empty_per_second", baseline.per_second().round()),
-            ("p50_ms", ours.p50_ms),
-            ("p99_ms", ours.p99_ms),
-            ("peak_rss_mib", ours.peak_rss_mib),
-        ] {
-            figures = figures.with(format!("{prefix}{name}"), value);
+        let ours = workload.measure(rig, &webhook, &baseline).await?;
+        let rate = |figures: &Figures| figures.get("reviews_per_cpu_second");
+        let mut all = (ours.clone())
+            .with("review_bytes", workload.mean_bytes())
+            .with("empty_per_cpu_second", baseline.per_cpu_second().round())
+            .with("empty_per_second", baseline.per_second().round());
+        if let Some(other) = &other {
+            let theirs = workload.measure(rig, other, &baseline).await?;
+            all = all
+                .with("throughput_vs_other_webhook", rate(&ours) / rate(&theirs))
+                .beside("other_", theirs);
         }
+        figures = figures.beside(prefix, all);
     }
     Ok(figures)
 }
@@ -102,6 +109,19 @@ impl Workload {
             reviews,
             time,
         }
+    }
+
+    async fn measure(&self, rig: &Rig<'_>, webhook: &Server, baseline: &Report) -> Result<Figures> {
+        let report = rig.load(webhook, &self.requests, self.time).await?;
+        self.ensure_answered(&report)?;
+        let ratio = report.per_cpu_second() / baseline.per_cpu_second();
+        Ok(Figures::default()
+            .with("throughput_vs_empty_handler", ratio)
+            .with("reviews_per_cpu_second", report.per_cpu_second().round())
+            .with("reviews_per_second", report.per_second().round())
+            .with("p50_ms", report.p50_ms)
+            .with("p99_ms", report.p99_ms)
+            .with("peak_rss_mib", report.peak_rss_mib))
     }
 
     fn mean_bytes(&self) -> f64 {

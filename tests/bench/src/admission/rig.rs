@@ -3,7 +3,7 @@
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{self, Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -11,7 +11,7 @@ use std::{
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use tokio::{
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     process::{Child, Command},
 };
 
@@ -24,6 +24,7 @@ use crate::figures::number;
 
 const WEBHOOK_PORT: u16 = 8443;
 const BASELINE_PORT: u16 = 8444;
+const OTHER_PORT: u16 = 8445;
 
 pub struct Rig<'a> {
     sandbox: &'a Sandbox,
@@ -36,7 +37,7 @@ pub struct Server {
     address: SocketAddr,
     process: u32,
     authorities: PathBuf,
-    /// Ends the baseline when this is dropped.
+    /// Ends a server of the rig's own when this is dropped.
     _child: Option<Child>,
 }
 
@@ -100,21 +101,60 @@ impl<'a> Rig<'a> {
     }
 
     pub async fn empty_handler(&self, ip: Ipv4Addr) -> Result<Server> {
-        let issued = rcgen::generate_simple_self_signed([host()])?;
-        let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
-        let identity = self.keep("empty-handler.pem", pem)?;
+        let identity = self.keep("empty-handler.pem", new_identity()?)?;
         let address = SocketAddr::from((ip, BASELINE_PORT));
         let mut command = Command::new(&self.program);
         command.arg("empty").arg(address.to_string()).arg(&identity);
-        let child = self.sandbox.spawn(&mut command)?;
-        eventually("the empty handler listens", || async {
-            Ok(TcpStream::connect(address).await?)
+        self.start(&mut command, address, identity).await
+    }
+
+    /// It gets only flags that every release has, and the API server never calls it.
+    pub async fn other_webhook(&self, program: &Path, ip: Ipv4Addr) -> Result<Server> {
+        let (folder, pem) = (self.sandbox.dir().join("other-webhook"), new_identity()?);
+        fs::create_dir_all(&folder).at(&folder)?;
+        self.keep("other-webhook/tls.key", &pem)?;
+        let certificate = self.keep("other-webhook/tls.crt", &pem)?;
+        let mut command = Command::new(path::absolute(program).at(program)?);
+        command
+            .args(["--ownership", "--groups", "--metrics-port=0"])
+            .args([
+                format!("--listen-address={ip}"),
+                format!("--port={OTHER_PORT}"),
+            ])
+            .arg("--tls-dir")
+            .arg(folder)
+            .env_clear()
+            .env("KUBECONFIG", self.sandbox.dir().join("kubeconfig"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let address = SocketAddr::from((ip, OTHER_PORT));
+        self.start(&mut command, address, certificate).await
+    }
+
+    async fn start(
+        &self,
+        command: &mut Command,
+        address: SocketAddr,
+        authorities: PathBuf,
+    ) -> Result<Server> {
+        eventually("the port is free", || async {
+            Ok(TcpListener::bind(address).await.map(drop)?)
         })
         .await?;
+        let mut child = self.sandbox.spawn(command)?;
+        let listening = eventually("the server listens", || async {
+            Ok(TcpStream::connect(address).await?)
+        });
+        tokio::select! {
+            listening = listening => drop(listening?),
+            ended = child.wait() => {
+                return Err(Error::Failed(format!("{:?} ended, {}", command.as_std(), ended?)));
+            }
+        }
         Ok(Server {
             address,
             process: self.pin(child.id()).await?,
-            authorities: identity,
+            authorities,
             _child: Some(child),
         })
     }
@@ -165,6 +205,13 @@ impl<'a> Rig<'a> {
         fs::write(&path, content).at(&path)?;
         Ok(path)
     }
+}
+
+/// A self-signed certificate and its key, in PEM. The curve is the webhook's own, so that handshakes cost the same.
+fn new_identity() -> Result<String> {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let certificate = rcgen::CertificateParams::new([host()])?.self_signed(&key)?;
+    Ok(certificate.pem() + &key.serialize_pem())
 }
 
 fn host() -> String {

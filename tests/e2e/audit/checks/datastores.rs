@@ -27,6 +27,8 @@ pub async fn unreachable(scene: &Scene) -> Result {
     scene.add_node().await?;
     vcenter.create_host(name).await?;
     vcenter.migrate_vm(name, name).await?;
+    // A pass that began before the node came would see only volumes that some host cannot reach, and list each.
+    scene.is_clear().await?;
     (vcenter.lose_datastore_on(name, name, "AllPathsDown_Start")).await?;
     says(&scene.confirmed(CHECK).await?, &format!("node {name}"))?;
     Ok(vcenter.regain_datastore(name).await?)

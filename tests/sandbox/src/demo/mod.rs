@@ -4,6 +4,7 @@ mod audit;
 mod freezing;
 mod groups;
 mod install;
+mod moves;
 mod ownership;
 mod story;
 mod sync;
@@ -40,6 +41,9 @@ const CHAPTERS: &[Chapter] = &[
     }),
     ("An audit, and a repair", |story| {
         audit::tell(story).boxed_local()
+    }),
+    ("A datastore is retired", |story| {
+        moves::tell(story).boxed_local()
     }),
 ];
 

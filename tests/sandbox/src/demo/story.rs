@@ -94,7 +94,12 @@ impl Story {
             }
         }
         let output = command.output().await?;
-        for line in output.stdout.lines().chain(output.stderr.lines()) {
+        // As in a terminal, progress and warnings come before the result, and an error after it.
+        let streams = match output.code {
+            0 => [&output.stderr, &output.stdout],
+            _ => [&output.stdout, &output.stderr],
+        };
+        for line in streams.iter().flat_map(|stream| stream.lines()) {
             println!("  {line}");
         }
         Ok(output)

@@ -153,6 +153,9 @@ publish() {
 
 unpublish() { ! shows "$1" "$2" || unstage "$2"; }
 
+# Lets a container follow the mounts that come later, as systemd does on a node.
+share() { mount -n --make-shared "$root"; }
+
 on_machine() { exec "$@"; }
 
 with_claims() {

@@ -82,6 +82,11 @@ impl Folder {
         self.state.join("bin")
     }
 
+    /// The programs of the image with this tag, if it has its own.
+    pub fn image(&self, tag: &str) -> PathBuf {
+        self.state.join(format!("image-{tag}"))
+    }
+
     pub fn chart(&self) -> PathBuf {
         self.state.join("volwarden.tgz")
     }

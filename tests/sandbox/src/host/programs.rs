@@ -122,6 +122,8 @@ impl Programs {
         }
         for program in &self.built {
             let own = bin.join(program.file_name().unwrap_or_default());
+            // An image has links to its programs, which would lead nowhere from here.
+            let program = &fs::canonicalize(program).at(program)?;
             fs::hard_link(program, &own)
                 .or_else(|_| fs::copy(program, &own).map(drop))
                 .at(program)?;

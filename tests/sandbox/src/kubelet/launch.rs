@@ -4,10 +4,9 @@ use std::{fs, path::PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::process::Command;
 
-use super::{Kubelet, Replica, volumes::Volumes};
+use super::{Kubelet, Replica, container, volumes::Volumes};
 use crate::{AtPath, Error, Result};
 
 pub(super) fn volwarden_containers(pod: &Pod) -> impl Iterator<Item = &Container> {
@@ -23,7 +22,6 @@ pub(super) async fn command(
     replica: &Replica,
     volumes: &Volumes<'_>,
 ) -> Result<Command> {
-    let kubeconfig = write_kubeconfig(kubelet, replica, volumes).await?;
     let container = &replica.container;
     let environment = container
         .env
@@ -35,17 +33,17 @@ pub(super) async fn command(
         let substitute = |word: String, (name, value): &(String, String)| {
             word.replace(&format!("$({name})"), value)
         };
-        volumes.on_host(&environment.iter().fold(word.clone(), substitute))
+        environment.iter().fold(word.clone(), substitute)
     };
-    let mut words = container
-        .command
-        .iter()
-        .chain(&container.args)
-        .flatten()
-        .map(expand);
+    let words = container.command.iter().chain(&container.args);
+    let words: Vec<_> = words.flatten().map(expand).collect();
+    if let Some(image) = &kubelet.machine.image {
+        return container::command(kubelet, replica, volumes, image, words, &environment).await;
+    }
 
-    let program = kubelet.machine.folder.bin();
-    let program = program.join(words.next().unwrap_or_default());
+    let kubeconfig = write_kubeconfig(kubelet, replica, volumes).await?;
+    let mut words = words.iter().map(|word| volumes.on_host(word));
+    let program = programs(kubelet, container).join(words.next().unwrap_or_default());
     let mut command = match kubelet.disks() {
         Some(disks) if volumes.has_host_path() => {
             let mut confined = disks.keeper.enter("setpriv");
@@ -65,6 +63,17 @@ pub(super) async fn command(
         .env("HOSTNAME", &replica.name)
         .env("KUBECONFIG", kubeconfig);
     Ok(command)
+}
+
+fn programs(kubelet: &Kubelet, container: &Container) -> PathBuf {
+    let (folder, image) = (&kubelet.machine.folder, container.image.as_deref());
+    let (_, tag) = image.and_then(|it| it.rsplit_once(':')).unwrap_or_default();
+    let loaded = folder.image(tag);
+    if loaded.exists() {
+        loaded
+    } else {
+        folder.bin()
+    }
 }
 
 /// Only the capabilities that the container adds, so that a freeze shows them to be enough.
@@ -104,18 +113,8 @@ async fn write_kubeconfig(
     replica: &Replica,
     volumes: &Volumes<'_>,
 ) -> Result<PathBuf> {
-    let pod = &replica.pod;
-    let namespace = pod.namespace().unwrap_or_default();
-    let account = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.service_account_name.as_deref());
-    let holder = json!({"apiVersion": "v1", "kind": "Pod", "name": replica.name, "uid": pod.uid()});
-    let machine = &kubelet.machine;
-    let token = machine
-        .access
-        .token(&namespace, account.unwrap_or("default"), holder)
-        .await?;
+    let namespace = replica.pod.namespace().unwrap_or_default();
+    let (machine, token) = (&kubelet.machine, kubelet.token(replica).await?);
     let server = match replica.component() {
         Some("reconciler") => machine.proxy.server_for(&replica.name),
         Some("agent") => machine.agent_proxy.server_for(&replica.name),

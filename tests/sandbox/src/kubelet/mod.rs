@@ -4,6 +4,7 @@
 //! account, so that the chart is under test too. Any other Pod is only reported as running.
 
 mod claims;
+mod container;
 mod launch;
 mod logs;
 mod nodes;
@@ -28,8 +29,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 pub use replica::Replica;
+use serde_json::json;
 
 use crate::{
+    Result,
     access::Access,
     disks::LoopDisks,
     host::{Folder, ProcessGroup},
@@ -53,6 +56,8 @@ pub(crate) struct Machine {
     pub vcenter: VCenter,
     /// How many Nodes have a VM.
     pub nodes: u8,
+    /// With one, containers are real.
+    pub image: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -93,6 +98,18 @@ impl Kubelet {
             Some(disks) => disks.keeper.reach(&path),
             None => path,
         }
+    }
+
+    /// Of the Pod's service account. It ends with the Pod.
+    async fn token(&self, replica: &Replica) -> Result<String> {
+        let pod = &replica.pod;
+        let namespace = pod.namespace().unwrap_or_default();
+        let spec = pod.spec.as_ref();
+        let account = spec.and_then(|spec| spec.service_account_name.as_deref());
+        let holder =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": replica.name, "uid": pod.uid()});
+        let (access, account) = (&self.machine.access, account.unwrap_or("default"));
+        access.token(&namespace, account, holder).await
     }
 
     fn pods(&self, pod: &Pod) -> Api<Pod> {

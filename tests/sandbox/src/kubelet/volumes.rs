@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, HostPathVolumeSource, KeyToPath, Secret, Volume};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, HostPathVolumeSource, KeyToPath, Secret, Volume, VolumeMount,
+};
 use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
@@ -55,15 +57,29 @@ impl<'a> Volumes<'a> {
         let Some((mount, within)) = mounted.max_by_key(|(mount, _)| mount.mount_path.len()) else {
             return word.to_owned();
         };
-        let volume = self.all().iter().find(|volume| volume.name == mount.name);
-        let mut path = match volume.and_then(|volume| volume.host_path.as_ref()) {
+        let mut path = self.source(mount);
+        path.extend(within);
+        format!("{flag}{}", path.display())
+    }
+
+    /// The folder that is mounted.
+    pub fn source(&self, mount: &VolumeMount) -> PathBuf {
+        match self.of(mount).and_then(|volume| volume.host_path.as_ref()) {
             Some(source) => self
                 .kubelet
                 .host_path(self.replica.node(), source.path.as_ref()),
             None => self.root.join(&mount.name),
-        };
-        path.extend(within);
-        format!("{flag}{}", path.display())
+        }
+    }
+
+    pub fn holds_token(&self, mount: &VolumeMount) -> bool {
+        let projected = self.of(mount).and_then(|volume| volume.projected.as_ref());
+        let mut sources = projected.iter().flat_map(|it| &it.sources).flatten();
+        sources.any(|source| source.service_account_token.is_some())
+    }
+
+    fn of(&self, mount: &VolumeMount) -> Option<&Volume> {
+        self.all().iter().find(|volume| volume.name == mount.name)
     }
 
     pub fn has_host_path(&self) -> bool {

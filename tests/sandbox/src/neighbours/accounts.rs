@@ -8,6 +8,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Account {
+    CertManager,
     Driver,
     SnapshotController,
     VmOperator,
@@ -76,10 +77,21 @@ const SNAPSHOT_CONTROLLER: &[Grant] = &[
     ("create", "events"),
 ];
 
+/// What its controller and its injector need between them for a CA or a self-signed issuer.
+const CERT_MANAGER: &[Grant] = &[
+    ("*", "events secrets *.cert-manager.io"),
+    (
+        "get list watch update patch",
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io apiservices.apiregistration.k8s.io \
+         validatingwebhookconfigurations.admissionregistration.k8s.io customresourcedefinitions.apiextensions.k8s.io",
+    ),
+];
+
 impl Account {
     /// Its namespace and name.
     pub fn key(self) -> (&'static str, &'static str) {
         match self {
+            Self::CertManager => ("cert-manager", "cert-manager"),
             Self::Driver => ("vmware-system-csi", "vsphere-csi-controller"),
             Self::SnapshotController => ("kube-system", "snapshot-controller"),
             Self::VmOperator => (
@@ -102,6 +114,7 @@ impl Account {
     /// The account with no more rights than its program's release gives it.
     pub fn restricted(self) -> Vec<Value> {
         let grants = match self {
+            Self::CertManager => CERT_MANAGER,
             Self::Driver => DRIVER,
             Self::SnapshotController => SNAPSHOT_CONTROLLER,
             Self::VmOperator => &[],

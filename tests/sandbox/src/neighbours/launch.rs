@@ -9,11 +9,18 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{Account, Neighbour};
-use crate::{AtPath, Result, Sandbox, driver_config, ensure, eventually, host::Daemon};
+use crate::{
+    AtPath, Error, Result, Sandbox, Usage, driver_config, ensure, eventually, host::Daemon,
+    vcenter::DISTRIBUTION,
+};
 
 /// They all run in one folder. Naming it so keeps a socket's path within the kernel's 107 bytes.
 const SOCKET: &str = "/proc/self/cwd/csi.sock";
 const FEATURES: &str = "internal-feature-states.csi.vsphere.vmware.com";
+/// None of these reaches beyond the API server, as those of ACME and the other issuers would.
+const CERT_MANAGER_CONTROLLERS: &str = "issuers,clusterissuers,certificaterequests-approver,\
+    certificaterequests-issuer-ca,certificaterequests-issuer-selfsigned,certificates-trigger,certificates-issuing,\
+    certificates-key-manager,certificates-request-manager,certificates-readiness,certificates-revision-manager";
 
 impl Neighbour {
     fn flags(self, kubeconfig: &Path) -> Vec<String> {
@@ -23,6 +30,18 @@ impl Neighbour {
                 format!("--fss-name={FEATURES}"),
                 format!("--fss-namespace={namespace}"),
             ];
+        }
+        if self.account() == Account::CertManager {
+            let mut flags = vec![
+                format!("--kubeconfig={}", kubeconfig.display()),
+                "--leader-elect=false".to_owned(),
+                "--metrics-listen-address=127.0.0.1:0".to_owned(),
+            ];
+            if self == Self::CertManagerController {
+                flags.push("--internal-healthz-listen-address=127.0.0.1:0".to_owned());
+                flags.push(format!("--controllers={CERT_MANAGER_CONTROLLERS}"));
+            }
+            return flags;
         }
         let mut flags = vec![
             format!("--kubeconfig={}", kubeconfig.display()),
@@ -52,7 +71,32 @@ impl Neighbour {
     }
 }
 
+/// A real program that runs until this is dropped.
+pub struct Called(Daemon);
+
+impl Called {
+    pub fn usage(&self) -> Result<Usage> {
+        Usage::of_process(self.0.id()?.as_raw_pid().cast_unsigned())
+    }
+
+    /// Waits for `ready`, but gives up at once if the program exits.
+    pub async fn until<T>(&mut self, ready: impl Future<Output = Result<T>>) -> Result<T> {
+        self.0.until(ready).await
+    }
+}
+
 impl Sandbox {
+    pub fn has_on_call(&self, neighbour: Neighbour) -> bool {
+        self.options().neighbours.are_on_call && self.options().neighbours.has(neighbour)
+    }
+
+    /// Starts a real program that is on call. It runs behind the reconciler's proxy, and so sees what that replays.
+    pub async fn call_neighbour(&self, neighbour: Neighbour) -> Result<Called> {
+        let program = self.options().neighbours.programs.get(&neighbour);
+        let program = program.ok_or_else(|| Error::Failed(format!("no {neighbour} was given")))?;
+        self.start_neighbour(neighbour, program).await.map(Called)
+    }
+
     /// Whether the real program runs, and not a stand-in.
     pub fn runs(&self, neighbour: Neighbour) -> bool {
         self.options().neighbours.has(neighbour)
@@ -72,7 +116,7 @@ impl Sandbox {
         }
         // With no distribution the syncer asks for in-cluster credentials. And it may take the thumbprint from here.
         let global = format!(
-            "[Global]\ncluster-distribution = \"VanillaK8S\"\nthumbprint = \"{}\"\n",
+            "[Global]\ncluster-distribution = \"{DISTRIBUTION}\"\nthumbprint = \"{}\"\n",
             self.endpoints()[0].thumbprint_sha256
         );
         config.replacen("[Global]\n", &global, 1)
@@ -94,9 +138,15 @@ impl Sandbox {
         let (access, folder) = (self.access(), self.folder());
         let token = access.token(namespace, account, Value::Null).await?;
         let home = folder.subfolder("neighbours")?;
+        let is_on_call = self.options().neighbours.are_on_call;
+        let server = if is_on_call {
+            (self.proxy()).server_with_token(&neighbour.to_string(), &token)?
+        } else {
+            access.server.clone()
+        };
         let kubeconfig = folder.write(
             &format!("neighbours/{neighbour}.kubeconfig"),
-            &access.kubeconfig(&access.server, &token, namespace),
+            &access.kubeconfig(&server, &token, namespace),
         )?;
         // The driver watches the whole folder of its configuration.
         let config = folder.subfolder(&format!("neighbours/{neighbour}"))?;
@@ -118,6 +168,10 @@ impl Sandbox {
                 ("INCLUSTER_CLIENT_QPS", "100"),
                 ("INCLUSTER_CLIENT_BURST", "100"),
             ]);
+        if is_on_call {
+            // The proxy replays into lists, for which a newer client would use a watch.
+            command.env("KUBE_FEATURE_WatchListClient", "false");
+        }
         let log = folder.log(&neighbour.to_string());
         let mut daemon = Daemon::start(self.processes(), &mut command, log)?;
         let (what, line) = (format!("{neighbour} is up"), neighbour.ready_line());

@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 pub(crate) use self::accounts::Account;
+pub use self::launch::Called;
 use crate::{
     AtPath, Error, Result, StandIn, ensure,
     host::ensure_private_ports,
@@ -24,6 +25,8 @@ pub enum Neighbour {
     CsiSnapshotter,
     SnapshotController,
     Syncer,
+    CertManagerController,
+    CertManagerCainjector,
 }
 
 impl Neighbour {
@@ -51,14 +54,15 @@ impl Neighbour {
             Self::CsiAttacher => Some(StandIn::Attacher),
             Self::CsiSnapshotter => Some(StandIn::Snapshotter),
             Self::SnapshotController => Some(StandIn::SnapshotController),
-            Self::CsiDriver | Self::Syncer => None,
+            _ => None,
         }
     }
 
-    /// All but the snapshot controller are containers of one Pod.
+    /// The driver, its sidecars and the syncer are containers of one Pod.
     fn account(self) -> Account {
         match self {
             Self::SnapshotController => Account::SnapshotController,
+            Self::CertManagerController | Self::CertManagerCainjector => Account::CertManager,
             _ => Account::Driver,
         }
     }
@@ -89,29 +93,37 @@ impl fmt::Display for Neighbour {
 
 /// The real programs of one sandbox.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Neighbours(pub BTreeMap<Neighbour, PathBuf>);
+pub(crate) struct Neighbours {
+    pub programs: BTreeMap<Neighbour, PathBuf>,
+    /// Whether they wait for [`Sandbox::call_neighbour`](crate::Sandbox::call_neighbour).
+    pub are_on_call: bool,
+}
 
 impl Neighbours {
     pub fn has(&self, neighbour: Neighbour) -> bool {
-        self.0.contains_key(&neighbour)
+        self.programs.contains_key(&neighbour)
     }
 
     pub fn replace(&self, stand_in: StandIn) -> bool {
-        self.0.keys().any(|real| real.stand_in() == Some(stand_in))
+        self.programs
+            .keys()
+            .any(|real| real.stand_in() == Some(stand_in))
     }
 
     pub fn run_as(&self, account: Account) -> bool {
-        self.0.keys().any(|real| real.account() == account)
+        self.programs.keys().any(|real| real.account() == account)
     }
 
     /// Whether one has ports of its own choosing, so that no second sandbox can run it alongside.
     pub fn have_fixed_ports(&self) -> bool {
-        self.0.keys().any(|real| !real.open_ports().is_empty())
+        self.programs
+            .keys()
+            .any(|real| !real.open_ports().is_empty())
     }
 
     /// The group CRDs for a snapshot controller from before v1beta2, which finds no members in the default ones.
     pub fn group_crds(&self) -> Result<Vec<Value>> {
-        let Some(program) = self.0.get(&Neighbour::SnapshotController) else {
+        let Some(program) = self.programs.get(&Neighbour::SnapshotController) else {
             return Ok(Vec::new());
         };
         // A build may not know its version, but a Go program always holds the names of its packages.
@@ -127,7 +139,7 @@ impl Neighbours {
 
     /// Refuses, before anything starts, what cannot work or would be reachable from another machine.
     pub fn check(&self) -> Result {
-        for (neighbour, program) in &self.0 {
+        for (neighbour, program) in &self.programs {
             let runnable = fs::metadata(program)
                 .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
             ensure!(

@@ -14,7 +14,10 @@ use axum::{
     serve::ListenerExt,
 };
 use futures::{StreamExt, stream};
-use http::{StatusCode, header::HOST};
+use http::{
+    StatusCode,
+    header::{AUTHORIZATION, HOST},
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -40,6 +43,7 @@ impl Proxy {
         let proxy = Self(Arc::new(super::State {
             address: listener.local_addr()?,
             upstream: access.anonymous()?.try_into()?,
+            credentials: Mutex::default(),
             writes: Mutex::default(),
             lists: Mutex::default(),
             rules: Mutex::default(),
@@ -59,6 +63,9 @@ impl Proxy {
             .ok_or_else(|| Error::failed("the path names no Pod"))?;
         head.uri = format!("/{path}").parse().map_err(Error::failed)?;
         head.headers.remove(HOST);
+        if let Some(credentials) = self.0.credentials.lock().get(pod) {
+            head.headers.insert(AUTHORIZATION, credentials.clone());
+        }
         let body = to_bytes(body, usize::MAX).await.map_err(Error::failed)?;
         let write = Write::parse(pod, &head.method, &head.uri, &body);
         let sender = Stall::Pod(pod.to_owned());

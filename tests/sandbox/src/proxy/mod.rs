@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 pub use list::List;
 use parking_lot::Mutex;
 use tokio::{
@@ -29,6 +29,8 @@ pub struct Proxy(Arc<State>);
 struct State {
     address: SocketAddr,
     upstream: kube::Client,
+    /// By caller.
+    credentials: Mutex<BTreeMap<String, HeaderValue>>,
     writes: Mutex<Vec<Write>>,
     lists: Mutex<Vec<List>>,
     rules: Mutex<Rules>,
@@ -84,6 +86,13 @@ impl Proxy {
     /// The API server's address for one Pod. Its path tells the proxy who is calling.
     pub(crate) fn server_for(&self, pod: &str) -> String {
         format!("http://{}/{pod}", self.0.address)
+    }
+
+    /// The same for a Go program. It sends no token over plain HTTP, so the proxy adds this one.
+    pub(crate) fn server_with_token(&self, caller: &str, token: &str) -> Result<String> {
+        let header = format!("Bearer {token}").parse().map_err(Error::failed)?;
+        self.0.credentials.lock().insert(caller.to_owned(), header);
+        Ok(self.server_for(caller))
     }
 
     /// Every write that was sent to the API server, in order, whatever the answer. Leases are left out.

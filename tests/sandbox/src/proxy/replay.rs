@@ -47,9 +47,8 @@ impl Replay {
         let end = self.count.min(start + limit.unwrap_or(DEFAULT_PAGE));
         let items = (start..end).map(&self.object).collect::<Vec<_>>().join(",");
         let metadata = json!({"resourceVersion": "1", "continue": format!("{TOKEN_PREFIX}{end}")});
-        let list = format!(
-            r#"{{"apiVersion":"v1","kind":"List","metadata":{metadata},"items":[{items}]}}"#
-        );
+        // With no kind, every client takes it for the list that it asked for.
+        let list = format!(r#"{{"metadata":{metadata},"items":[{items}]}}"#);
         Ok(Some(
             ([(CONTENT_TYPE, "application/json")], list).into_response(),
         ))

@@ -151,7 +151,7 @@ impl Sandbox {
             .replicas()
             .into_iter()
             .filter(Replica::is_live);
-        let neighbours = self.options().neighbours.0.keys();
+        let neighbours = self.options().neighbours.programs.keys();
         let logs = pods
             .map(|pod| pod.log_file().to_owned())
             .chain(neighbours.map(|real| self.0.folder.log(&real.to_string())))

@@ -107,6 +107,7 @@ impl Sandbox {
             disks,
             vcenter: vcenters[0].clone(),
             nodes: options.node_count(),
+            image: options.image.clone(),
         };
         Ok(Self(Arc::new(Parts {
             kubelet: Kubelet::start(machine, &network, &background).await?,
@@ -141,7 +142,8 @@ impl Sandbox {
         let manager = self.control_plane().start_controller_manager(attach)?;
         self.0.daemons.lock().await.push(manager);
         self.start_stand_ins().await?;
-        for (&neighbour, program) in &self.options().neighbours.0 {
+        let neighbours = self.options().neighbours.programs.iter();
+        for (&neighbour, program) in neighbours.filter(|_| !self.options().neighbours.are_on_call) {
             let daemon = self.start_neighbour(neighbour, program).await?;
             self.0.daemons.lock().await.push(daemon);
         }

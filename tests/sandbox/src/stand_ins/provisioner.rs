@@ -128,6 +128,7 @@ impl Provisioner {
             kind: Some(volume_kind(claim)),
             capacity_mb: Some(size.div_ceil(MIB)),
             datastore: parameter("datastore"),
+            skip_suspended: true,
             storage_policy_id: policy,
             entities: vec![Entity::pv(CLUSTER_ID, name), claim_entity],
             from_snapshot: self.snapshot_to_restore(claim, size).await?,

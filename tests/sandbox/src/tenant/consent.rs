@@ -76,9 +76,16 @@ impl Tenant {
         self.ledger.overwrote_pv(claim);
     }
 
-    /// Whether its PV was overwritten while nothing guarded the note of its disk's holder and policy.
+    /// Notes that a backup has brought back what the claim's objects once said.
+    pub(crate) fn restore(&mut self, claim: &str) {
+        self.ledger.restore(claim);
+    }
+
+    /// Whether the note of its disk's holder and policy may be gone while a marker says that the disk is out of CNS.
+    /// Either its PV was overwritten while nothing guarded it, or a backup has marked a disk that was given up.
     pub(crate) fn lost_its_note(&self, claim: &str) -> bool {
         self.ledger.policy_of(claim).is_none()
+            || self.ledger.is_restored(claim) && self.is_written_off(claim)
     }
 
     /// Waits until no VM could take a claim's disk with it.

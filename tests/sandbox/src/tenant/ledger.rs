@@ -22,6 +22,10 @@ pub(super) struct Ledger {
     writes: u64,
     losses: Vec<String>,
     given_up: Vec<String>,
+    /// Volwarden has been removed past its guard, so for a while no webhook kept a VM's annotations.
+    was_past_guard: bool,
+    /// The claims of which someone has applied a backup, or of their record or PV.
+    restored: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -63,6 +67,7 @@ impl Ledger {
     }
 
     pub fn consent(&mut self, claim: &str, consent: Consent) {
+        self.was_past_guard |= consent == Consent::RemovePastGuard;
         if let Some(entry) = self.claims.get_mut(claim) {
             entry.unwatched |= consent == Consent::DeleteClaim && entry.is_past_guard();
             entry.consents.push(consent);
@@ -79,6 +84,10 @@ impl Ledger {
         covered
     }
 
+    pub fn was_past_guard(&self) -> bool {
+        self.was_past_guard
+    }
+
     pub fn may_be_lost(&self, claim: &str) -> bool {
         let entry = self.claims.get(claim);
         entry.is_some_and(|entry| !entry.consents.is_empty())
@@ -89,6 +98,14 @@ impl Ledger {
             entry.unguarded = true;
             entry.unwatched |= entry.is_past_guard();
         }
+    }
+
+    pub fn restore(&mut self, claim: &str) {
+        self.restored.insert(claim.to_owned());
+    }
+
+    pub fn is_restored(&self, claim: &str) -> bool {
+        self.restored.contains(claim)
     }
 
     pub fn is_unguarded(&self, claim: &str) -> bool {

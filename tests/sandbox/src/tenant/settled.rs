@@ -245,7 +245,10 @@ impl Case<'_> {
                 vm.name()
             );
         }
-        if vm.annotation(markers::vm::OWNED_VOLUMES) != Some("true") {
+        // A VM that has lost its annotation is given no more disks, and only "false" drains those that it has.
+        let may_have_kept = self.ledger.was_past_guard() && self.volume.is_none();
+        let owns = vm.annotation(markers::vm::OWNED_VOLUMES);
+        if !owns.map_or(may_have_kept, |it| it == "true") {
             return self.check_in_cns();
         }
         self.check_out_of_cns(markers::claim::VM_OWNED)?;

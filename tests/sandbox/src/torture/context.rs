@@ -15,6 +15,8 @@ pub(super) struct Context<'a> {
     pub maintenance: RwLock<()>,
     /// Held by a kill and by Helm, since a Pod that Helm has replaced cannot be started again.
     pub pods: Mutex<()>,
+    /// Not where that would cost a disk its flag and its policy, which nobody would be left to give back.
+    pub may_force_moves: bool,
 }
 
 /// One of the choices, each as likely as its weight says.

@@ -23,13 +23,14 @@ const QUIET_PERIOD: Duration = Duration::from_secs(8);
 const FIRST_API_RESTART: Duration = Duration::from_secs(30);
 const BETWEEN_API_RESTARTS: Duration = Duration::from_mins(3);
 
-const WATCHED: [&str; 6] = [
+const WATCHED: [&str; 7] = [
     "virtualmachines",
     "virtualmachinesnapshots",
     "cnsnodevmbatchattachments",
     "csivolumeinfos",
     "persistentvolumeclaims",
     "persistentvolumes",
+    "volumemoves",
 ];
 
 #[derive(Clone, Copy)]

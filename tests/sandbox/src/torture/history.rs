@@ -15,6 +15,7 @@ struct Record {
     faults: usize,
     interventions: usize,
     blunders: usize,
+    moves: usize,
     breaches: Vec<String>,
 }
 
@@ -45,6 +46,11 @@ impl History {
         self.0.lock().blunders += 1;
     }
 
+    pub fn moved(&self, what: impl Display) {
+        self.note("administrator", what);
+        self.0.lock().moves += 1;
+    }
+
     /// Harm that the simulator cannot tell from ordinary work.
     pub fn breach(&self, what: String) {
         self.note("breach", &what);
@@ -57,6 +63,10 @@ impl History {
 
     pub fn blunders(&self) -> usize {
         self.0.lock().blunders
+    }
+
+    pub fn moves(&self) -> usize {
+        self.0.lock().moves
     }
 
     pub fn interventions(&self) -> usize {

@@ -8,6 +8,7 @@ mod alarms;
 mod context;
 mod faults;
 mod history;
+mod moves;
 mod settling;
 mod switches;
 mod users;
@@ -27,7 +28,7 @@ pub use self::alarms::Alarms;
 use self::context::Context;
 use self::history::History;
 pub use self::switches::Deltas;
-use crate::{Options, Result, Sandbox, Usage, ensure};
+use crate::{Options, Result, Sandbox, Usage, ensure, vcenter::Switch};
 
 const USERS: usize = 4;
 const USERS_OF_PODS: usize = 4;
@@ -74,6 +75,8 @@ pub struct Report {
     pub operations: usize,
     pub faults: usize,
     pub blunders: usize,
+    /// Those that took a disk to another datastore.
+    pub moves: usize,
     /// Empty without `--audit`.
     pub alarms: Alarms,
     interventions: usize,
@@ -118,7 +121,13 @@ impl Torture {
 
     async fn exercise(self, sandbox: &Sandbox, history: &History) -> Result<Report> {
         let mut random = Rng::with_seed(self.seed);
-        for switch in switches::choose(&mut random, self.deltas) {
+        let switches = switches::choose(&mut random, self.deltas);
+        let has_blunders = !self.audit && !self.no_blunders;
+        sandbox
+            .vcenter()
+            .pace_moves(moves::COPY, moves::LAG)
+            .await?;
+        for &switch in &switches {
             sandbox.vcenter().switch(switch, true).await?;
             history.note("vCenter", format!("{switch:?}"));
         }
@@ -129,6 +138,7 @@ impl Torture {
             tenants: tenants.into_iter().map(Mutex::new).collect(),
             maintenance: RwLock::default(),
             pods: Mutex::default(),
+            may_force_moves: has_blunders && !switches.contains(&Switch::MoveDropsKeepFlag),
         };
         tokio::select! {
             report = self.measure(&context, random) => report,
@@ -145,6 +155,9 @@ impl Torture {
         let users =
             (context.tenants.iter()).map(|tenant| users::live(context, tenant, random.fork(), end));
         let users = try_join_all(users);
+        let movers = context.tenants.iter();
+        let movers = movers.map(|tenant| moves::keep_moving(context, tenant, random.fork(), end));
+        let movers = try_join_all(movers);
         let injecting = faults::inject(context, random.fork(), end, self.no_kills);
         let administering = async {
             if self.audit {
@@ -159,6 +172,7 @@ impl Torture {
         };
         let (.., halfway) = tokio::try_join!(
             users,
+            movers,
             injecting,
             administering,
             self.watch(sandbox, end, history)
@@ -185,6 +199,7 @@ impl Torture {
             operations: history.operations(),
             faults: history.faults(),
             blunders: history.blunders(),
+            moves: history.moves(),
             interventions: history.interventions(),
             given_up,
             breaches: breaches.chain(history.breaches()).collect(),
@@ -220,6 +235,7 @@ impl Torture {
             ("operations", json!(report.operations)),
             ("faults", json!(report.faults)),
             ("blunders", json!(report.blunders)),
+            ("moves", json!(report.moves)),
             ("interventions", json!(report.interventions)),
             ("given_up", json!(report.given_up)),
             ("breaches", json!(report.breaches.len())),

@@ -36,6 +36,14 @@ const SNAPSHOTS: [(usize, &[Switch]); 3] = [
     (1, &[Switch::NativeSnapshots, Switch::NativeShowsParent]),
 ];
 
+/// Each is on or off as a whole.
+const MOVES: [&[Switch]; 3] = [
+    &[Switch::MoveDropsKeepFlag, Switch::MoveIgnoresPolicy],
+    &[Switch::BusyQueues],
+    &[Switch::AlreadyThereInTask],
+];
+const MID_MOVE: [&[Switch]; 3] = [&[], &[Switch::MoveHidesDisk], &[Switch::MoveShowsEarly]];
+
 /// The switches to turn on. `deltas` overrides its own draw, and changes no other.
 pub(super) fn choose(random: &mut Rng, deltas: Option<Deltas>) -> Vec<Switch> {
     let mut switches = BY_COIN.to_vec();
@@ -51,5 +59,7 @@ pub(super) fn choose(random: &mut Rng, deltas: Option<Deltas>) -> Vec<Switch> {
         switches.extend([Switch::RevertLeavesDelta, Switch::RemoveHeldDisk]);
         switches.extend(merged.then_some(Switch::MergeRemovedDelta));
     }
+    switches.extend(MOVES.into_iter().filter(|_| random.bool()).flatten());
+    switches.extend(random.choice(MID_MOVE).unwrap_or_default());
     switches
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Context, context::weighted};
+use super::{Context, context::weighted, moves};
 use crate::{
     Namespace, Result, ensure_eq, eventually,
     fixtures::{self, Manifest},
@@ -26,6 +26,7 @@ enum Step {
     /// Deletes the pod, if there is one, and starts another on any node.
     MovePod,
     StopPod,
+    MoveVolume,
     Resize,
     Snapshot,
     Group,
@@ -33,9 +34,10 @@ enum Step {
     ReplaceClaim,
 }
 
-const STEPS: [(usize, Step); 7] = [
+const STEPS: [(usize, Step); 8] = [
     (5, Step::MovePod),
     (2, Step::StopPod),
+    (2, Step::MoveVolume),
     (3, Step::Resize),
     (2, Step::Snapshot),
     (2, Step::Group),
@@ -43,7 +45,13 @@ const STEPS: [(usize, Step); 7] = [
     (1, Step::ReplaceClaim),
 ];
 /// What each user begins with, so that even a short run has it all.
-const FIRST: [Step; 4] = [Step::MovePod, Step::Resize, Step::Snapshot, Step::Group];
+const FIRST: [Step; 5] = [
+    Step::MovePod,
+    Step::MoveVolume,
+    Step::Resize,
+    Step::Snapshot,
+    Step::Group,
+];
 
 /// One claim, and what the user has made of it.
 struct Workload<'a> {
@@ -66,7 +74,7 @@ pub(super) async fn live(context: &Context<'_>, mut random: Rng, end: Instant) -
         let Some(step) = first.pop().or(drawn.filter(|_| Instant::now() < end)) else {
             break;
         };
-        Box::pin(workload.take(step, format!("turn-{turn}"))).await?;
+        Box::pin(workload.take(context, step, format!("turn-{turn}"))).await?;
         let user = tenant.namespace().name();
         context.history.operation(user, format!("{step:?}"));
         sleep(workload.pause()).await;
@@ -91,7 +99,7 @@ impl<'a> Workload<'a> {
         Ok(workload)
     }
 
-    async fn take(&mut self, step: Step, name: String) -> Result {
+    async fn take(&mut self, context: &Context<'_>, step: Step, name: String) -> Result {
         let (ns, pause) = (self.ns(), self.pause());
         // A snapshot blocks a resize and a deletion, and a volume may have only three.
         let is_full = self.snapshots.len() > 1 && matches!(step, Step::Snapshot | Step::Group);
@@ -109,6 +117,10 @@ impl<'a> Workload<'a> {
                     .await?;
                 self.until("Pod", &name, "phase", json!("Running")).await?;
                 self.pod = Some(name);
+            }
+            Step::MoveVolume => {
+                let (claim, volume) = (&self.claim, ns.volume_id(&self.claim).await?);
+                moves::move_claim(context, ns, claim, &volume, &mut self.random).await?;
             }
             Step::Resize => {
                 self.mebibytes += 64;

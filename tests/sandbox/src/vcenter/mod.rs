@@ -8,6 +8,7 @@
 
 mod datastores;
 mod faults;
+mod moves;
 mod service;
 mod state;
 mod vms;
@@ -17,7 +18,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::datastores::{Datastore, SUSPENDED};
 pub use self::faults::{Fault, Gate, Rule};
+pub use self::moves::{Move, Moves};
 pub use self::service::Switch;
 pub use self::state::*;
 pub use self::vms::{NewVm, Placement};
@@ -25,6 +28,8 @@ pub use self::volumes::{DiskFlag, NewVolume};
 
 /// The id under which the sandbox's cluster is known to CNS.
 pub const CLUSTER_ID: &str = "sandbox";
+/// What the driver calls the cluster beside a real neighbour.
+pub const DISTRIBUTION: &str = "VanillaK8S";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

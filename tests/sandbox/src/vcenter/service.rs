@@ -44,6 +44,16 @@ pub enum Switch {
     HostLostAfterWork,
     FlagsNeedDetach,
     StaleCatalog,
+    CnsLags,
+    BusyQueues,
+    AlreadyThereInTask,
+    MoveDropsKeepFlag,
+    MoveIgnoresPolicy,
+    MoveReportsProgress,
+    MoveAttachedSnapshots,
+    MoveHidesDisk,
+    MoveShowsEarly,
+    SnapshotSizeUnknown,
 }
 
 impl VCenter {
@@ -69,6 +79,12 @@ impl VCenter {
     /// Leaves the user the Read-only role and these privileges. `None` gives it everything again.
     pub async fn limit_privileges(&self, only: Option<&[&str]>) -> Result<()> {
         self.command("privileges", json!({"only": only})).await
+    }
+
+    /// It goes on behaving as its profile. Every session ends, as in an upgrade.
+    pub async fn set_version(&self, version: &str, build: &str) -> Result<()> {
+        self.command("version", json!({"version": version, "build": build}))
+            .await
     }
 
     /// Ends a lockout that failed logins have caused.

@@ -174,6 +174,21 @@ impl VCenter {
         self.call("vm/consolidate", json!({"vm": vm})).await
     }
 
+    /// Merges the delta of a disk that is on no VM, as the runbook says to.
+    pub async fn merge_on_scratch_vm(&self, volume: &str) -> Result<()> {
+        let off = NewVm {
+            on: false,
+            ..NewVm::named(&format!("scratch-{volume}"))
+        };
+        let scratch = self.create_vm(off).await?.instance_uuid;
+        let delta = self.disk(volume).await?.path;
+        self.add_disk(&scratch, &delta, Placement::default())
+            .await?;
+        self.consolidate(&scratch).await?;
+        self.remove_disk(&scratch, volume).await?;
+        self.destroy_vm(&scratch).await
+    }
+
     /// Replaces the VM's delta with a whole disk in the VM's folder. The delta's parents stay.
     pub async fn promote_disk(&self, vm: &str, volume: &str) -> Result<Vm> {
         self.call("vm/promote-disk", json!({"vm": vm, "volume": volume}))

@@ -45,6 +45,8 @@ pub struct NewVolume {
     /// As if the disk had been registered, and not made by CNS.
     #[serde(rename = "static")]
     pub registered: bool,
+    /// Passes over suspended datastores, as the CSI driver does.
+    pub skip_suspended: bool,
 }
 
 impl NewVolume {
@@ -64,6 +66,7 @@ pub enum DiskFlag {
     /// A person accepts losing the disk, so its going with a VM is no breach.
     GivenUp,
     KeepAfterDeleteVm,
+    RelocationDisabled,
 }
 
 impl VCenter {
@@ -233,6 +236,7 @@ impl VCenter {
             DiskFlag::LinkedClone => "linkedClone",
             DiskFlag::GivenUp => "givenUp",
             DiskFlag::KeepAfterDeleteVm => "keepAfterDeleteVm",
+            DiskFlag::RelocationDisabled => "relocationDisabled",
         };
         self.call("disk/set", json!({"volume": volume, field: on}))
             .await

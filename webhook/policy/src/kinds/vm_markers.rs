@@ -28,7 +28,7 @@ pub(crate) struct MarkedVm {
 #[derive(Deserialize)]
 struct Identity {
     #[serde(rename = "instanceUUID")]
-    instance_uuid: String,
+    instance_uuid: Option<String>,
 }
 
 pub(crate) fn mutate(write: Write<MarkedVm>, cluster: &Cluster, jobs: Jobs) -> Vec<Edit> {
@@ -43,8 +43,8 @@ pub(crate) fn mutate(write: Write<MarkedVm>, cluster: &Cluster, jobs: Jobs) -> V
             new.remove(Annotation, GIVE_UP_DISKS);
             // VM Operator lets only its privileged users name a vCenter VM, and they may set a hold too.
             let identity = spec.and_then(|spec| serde_json::from_str::<Identity>(spec.get()).ok());
-            let has_disks =
-                identity.is_some_and(|vm| cluster.has_disks_on(&new.namespace, &vm.instance_uuid));
+            let uuid = identity.and_then(|vm| vm.instance_uuid);
+            let has_disks = uuid.is_some_and(|uuid| cluster.has_disks_on(&new.namespace, &uuid));
             if has_disks && (jobs.ownership || new.get(Annotation, HOLD).is_some()) {
                 new.set(Annotation, HOLD, HOLD_REASON);
                 new.add_finalizer(FINALIZER);

@@ -112,6 +112,20 @@ fn deep_nesting_is_skipped_or_refused_without_using_the_stack() {
 }
 
 #[test]
+fn a_byte_that_is_not_text_changes_no_verdict() {
+    let note = json!({"object": {"metadata": {"annotations": {"note": "^"}}}});
+    let body = review_with("a new VM names that claim", &note);
+    let body: Vec<_> = (body.bytes())
+        .map(|byte| if byte == b'^' { 0xff } else { byte })
+        .collect();
+    let Admission {
+        policy, cluster, ..
+    } = Admission::new(&Table::at("v1"), "");
+    let findings = policy.validate(&Review::open(&body).unwrap(), &cluster);
+    assert_eq!(findings.unwrap()[0].rule, Rule::VmClaimHeld);
+}
+
+#[test]
 fn a_kind_of_another_group_passes_whatever_its_name() {
     let body = review_with(
         "a new VM names that claim",

@@ -45,12 +45,13 @@ pub fn stray(facts: &Facts, report: &mut Report) {
             report.add(Found::new(check, subject, evidence, remedy).affecting([volume]));
         }
     }
+    let has_unread_node = facts.has_unread_node();
     for volume in facts.volumes.values() {
-        held_outside(facts, volume, report);
+        held_outside(facts, volume, has_unread_node, report);
     }
 }
 
-fn held_outside(facts: &Facts, volume: &Volume, report: &mut Report) {
+fn held_outside(facts: &Facts, volume: &Volume, has_unread_node: bool, report: &mut Report) {
     let check = Check::StrayAttachment;
     let is_shared = volume
         .entry()
@@ -61,7 +62,7 @@ fn held_outside(facts: &Facts, volume: &Volume, report: &mut Report) {
         return;
     }
     // Holders are not looked up then.
-    if facts.has_unread_node() && report.has_outside_holder(&volume.id) {
+    if has_unread_node && report.has_outside_holder(&volume.id) {
         return report.pass_over(check, &volume.id, NODE_UNREAD);
     }
     let Some(disk) = volume.disk() else {

@@ -1,5 +1,6 @@
 //! A datastore's fault is one finding, however many volumes it has.
 
+use itertools::Itertools;
 use volwarden_shared::api::Check;
 
 use super::words::{some, word};
@@ -60,14 +61,12 @@ pub fn outage(facts: &Facts, datastore: &Datastore) -> Option<(String, &'static 
         ));
     };
     let lost = state.mounts.iter().filter(|mount| !mount.accessible);
-    let on_host = |host| {
-        let machines = facts
-            .machines()
-            .filter(|(_, it)| it.vcenter == datastore.vcenter);
-        machines
-            .filter(move |(_, it)| it.host.as_ref() == Some(host))
-            .map(|(node, _)| node)
-    };
+    let machines = facts.machines();
+    let nodes = machines
+        .filter(|(_, it)| it.vcenter == datastore.vcenter)
+        .filter_map(|(node, it)| Some((it.host.as_ref()?, node)))
+        .into_group_map();
+    let on_host = |host| nodes.get(host).into_iter().flatten();
     let lost: Vec<_> = lost
         .filter(|it| state.space.is_none() || on_host(&it.host).next().is_some())
         .collect();

@@ -1,6 +1,6 @@
 //! What only a reading of the disk itself shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytesize::ByteSize;
 use itertools::Itertools;
@@ -110,7 +110,18 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
         .machines()
         .filter(|(_, it)| !it.tracks_changes)
         .collect();
-    let mut is_told = false;
+    // A node whose host lacks the datastore could not attach its volumes anyway.
+    let eligible = |datastore: &Datastore| {
+        let mounts = datastore.state().into_iter().flat_map(|it| &it.mounts);
+        let hosts: HashSet<_> = mounts.map(|it| Some(&it.host)).collect();
+        let eligible = untracked.iter().filter(|(_, it)| {
+            let has_it = hosts.is_empty() || hosts.contains(&it.host.as_ref());
+            it.vcenter == datastore.vcenter && has_it
+        });
+        some(eligible.map(|(node, _)| node))
+    };
+    let (mut is_told, mut by_url) = (false, HashMap::new());
+    let has_unread_node = facts.has_unread_node();
     for volume in block_volumes(facts) {
         let (Some(disk), Some(datastore)) = (volume.disk(), facts.datastore_of(volume)) else {
             report.pass_over(check, &volume.id, UNREAD);
@@ -119,19 +130,8 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
         if !disk.tracks_changes {
             continue;
         }
-        // A node whose host lacks the datastore could not attach the volume anyway.
-        let mounts = datastore
-            .state()
-            .map(|it| it.mounts.as_slice())
-            .unwrap_or_default();
-        let eligible = untracked.iter().filter(|(_, machine)| {
-            let has_it = mounts.is_empty()
-                || mounts
-                    .iter()
-                    .any(|it| Some(&it.host) == machine.host.as_ref());
-            machine.vcenter == datastore.vcenter && has_it
-        });
-        let nodes = some(eligible.map(|(node, _)| node));
+        let url = volume.entry().map(|it| &it.datastore_url);
+        let nodes = by_url.entry(url).or_insert_with(|| eligible(datastore));
         if !nodes.is_empty() {
             let evidence = format!(
                 "The disk tracks changed blocks, and the VM of node {nodes} does not. An attach fails there"
@@ -139,7 +139,7 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
             let found = Found::new(check, facts.subject(volume), evidence, ENABLE.to_owned());
             report.add(found.affecting([volume]).certain(Certainty::AtOnce));
             is_told = true;
-        } else if facts.has_unread_node() {
+        } else if has_unread_node {
             report.pass_over(check, &volume.id, NODE_UNREAD);
         }
     }
@@ -154,7 +154,7 @@ pub fn change_tracking(facts: &Facts, report: &mut Report) {
         );
         let found = Found::new(check, Subject::default(), evidence, ENABLE.to_owned());
         report.add(found.certain(Certainty::AtOnce));
-    } else if facts.has_unread_node() {
+    } else if has_unread_node {
         report.pass_over(check, &"".into(), NODE_UNREAD);
     }
 }

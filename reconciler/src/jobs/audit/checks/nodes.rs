@@ -1,5 +1,8 @@
 //! Settings and states of the nodes' VMs that make an attach or a detach fail.
 
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
 use jiff::SignedDuration;
 use volwarden_shared::api::{Check, Subject};
 
@@ -93,7 +96,16 @@ pub fn snapshotted(facts: &Facts, report: &mut Report) {
 }
 
 pub fn disk_uuid_off(facts: &Facts, report: &mut Report) {
-    for (node, machine) in facts.machines().filter(|(_, it)| !it.shows_disk_uuids) {
+    let off = facts.machines().filter(|(_, it)| !it.shows_disk_uuids);
+    let off: BTreeMap<_, _> = off.collect();
+    let mut volumes = HashMap::<_, Vec<_>>::new();
+    for volume in facts.volumes.values() {
+        let nodes = volume.attachments.iter().map(|it| &it.node);
+        for node in nodes.filter(|node| off.contains_key(node)).unique() {
+            volumes.entry(node).or_default().push(volume);
+        }
+    }
+    for (node, machine) in off {
         let evidence = format!(
             "VM {:?}, which is node {node}, lacks disk.EnableUUID. An attach succeeds there, and the mount then finds no disk",
             machine.name
@@ -103,7 +115,7 @@ pub fn disk_uuid_off(facts: &Facts, report: &mut Report) {
             word(&machine.name)
         );
         let found = Found::new(Check::DiskUuidOff, machine.subject(node), evidence, remedy);
-        let there = facts.volumes.values().filter(|it| it.is_on(node));
+        let there = volumes.remove(node).unwrap_or_default();
         report.add(found.affecting(there).certain(Certainty::AtOnce));
     }
 }

@@ -9,7 +9,7 @@ use volwarden_vsphere::VolumeId;
 use super::words::{CUT_OFF, IN_FLUX, some, word};
 use crate::jobs::audit::facts::{Facts, Promise};
 use crate::jobs::audit::report::{Certainty, Found, Report};
-use crate::volume::Fact;
+use crate::volume::{Fact, slots};
 
 /// Until then its content may be on its way.
 const NEW_SNAPSHOT: SignedDuration = SignedDuration::from_hours(1);
@@ -26,10 +26,7 @@ pub fn unknown(facts: &Facts, report: &mut Report) {
     }
     let all = facts.snapshots.listed.iter().chain(unlisted);
     for snapshot in all.unique_by(|it| (&it.volume, &it.id)) {
-        let (id, handle) = (
-            &snapshot.volume,
-            format!("{}+{}", snapshot.volume, snapshot.id),
-        );
+        let (id, handle) = (&snapshot.volume, slots::handle(snapshot));
         let volume = facts.volumes.get(id);
         let Some(volume) = volume.filter(|_| !facts.snapshots.named.contains(&handle)) else {
             continue;

@@ -11,8 +11,8 @@ use volwarden_vsphere::VolumeId;
 
 use crate::jobs::audit::facts::{Attachment, AttachmentState, Facts, Volume};
 use crate::jobs::audit::sources::Sources;
-use crate::jobs::audit::views::bios_uuid;
 use crate::volume::Protection;
+use crate::volume::node_views::bios_uuid;
 
 pub struct Before {
     /// The BIOS UUID of each node's VM, where anything gives it.
@@ -22,27 +22,7 @@ pub struct Before {
 
 pub async fn begin(sources: &Sources, facts: &mut Facts) -> Result<Before, ObjectError> {
     let context = &sources.context;
-    for pv in context.volumes.cache.all() {
-        let Some(id) = sources.id_of(&pv) else {
-            continue;
-        };
-        let claim = pv
-            .claim_key()
-            .and_then(|key| context.claims.cache.get(&key));
-        let claim = claim.filter(|claim| pv.is_bound_to(claim));
-        // Of several PVs of one volume, the one in use speaks for it.
-        if claim.is_some() || !facts.volumes.contains_key(&id) {
-            let is_vms = is_vms(sources, &id, &pv);
-            let volume = Volume {
-                id: id.clone(),
-                pv,
-                claim,
-                is_vms,
-                ..Volume::default()
-            };
-            facts.volumes.insert(id, volume);
-        }
-    }
+    facts.volumes = volumes(sources);
     let attachments = context.nodes.attachments.all();
     let mut attachers = BTreeMap::new();
     for attachment in &attachments {
@@ -52,6 +32,7 @@ pub async fn begin(sources: &Sources, facts: &mut Facts) -> Result<Before, Objec
         else {
             continue;
         };
+        volume.attachments.reserve_exact(1);
         let (node, state) = (attachment.node().to_owned(), state_of(attachment));
         volume.attachments.push(Attachment { node, state });
         let id = attachment
@@ -68,7 +49,13 @@ pub async fn begin(sources: &Sources, facts: &mut Facts) -> Result<Before, Objec
         .iter()
         .map(|it| (it.metadata.name.as_str(), it))
         .collect();
-    let nodes = sources.nodes.list("").await?;
+    let names = || csi_nodes.keys().chain(attachers.keys());
+    // Nodes are large, and since the driver's v2.5 a CSINode says all that is needed.
+    let is_named = |name| bios_uuid(csi_nodes.get(name).copied(), None, None).is_some();
+    let mut nodes = Vec::new();
+    if !names().all(is_named) {
+        nodes = sources.nodes.list("").await?;
+    }
     let nodes: BTreeMap<_, _> = nodes
         .iter()
         .map(|it| (it.metadata.name.as_str(), it))
@@ -84,8 +71,34 @@ pub async fn begin(sources: &Sources, facts: &mut Facts) -> Result<Before, Objec
             ),
         )
     };
-    let nodes = csi_nodes.keys().chain(attachers.keys()).map(uuid).collect();
+    let nodes = names().map(uuid).collect();
     Ok(Before { nodes, attachments })
+}
+
+fn volumes(sources: &Sources) -> BTreeMap<VolumeId, Volume> {
+    let mut named = BTreeMap::new();
+    for pv in sources.context.volumes.cache.all() {
+        let Some(id) = sources.id_of(&pv) else {
+            continue;
+        };
+        let claim = sources.context.bound_claim(&pv);
+        // Of several PVs of one volume, the one in use speaks for it.
+        if claim.is_some() || !named.contains_key(&id) {
+            named.insert(id, (pv, claim));
+        }
+    }
+    let volume = |(id, (pv, claim)): (VolumeId, _)| {
+        let volume = Volume {
+            id: id.clone(),
+            is_vms: is_vms(sources, &id, &pv),
+            pv,
+            claim,
+            ..Volume::default()
+        };
+        (id, volume)
+    };
+    // Collected, since inserting would leave the map's large nodes half empty.
+    named.into_iter().map(volume).collect()
 }
 
 /// What may confirm a finding is read live, since a cache may lag.
@@ -115,11 +128,7 @@ pub async fn end(
         volume.is_vms |= is
             .as_ref()
             .is_some_and(|is| is_vms(sources, &volume.id, is));
-        volume.is_changing = is.is_none_or(|is| {
-            is.metadata.uid != was.metadata.uid
-                || is.metadata.is_terminating()
-                || (&is.spec, &is.status) != (&was.spec, &was.status)
-        });
+        volume.is_changing = is_changing(was, is.as_deref());
         volume.was_detached =
             context.nodes.detached_at(std::slice::from_ref(was)) >= Some(facts.now);
         volume.attachments.clear();
@@ -166,6 +175,14 @@ pub async fn end(
     Ok(())
 }
 
+fn is_changing(was: &PersistentVolume, is: Option<&PersistentVolume>) -> bool {
+    is.is_none_or(|is| {
+        is.metadata.uid != was.metadata.uid
+            || is.metadata.is_terminating()
+            || (&is.spec, &is.status) != (&was.spec, &was.status)
+    })
+}
+
 fn state_of(attachment: &NodeAttachment) -> AttachmentState {
     match (
         attachment.metadata.is_terminating(),
@@ -185,4 +202,32 @@ fn is_vms(sources: &Sources, id: &VolumeId, pv: &Arc<PersistentVolume>) -> bool 
     let claim = pv.claim_key().and_then(|key: Key| claims.get(&key));
     Protection::of(&records.find(id.as_str()), std::slice::from_ref(pv), claims) != Protection::None
         || claim.is_some_and(|claim| claim.used_by().next().is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use volwarden_shared::views::VolumePhase;
+
+    use super::*;
+    use crate::jobs::audit::scene::{minute, volume};
+
+    #[test]
+    fn a_pv_is_changing_if_it_is_on_its_way_out_or_says_something_new_of_its_volume() {
+        let was = volume("v").pv;
+        let after = |change: fn(&mut PersistentVolume)| {
+            let mut is = (*was).clone();
+            change(&mut is);
+            is
+        };
+        let rewritten = after(|it| it.metadata.resource_version.push('1'));
+        assert!(!is_changing(&was, Some(&rewritten)));
+        let replaced = after(|it| it.metadata.uid.push('2'));
+        let released = after(|it| it.status.phase = VolumePhase::Released);
+        for is in [None, Some(&replaced), Some(&released)] {
+            assert!(is_changing(&was, is), "{is:?}");
+        }
+        // Even one that was terminating before the pass began.
+        let terminating = after(|it| it.metadata.deletion_timestamp = Some(minute(-5)));
+        assert!(is_changing(&terminating, Some(&terminating)));
+    }
 }

@@ -24,6 +24,9 @@ const SEARCHES: usize = 10;
 
 pub type Readings = HashMap<VolumeId, Arc<Reading>>;
 
+/// The disks to read, each with the datastore to ask if one is known.
+type Chosen = BTreeMap<VolumeId, Option<Arc<str>>>;
+
 /// What the catalogs say of the cluster's volumes.
 #[derive(Default)]
 struct Catalogs {
@@ -31,6 +34,28 @@ struct Catalogs {
     listed: HashMap<VolumeId, Arc<str>>,
     /// The datastores whose catalogs could be read.
     read: HashSet<Arc<str>>,
+}
+
+/// The nodes' VMs, gathered once so that reading a disk looks at none of them.
+struct NodeVms<'a> {
+    /// With each one's vCenter.
+    all: HashSet<(&'a str, &'a MoRef)>,
+    /// How many of a vCenter's have each disk that is to be read.
+    having: HashMap<(&'a str, &'a VolumeId), usize>,
+    /// Otherwise a holder could be a node whose VM was not found.
+    are_known: bool,
+}
+
+impl<'a> NodeVms<'a> {
+    fn of(facts: &'a Facts, chosen: &Chosen) -> Self {
+        let machines = || facts.machines().map(|(_, it)| (it.vcenter.as_str(), it));
+        let disks = machines().flat_map(|(at, it)| it.volumes.iter().map(move |id| (at, id)));
+        Self {
+            all: machines().map(|(at, it)| (at, &it.moref)).collect(),
+            having: disks.filter(|(_, id)| chosen.contains_key(id)).counts(),
+            are_known: !facts.has_unread_node(),
+        }
+    }
 }
 
 pub async fn read(
@@ -49,15 +74,21 @@ pub async fn read(
             readings.remove(&finding.spec.subject.volume_id.as_str().into());
         }
     }
-    let seen = &*facts;
-    let reads =
-        stream::iter(choose(facts, findings, &catalogs, readings)).map(|(id, url)| async move {
-            let disk = read_disk(sources, seen, &id, url.as_deref()).await;
-            let (at, disk) = (seen.now, disk.map_or_else(Fact::Unknown, Fact::Known));
-            (id, Arc::new(Reading { at, disk }))
-        });
+    let chosen = choose(facts, findings, &catalogs, readings);
+    let (seen, nodes) = (&*facts, &NodeVms::of(facts, &chosen));
+    let reads = stream::iter(chosen).map(|(id, url)| async move {
+        let disk = read_disk(sources, seen, nodes, &id, url.as_deref()).await;
+        let (at, disk) = (seen.now, disk.map_or_else(Fact::Unknown, Fact::Known));
+        (id, Arc::new(Reading { at, disk }))
+    });
     let fresh = reads.buffer_unordered(4).collect::<Vec<_>>().await;
     remember(readings, fresh);
+    show(readings, facts);
+    Ok(())
+}
+
+/// While a volume's vCenter or datastore does not answer, an old reading says nothing of it.
+fn show(readings: &Readings, facts: &mut Facts) {
     let current = |it: &Volume| {
         let reading = readings.get(&it.id).cloned();
         reading.filter(|_| it.is_readable() && !facts.is_cut_off(it))
@@ -69,7 +100,6 @@ pub async fn read(
     for stranger in &mut facts.strangers {
         stranger.reading = readings.get(&stranger.id).cloned();
     }
-    Ok(())
 }
 
 /// Once a read that had failed works, the others that failed count as unread, and so are tried within minutes.
@@ -129,13 +159,7 @@ async fn unknown_to_cns(client: &Client, ids: Vec<VolumeId>) -> vsphere::Result<
     Ok(ids.into_iter().filter(|id| !known.contains(id)).collect())
 }
 
-/// Each with the datastore to ask, if one is known.
-fn choose(
-    facts: &Facts,
-    findings: &[Finding],
-    catalogs: &Catalogs,
-    readings: &Readings,
-) -> BTreeMap<VolumeId, Option<Arc<str>>> {
+fn choose(facts: &Facts, findings: &[Finding], catalogs: &Catalogs, readings: &Readings) -> Chosen {
     let needs_reading = |it: &&Finding| {
         matches!(
             it.spec.check,
@@ -173,7 +197,7 @@ fn choose(
         .values()
         .filter(|it| it.is_readable() && !facts.is_cut_off(it));
     // The longest unread first, and of those the attached, which have most to lose.
-    let in_turn = readable.sorted_by_key(|it| {
+    let in_turn = readable.sorted_by_cached_key(|it| {
         (
             readings.get(&it.id).map(|it| it.at),
             it.attachments.is_empty(),
@@ -205,6 +229,7 @@ fn choose(
 async fn read_disk(
     sources: &Sources,
     facts: &Facts,
+    nodes: &NodeVms<'_>,
     id: &VolumeId,
     url: Option<&str>,
 ) -> Result<Option<Disk>, String> {
@@ -224,32 +249,31 @@ async fn read_disk(
         let Some(fcd) = client.fcd(id, url).await? else {
             return Ok(None);
         };
-        let nodes = || {
-            facts
-                .machines()
-                .map(|(_, it)| it)
-                .filter(|it| it.vcenter == datastore.vcenter)
-        };
-        let on_nodes = nodes().filter(|it| it.volumes.contains(id)).count();
-        // A holder could otherwise be a node whose VM was not found.
-        let are_nodes_known = !facts.has_unread_node();
-        let mut holders: Vec<MoRef> = Vec::new();
-        if fcd.consumers.len() > on_nodes && are_nodes_known && facts.volumes.contains_key(id) {
+        let host = datastore.vcenter.as_str();
+        let on_nodes = nodes.having.get(&(host, id)).copied().unwrap_or_default();
+        let mut holders = Vec::new();
+        if fcd.consumers.len() > on_nodes && nodes.are_known && facts.volumes.contains_key(id) {
             holders = client.fcd_holders(id, url).await?;
-            holders.retain(|vm| nodes().all(|it| it.moref != *vm));
+            holders.retain(|vm| !nodes.all.contains(&(host, vm)));
         }
         let names = try_join_all(holders.iter().map(|vm| client.vm_name(vm))).await?;
         vsphere::Result::Ok(Some(describe(&fcd, names.into_iter().flatten().collect())))
     };
-    match read
+    let disk = read
         .await
-        .map_err(|error: vsphere::Error| error.summary())?
-    {
-        // It may have been moved, and a catalog may go on listing it where it was.
-        None if let Ok(Some((_, fcd))) = vcenters.find_disk(id).await => {
-            Ok(Some(describe(&fcd, Vec::new())))
-        }
-        disk => Ok(disk),
+        .map_err(|error: vsphere::Error| error.summary())?;
+    let search = async { Some(vcenters.find_disk(id).await.ok()??.1) };
+    Ok(or_elsewhere(disk, search).await)
+}
+
+/// A disk may have been moved, and a catalog may go on listing it where it was.
+async fn or_elsewhere(
+    disk: Option<Disk>,
+    search: impl Future<Output = Option<Fcd>>,
+) -> Option<Disk> {
+    match disk {
+        None => search.await.map(|fcd| describe(&fcd, Vec::new())),
+        disk => disk,
     }
 }
 

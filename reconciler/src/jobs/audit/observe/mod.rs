@@ -2,16 +2,18 @@
 
 mod cluster;
 mod disks;
-pub(super) mod machines;
 mod sites;
 mod snapshots;
 
+use jiff::Timestamp;
 use volwarden_shared::ObjectError;
 use volwarden_shared::api::{Check, Finding, Subject};
+use volwarden_vsphere::VolumeId;
 
 use super::facts::Facts;
 use super::report::unchecked;
 use super::sources::Sources;
+use crate::volume::machines;
 
 /// What saves the next pass requests. Losing it costs only those.
 #[derive(Default)]
@@ -30,6 +32,11 @@ pub async fn facts(
         ..Facts::default()
     };
     let before = cluster::begin(sources, &mut facts).await?;
+    for (id, until) in moved(sources) {
+        if memory.readings.get(&id).is_some_and(|it| it.at <= until) {
+            memory.readings.remove(&id);
+        }
+    }
     let contents = snapshots::contents(sources).await?;
     match sources.context.vcenters.current() {
         Ok(vcenters) => {
@@ -45,5 +52,22 @@ pub async fn facts(
         )),
     }
     cluster::end(sources, &before, findings, &mut facts).await?;
+    for (id, _) in moved(sources).filter(|(_, until)| *until >= facts.now) {
+        if let Some(volume) = facts.volumes.get_mut(&id) {
+            volume.is_changing = true;
+        }
+    }
     Ok(facts)
+}
+
+/// Each volume that a move has had, and until when. What was read of it before then may mislead.
+fn moved(sources: &Sources) -> impl Iterator<Item = (VolumeId, Timestamp)> {
+    let begun = sources.context.moves.all().into_iter();
+    begun.filter(|it| it.status.attempts > 0).map(|it| {
+        let until = it.status.changed_at.filter(|_| !it.is_moving());
+        (
+            it.status.volume_id.as_str().into(),
+            until.unwrap_or(Timestamp::MAX),
+        )
+    })
 }

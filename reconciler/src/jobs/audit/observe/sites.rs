@@ -33,15 +33,7 @@ pub async fn read(vcenters: &[Vcenter], users: &DiskUsers, facts: &mut Facts) {
             failures.extend(read.await.err().map(|error| (&vcenter.host, error)));
         }
     }
-    for volume in facts.volumes.values_mut() {
-        let url = volume.entry().map(|it| &it.datastore_url);
-        match url.map(|url| facts.datastores.contains_key(url)) {
-            None if failures.is_empty() => volume.entry = Fact::Known(None),
-            // Without its datastore's state, one outage would pass for a fault of each volume.
-            Some(false) if !failures.is_empty() => volume.entry = Fact::Unread,
-            _ => {}
-        }
-    }
+    conclude(facts, failures.is_empty());
     for (host, error) in failures {
         // With one vCenter, even a finding that names none is its.
         let vcenter = if vcenters.len() > 1 {
@@ -57,6 +49,19 @@ pub async fn read(vcenters: &[Vcenter], users: &DiskUsers, facts: &mut Facts) {
         facts
             .unchecked
             .push(unchecked(Check::ALL, subject, &reason));
+    }
+}
+
+/// Only if every vCenter was read to the end does CNS lack a volume that none has shown (S5).
+fn conclude(facts: &mut Facts, is_complete: bool) {
+    for volume in facts.volumes.values_mut() {
+        let url = volume.entry().map(|it| &it.datastore_url);
+        match url.map(|url| facts.datastores.contains_key(url)) {
+            None if is_complete => volume.entry = Fact::Known(None),
+            // Without its datastore's state, one outage would pass for a fault of each volume.
+            Some(false) if !is_complete => volume.entry = Fact::Unread,
+            _ => {}
+        }
     }
 }
 
@@ -176,4 +181,32 @@ async fn datastores(vcenter: &Vcenter, mut urls: Urls, facts: &mut Facts) -> vsp
         facts.datastores.insert(url, datastore);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::jobs::audit::scene::healthy;
+
+    #[test]
+    fn a_half_read_vcenter_shows_neither_an_absence_nor_a_volume_without_its_datastore() {
+        type Change = fn(&mut Facts);
+        const UNLISTED: Change = |it| it.volume().entry = Fact::Unread;
+        const NO_DATASTORE: Change = |it| it.datastores.clear();
+        // Whether CNS has the volume, if that is known.
+        let cases: [(Change, bool, Option<bool>); 5] = [
+            (UNLISTED, true, Some(false)),
+            (UNLISTED, false, None),
+            (NO_DATASTORE, true, Some(true)),
+            (NO_DATASTORE, false, None),
+            (|_| {}, false, Some(true)),
+        ];
+        for (place, (change, is_complete, expected)) in cases.into_iter().enumerate() {
+            let mut facts = healthy();
+            change(&mut facts);
+            conclude(&mut facts, is_complete);
+            let is_in_cns = facts.volume().entry.known().map(Option::is_some);
+            assert_eq!(is_in_cns, expected, "case {place}");
+        }
+    }
 }

@@ -10,7 +10,7 @@ use volwarden_vsphere::VolumeId;
 use crate::jobs::audit::facts::{Facts, Promise, Snapshots};
 use crate::jobs::audit::report::unchecked;
 use crate::jobs::audit::sources::Sources;
-use crate::volume::Fact;
+use crate::volume::{Fact, slots};
 
 /// How many volumes one pass asks for by id.
 const MOST_CONFIRMED: usize = 100;
@@ -89,11 +89,7 @@ pub async fn read(
             )),
         }
     }
-    let listed: HashSet<_> = all
-        .listed
-        .iter()
-        .map(|it| format!("{}+{}", it.volume, it.id))
-        .collect();
+    let listed: HashSet<_> = all.listed.iter().map(slots::handle).collect();
     let reported = findings.iter().map(|it| &it.spec);
     let reported = reported
         .filter(|it| it.check == Check::UnknownSnapshot)

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytesize::ByteSize;
 use serde_json::json;
 use volwarden_shared::Write;
-use volwarden_shared::api::{Check, Datastore, DatastoreStatus};
+use volwarden_shared::api::{Datastore, DatastoreStatus, Unchecked};
 
 use crate::jobs::audit::facts::{self, Facts};
 use crate::jobs::audit::world::World;
@@ -25,7 +25,7 @@ pub fn reconcile(world: &World) -> Vec<Write> {
     {
         let status = status_of(facts, url, datastore);
         match world.datastores.iter().find(|it| it.spec.url == **url) {
-            Some(old) if old.status == status => {}
+            Some(old) if audited(&old.status) == status => {}
             Some(old) => {
                 let mut patch = json!({"status": status});
                 patch["status"]["capacityBytes"] = json!(status.capacity_bytes);
@@ -40,13 +40,33 @@ pub fn reconcile(world: &World) -> Vec<Write> {
             }
         }
     }
-    let is_blind = facts.unchecked.iter().any(|it| it.checks == Check::ALL);
+    let is_blind = facts.unchecked.iter().any(Unchecked::is_total);
     let unused = world
         .datastores
         .iter()
         .filter(|it| !is_blind && !facts.datastores.contains_key(it.spec.url.as_str()));
-    writes.extend(unused.map(|it| Write::delete::<Datastore>(&it.metadata)));
+    writes.extend(unused.filter_map(retire));
     writes
+}
+
+/// One that is being emptied stays. It is no longer read, so its free space is unknown.
+fn retire(unused: &Datastore) -> Option<Write> {
+    if !unused.is_being_emptied() {
+        return Some(Write::delete::<Datastore>(&unused.metadata));
+    }
+    let none = json!({"status": {
+        "volumes": 0, "provisioned": ByteSize(0).to_string(), "provisionedBytes": 0, "free": "", "freeBytes": null,
+    }});
+    (unused.status.volumes > 0).then(|| Write::patch::<Datastore>(&unused.metadata.key(), none))
+}
+
+/// The rest is written by the job that empties datastores.
+fn audited(status: &DatastoreStatus) -> DatastoreStatus {
+    DatastoreStatus {
+        suspension: None,
+        contents: None,
+        ..status.clone()
+    }
 }
 
 /// vCenter's names may have any character, and may repeat in another datacenter.
@@ -89,5 +109,6 @@ fn status_of(facts: &Facts, url: &str, datastore: &facts::Datastore) -> Datastor
         free_bytes,
         provisioned_bytes,
         volumes,
+        ..DatastoreStatus::default()
     }
 }

@@ -1,8 +1,7 @@
 //! A finding's life: listed at first sight, confirmed when it has lasted, and deleted on evidence.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use itertools::chain;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use volwarden_shared::Write;
@@ -111,13 +110,20 @@ fn record(name: &str, found: &Found, old: Option<&Finding>, status: &FindingStat
             Write::patch::<Finding>(&old.metadata.key(), object)
         }
     };
-    let is_news =
-        status.confirmed && old.is_none_or(|it| !it.status.confirmed && !it.spec.dismissed);
-    let (reason, note) = (
-        format!("{:?}", found.check),
-        format!("{}. {}", found.evidence, found.remedy),
-    );
-    let claims = found.claims.iter().filter(|_| is_news);
-    let events = claims.map(|claim| Event::warning(&**claim, &reason, &note).into());
-    chain!([write.into()], events).collect()
+    let mut effects = vec![write.into()];
+    if status.confirmed && !old.is_some_and(|it| it.spec.dismissed) {
+        effects.extend(warnings(found, old));
+    }
+    effects
+}
+
+/// One for each claim that has had none: a claim may be bound, or be made, after the finding was confirmed.
+fn warnings(found: &Found, old: Option<&Finding>) -> impl Iterator<Item = Effect> {
+    let confirmed = old.into_iter().filter(|it| it.status.confirmed);
+    let warned: HashSet<_> = confirmed.flat_map(|it| &it.status.claims).collect();
+    let reason = format!("{:?}", found.check);
+    let note = format!("{}. {}", found.evidence, found.remedy);
+    (found.claims.iter())
+        .filter(move |claim| !warned.contains(&claim.metadata.key().to_string()))
+        .map(move |claim| Event::warning(&**claim, &reason, &note).into())
 }

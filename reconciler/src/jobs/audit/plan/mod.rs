@@ -10,7 +10,7 @@ use std::time::Duration;
 use itertools::chain;
 use jiff::Timestamp;
 use serde_json::json;
-use volwarden_shared::api::{Audit, AuditPass, Check};
+use volwarden_shared::api::{Audit, AuditPass, Unchecked};
 use volwarden_shared::views::PersistentVolume;
 use volwarden_shared::{Key, Verb, Write};
 
@@ -69,7 +69,7 @@ pub fn plan(world: &World) -> Plan<AuditPass> {
         unread_disks: unread.count(),
         unchecked: report.unchecked().take(MOST_UNCHECKED).collect(),
     };
-    let is_blind = pass.unchecked.iter().any(|it| it.checks == Check::ALL);
+    let is_blind = pass.unchecked.iter().any(Unchecked::is_total);
     let is_unfinished = is_blind || pass.unread_disks > 0 || annotations.len() == MOST_ANNOTATED;
     let until = |then: Timestamp| {
         then.duration_since(world.read_until)

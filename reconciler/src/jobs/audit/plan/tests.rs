@@ -184,6 +184,21 @@ fn a_dismissed_finding_stays_dismissed_and_gives_no_event() {
 }
 
 #[test]
+fn a_claim_that_joins_a_confirmed_finding_is_told_once() {
+    const UNBOUND: Change = |it| {
+        DISK_GONE(it);
+        it.volume().claim = None;
+    };
+    let mut stored = Stored::default();
+    stored.pass(0, UNBOUND);
+    stored.live(&[
+        (10, UNBOUND, "patch", "confirmed", 30),
+        (40, DISK_GONE, CONFIRM, "confirmed", 30),
+        (70, DISK_GONE, "", "confirmed", 30),
+    ]);
+}
+
+#[test]
 fn a_finding_that_lost_its_status_must_last_again() {
     let mut stored = Stored::default();
     stored.pass(0, DISK_GONE);

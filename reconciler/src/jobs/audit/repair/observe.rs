@@ -9,10 +9,11 @@ use volwarden_shared::{Cache, Key, ObjectError};
 use volwarden_vsphere::{ClusterFlavor, VolumeId};
 
 use super::world::{NodeUse, Observation, Target, World};
-use crate::jobs::audit::observe::machines;
 use crate::jobs::audit::sources::Sources;
-use crate::jobs::audit::views::{Pod, bios_uuid};
+use crate::jobs::audit::views::Pod;
 use crate::runner::Next;
+use crate::volume::machines;
+use crate::volume::node_views::bios_uuid;
 use crate::volume::{Access, Guard, Outcome, Protection, being_cut, live_records};
 
 /// Why a precondition could not be read.

@@ -5,9 +5,9 @@ use volwarden_shared::Mode;
 use volwarden_shared::api::Finding;
 use volwarden_vsphere::{Fcd, VolumeId};
 
-use crate::jobs::audit::facts::Machine;
 use crate::runner::Next;
 use crate::volume::Outcome;
+use crate::volume::machines::Machine;
 
 pub enum Observation {
     World(Box<World>),

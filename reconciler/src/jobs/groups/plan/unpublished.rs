@@ -239,7 +239,7 @@ fn unfit(member: &Member) -> Option<Problem> {
     match &member.cns {
         Cns::File => Some(Problem::FileVolume(name)),
         Cns::Absent | Cns::Forgotten => Some(Problem::Missing(name)),
-        Cns::Unknown(reason) => Some(Problem::Unknown(name, reason.clone())),
+        Cns::Unknown(reason) => Some(member.unknown(reason)),
         Cns::Block(block) => {
             let mut remedies = zip(&block.keepers, &block.snapshots).map(|(by, it)| by.remedy(it));
             let at_limit = || Problem::AtLimit(name, block.limit, remedies.join("; "));

@@ -38,6 +38,7 @@ pub async fn world(
     }
     cluster::read_records(job, &mut world).await?;
     traces::confirm_holders(job, &mut world).await?;
+    traces::confirm_claims(job, &mut world).await?;
 
     let found = match found {
         Ok(None) if !world.volumes.is_empty() => {

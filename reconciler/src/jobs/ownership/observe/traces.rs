@@ -48,6 +48,21 @@ pub async fn confirm_holders(job: &Ownership, world: &mut World) -> Result<(), O
     Ok(())
 }
 
+/// Reads again each claim that is marked as out of CNS with no record to say so. It was read before its volume's lock
+/// was taken, and the work that had the lock may have let go of both.
+pub async fn confirm_claims(job: &Ownership, world: &mut World) -> Result<(), ObjectError> {
+    let unrecorded = (world.volumes.iter_mut()).filter(|volume| volume.recorded_out().is_none());
+    let claims = unrecorded.filter_map(|volume| volume.claim.as_mut());
+    let reads = claims.filter(|it| it.is_protected()).map(async |claim| {
+        let live = job.context.claims.live.get(&claim.metadata.key()).await?;
+        if let Some(live) = live.filter(|it| it.metadata.uid == claim.metadata.uid) {
+            *claim = live;
+        }
+        Ok::<_, ObjectError>(())
+    });
+    try_join_all(reads.collect::<Vec<_>>()).await.map(drop)
+}
+
 /// Whether anything in the namespace, read live, may be about a disk that this VM has.
 pub async fn may_hold_more(job: &Ownership, world: &World) -> Result<bool, ObjectError> {
     let (context, namespace) = (&job.context, world.subject.namespace());

@@ -6,6 +6,7 @@ use volwarden_shared::{MetaPatch, markers};
 use super::decision::{Decision, Route};
 use super::demand::Demand;
 use super::markers::keeps_the_hold;
+use super::report::{failure, is_marked_on_vm};
 use super::step::{Mark, Outline};
 use crate::jobs::ownership::cause::Cause;
 use crate::jobs::ownership::world::{Query, Volume, World};
@@ -34,7 +35,7 @@ pub fn add_marks(world: &World, decisions: &[Decision<'_>], outline: &mut Outlin
     }
     // A report changes the attachment's version, and its last word should be stored before it goes.
     if let (Some(attachment), None) = (&world.attachment, &outline.report) {
-        let patch = attachment_markers(attachment, decisions);
+        let patch = attachment_markers(world, attachment, decisions);
         outline.marks.extend(patch.map(Mark::Attachment));
     }
     // Snapshots are judged by the records, so those must be current.
@@ -109,12 +110,26 @@ fn vm_markers(world: &World, vm: &Vm, decisions: &[Decision<'_>]) -> VmMarkers {
     }
 }
 
-fn attachment_markers(attachment: &Attachment, decisions: &[Decision<'_>]) -> Option<MetaPatch> {
+fn attachment_markers(
+    world: &World,
+    attachment: &Attachment,
+    decisions: &[Decision<'_>],
+) -> Option<MetaPatch> {
     use markers::attachment::FINALIZER;
-    let mut traceable = decisions.iter().filter(|it| !it.is_untraceable());
-    let busy = traceable.any(|it| it.demand == Demand::Unwanted && !it.is_settled());
-    let keep = !attachment.metadata.is_terminating() || busy;
+    let keep = !attachment.metadata.is_terminating()
+        || (decisions.iter()).any(|decision| keeps_the_attachment(world, decision));
     (attachment.metadata.patch().finalizer(FINALIZER, keep)).if_needed()
+}
+
+/// Whether a deleted attachment waits for this volume's detach. The VM, or a new one of its name, gets no other volume
+/// until it has a new attachment (S8), so a detach that fails goes on from the volume's record or its claim's marker.
+fn keeps_the_attachment(world: &World, decision: &Decision<'_>) -> bool {
+    let is_leaving = decision.demand == Demand::Unwanted && !decision.is_settled();
+    // S7: a marker alone is no authority over a VM whose object is gone.
+    let is_marked = world.vm.is_some() && is_marked_on_vm(world, decision);
+    let is_remembered = world.holds(decision.volume) || is_marked;
+    let goes_on_alone = !world.is_vm_terminating() && is_remembered && failure(decision).is_some();
+    is_leaving && !goes_on_alone && !decision.is_untraceable()
 }
 
 fn snapshot_markers(snapshot: &VmSnapshot, held: &[Phase]) -> Option<MetaPatch> {

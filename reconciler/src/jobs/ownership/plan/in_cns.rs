@@ -14,7 +14,7 @@ use super::step::Step;
 use crate::jobs::ownership::cause::Cause;
 use crate::jobs::ownership::world::{ProbeResult, Query, Volume, World};
 use crate::volume::{
-    Action, Evidence, Origin, Phase, RecordedDisk, State, VmId, format_uuid, given,
+    Action, Evidence, Origin, Phase, RecordedDisk, State, VmId, format_uuid, given, slots,
 };
 
 /// CNS demands a type for a volume that it did not provision, as after a return. This is the stock controller's default.
@@ -234,9 +234,7 @@ fn check_transferable(world: &World, volume: &Volume, details: &FcdDetails) -> R
     };
     evidence.ensure_free().map_err(Cause::from)?;
     if !details.snapshots.is_empty() {
-        let handles = (details.snapshots.iter())
-            .map(|snapshot| format!("{}+{}", snapshot.volume, snapshot.id))
-            .collect();
+        let handles = details.snapshots.iter().map(slots::handle).collect();
         return Err(Cause::HasSnapshots { handles }.into());
     }
     if fcd.linked_clone || fcd.parent.is_some() {

@@ -109,7 +109,7 @@ fn in_progress() -> Condition {
     Condition::new("Ready", false, "InProgress", message)
 }
 
-fn failure<'a>(decision: &'a Decision<'_>) -> Option<&'a Cause> {
+pub fn failure<'a>(decision: &'a Decision<'_>) -> Option<&'a Cause> {
     decision.cause.as_ref().filter(|cause| !cause.is_routine())
 }
 
@@ -134,7 +134,7 @@ fn attached<'a>(world: &'a World, decision: &Decision<'_>) -> Option<&'a Disk> {
 }
 
 /// Whether the VM has the disk through CNS, as its claim says.
-fn is_marked_on_vm(world: &World, decision: &Decision<'_>) -> bool {
+pub fn is_marked_on_vm(world: &World, decision: &Decision<'_>) -> bool {
     world.is_marked_on(decision.volume) && attached(world, decision).is_some()
 }
 

@@ -152,6 +152,7 @@ fn obstacle(world: &World, volume: &Volume) -> Option<Cause> {
         (Err(error), _) => Cause::VCenterUnavailable(error.clone()),
         _ if world.is_unseen() => Cause::VmDisconnected,
         (_, Access::Locked) => Cause::VolumeBusy,
+        (_, Access::Moving(name)) => Cause::VolumeMoving(name.clone()),
         (_, Access::Running(it)) if is_long(it.sent_at, world.now) => {
             Cause::TaskRunning(it.task.clone())
         }

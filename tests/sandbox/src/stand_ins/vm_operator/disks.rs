@@ -37,29 +37,29 @@ impl VmOperator {
         Ok(self.vcenter.vm(&machine.moref).await?)
     }
 
-    /// Makes a whole disk of each delta that is in no snapshot, taking it for a linked clone.
-    pub(super) async fn promote(&self, vm: &Value, machine: Vm) -> Result<Vm> {
+    /// Makes a whole disk of each delta that is in no snapshot, taking it for a linked clone. `None` if there is none.
+    pub(super) async fn promote(&self, vm: &Value, machine: &Vm) -> Result<Option<Vm>> {
         let on = machine.power_state == PowerState::PoweredOn;
         let allowed = match vm["spec"]["promoteDisksMode"].text() {
             "Disabled" => false,
             "Offline" => !on,
             _ => on && machine.snapshots.is_empty(),
         };
-        if !allowed || !deploys_fast(vm) {
-            return Ok(machine);
-        }
         let in_snapshot = |disk: &Device| {
             let mut frozen = machine.snapshots.iter().flat_map(|taken| &taken.disks);
             frozen.any(|other| other.key == disk.key)
         };
-        for disk in plain_disks(&machine) {
-            if disk.chain.len() > 1 && !in_snapshot(disk) {
-                self.vcenter
-                    .promote_disk(&machine.moref, &disk.disk_uuid)
-                    .await?;
-            }
+        let deltas = plain_disks(machine).filter(|disk| disk.chain.len() > 1 && !in_snapshot(disk));
+        let deltas: Vec<_> = deltas.collect();
+        if !allowed || !deploys_fast(vm) || deltas.is_empty() {
+            return Ok(None);
         }
-        Ok(self.vcenter.vm(&machine.moref).await?)
+        for disk in deltas {
+            self.vcenter
+                .promote_disk(&machine.moref, &disk.disk_uuid)
+                .await?;
+        }
+        Ok(Some(self.vcenter.vm(&machine.moref).await?))
     }
 }
 

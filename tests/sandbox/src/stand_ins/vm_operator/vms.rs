@@ -121,7 +121,11 @@ impl VmOperator {
         {
             machine = self.vcenter.power(&machine.moref, on).await?;
         }
-        self.promote(vm, machine).await
+        match self.promote(vm, &machine).await? {
+            // Upstream reconciles again when a promotion ends, and so encrypts the disks that are now whole.
+            Some(promoted) => self.encrypt(vm, promoted).await,
+            None => Ok(machine),
+        }
     }
 
     /// Replaces the whole spec, with an entry for each volume that has one already or whose claim is bound.

@@ -169,6 +169,15 @@ impl<'a> Editor<'a> {
         } else if strips && object["kind"] == PV {
             tenant.overwrote_pv(object["spec"]["claimRef"]["name"].text());
         }
+        let claim = match object["kind"].text() {
+            CLAIM => Some(object.name()),
+            PV => object["spec"]["claimRef"]["name"].as_str(),
+            RECORD => object["spec"]["pvcName"].as_str(),
+            _ => None,
+        };
+        if let (Blunder::Reapply | Blunder::Restore, Some(claim)) = (blunder, claim) {
+            tenant.restore(claim);
+        }
         match blunder {
             Blunder::Replace => {
                 let manifest = copies::as_written(object);

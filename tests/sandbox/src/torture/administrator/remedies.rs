@@ -41,6 +41,8 @@ pub(in crate::torture) async fn apply_remedies(context: &Context<'_>) -> Result 
                     vouch_for_delta(context, &tenant, &claim, record, &disk).await?;
                 } else if !disk.retained_by.is_empty() {
                     remove_stranded_snapshots(context, &manifests, record, &disk).await?;
+                } else if conditions.holds("NeedsConsolidation") && is_loose_delta(&disk) {
+                    merge_stranded_delta(context, &manifests, record, &volume).await?;
                 }
             }
             discard_lost_claims(context, &mut tenant, &manifests).await?;
@@ -172,15 +174,7 @@ async fn remove_stranded_snapshots(
 ) -> Result {
     let (vcenter, status) = (context.sandbox.vcenter(), &record["status"]);
     let said = format!("{} {}", status["retainedBy"], status["conditions"]);
-    let holders = [
-        &status["vmInstanceUUID"],
-        &status["retainedBy"]["vmInstanceUUID"],
-    ];
-    let Some(holder) = holders
-        .into_iter()
-        .map(Json::text)
-        .find(|id| !id.is_empty())
-    else {
+    let Some(holder) = holder_of(record) else {
         return Ok(());
     };
     let Some(machine) = found(vcenter.vm(holder).await)? else {
@@ -198,6 +192,36 @@ async fn remove_stranded_snapshots(
     Ok(())
 }
 
+fn is_loose_delta(disk: &Disk) -> bool {
+    let running_point = disk.files.iter().find(|file| file.path == disk.path);
+    disk.attached_to.is_empty() && running_point.is_some_and(|file| !file.parent.is_empty())
+}
+
+/// Only a VM that was forced away is in vCenter and not in the cluster. With any other, Volwarden must do the merging.
+async fn merge_stranded_delta(
+    context: &Context<'_>,
+    manifests: &Manifests,
+    record: &Value,
+    volume: &str,
+) -> Result {
+    let vcenter = context.sandbox.vcenter();
+    if let Some(holder) = holder_of(record)
+        && manifests.vms.items().iter().all(|vm| vm.uid() != holder)
+        && found(vcenter.vm(holder).await)?.is_some()
+    {
+        vcenter.merge_on_scratch_vm(volume).await?;
+        (context.history).intervention(format!("merges the delta of {volume} on a scratch VM"));
+    }
+    Ok(())
+}
+
+/// The instance UUID of the VM that has the disk, or whose snapshots do.
+fn holder_of(record: &Value) -> Option<&str> {
+    let status = &record["status"];
+    let holders = [status, &status["retainedBy"]].map(|it| it["vmInstanceUUID"].text());
+    holders.into_iter().find(|id| !id.is_empty())
+}
+
 async fn help_drains(context: &Context<'_>, tenant: &Tenant, manifests: &Manifests) -> Result {
     let namespace = tenant.namespace().name();
     for record in manifests.records.items() {
@@ -210,7 +234,7 @@ async fn help_drains(context: &Context<'_>, tenant: &Tenant, manifests: &Manifes
             tenant.edit(VM, vm, off).await?;
             (context.history).intervention(format!("powers {namespace}/{vm} off for its drain"));
         }
-        if said.item("reason", "DrainNeedsNoSnapshots").is_some() {
+        if snapshots_hold_up_drain(said, named(&manifests.vms, vm)) {
             for snapshot in Manifests::living(&manifests.snapshots) {
                 if snapshot["spec"]["vmName"] == vm {
                     remove(context, tenant, SNAPSHOT, snapshot.name()).await?;
@@ -219,6 +243,13 @@ async fn help_drains(context: &Context<'_>, tenant: &Tenant, manifests: &Manifes
         }
     }
     Ok(())
+}
+
+/// A blocked detach may last for as long as its VM owns its volumes, but a drain waits for that disk too.
+fn snapshots_hold_up_drain(conditions: &Value, vm: Option<&Value>) -> bool {
+    let says = |reason| conditions.item("reason", reason).is_some();
+    let drains = vm.is_some_and(|vm| vm.annotation(markers::vm::OWNED_VOLUMES) == Some("false"));
+    says("DrainNeedsNoSnapshots") || drains && says("DetachBlocked")
 }
 
 /// Deletes an attachment that is another VM's or that Volwarden calls disowned, and the snapshots that a VM left orphaned.
@@ -250,4 +281,21 @@ pub(super) async fn remove(
     let namespace = tenant.namespace().name();
     (context.history).intervention(format!("deletes {kind} {namespace}/{name}"));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn snapshots_that_block_a_detach_are_deleted_only_for_a_drain() {
+        let deletes = |reason: &str, owned: &str| {
+            let vm = json!({"metadata": {"annotations": {markers::vm::OWNED_VOLUMES: owned}}});
+            snapshots_hold_up_drain(&json!([{"type": "Ready", "reason": reason}]), Some(&vm))
+        };
+        assert!(deletes("DrainNeedsNoSnapshots", "false"));
+        assert!(deletes("DetachBlocked", "false"));
+        assert!(!deletes("DetachBlocked", "true"));
+        assert!(!deletes("DrainNeedsPowerOff", "false"));
+    }
 }

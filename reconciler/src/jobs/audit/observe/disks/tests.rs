@@ -1,12 +1,12 @@
-//! Which disks each pass reads.
+//! Which disks each pass reads, and what it makes of them.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 use volwarden_shared::api::Finding;
-use volwarden_vsphere::VolumeId;
+use volwarden_vsphere::{Fcd, VolumeId};
 
-use super::{Catalogs, IN_TURN, Readings, SEARCHES, UNREAD, choose, remember};
+use super::{Catalogs, IN_TURN, Readings, SEARCHES, UNREAD, choose, or_elsewhere, remember, show};
 use crate::jobs::audit::facts::{AttachmentState, Facts};
 use crate::jobs::audit::scene::{URL, denied, disk, healthy, object, reading, volume};
 use crate::volume::Fact;
@@ -160,4 +160,35 @@ fn few_lost_disks_are_searched_for_at_once_and_each_gets_its_turn() {
     let (first, second) = (passes.next(true), passes.next(true));
     assert_eq!((first.len(), second.len()), (SEARCHES, SEARCHES));
     assert!(first.is_disjoint(&second));
+}
+
+#[tokio::test]
+async fn a_disk_is_searched_for_only_if_it_is_not_where_its_catalog_says() {
+    const MOVED: &str = "[silver] fcd/v.vmdk";
+    let moved = Fcd {
+        path: MOVED.parse().unwrap(),
+        ..Fcd::default()
+    };
+    let path = async |listed, found| Some(or_elsewhere(listed, async { found }).await?.path);
+    assert_eq!(path(None, Some(moved.clone())).await.unwrap(), MOVED);
+    assert_eq!(path(Some(disk()), Some(moved)).await, Some(disk().path));
+    assert_eq!(path(None, None).await, None);
+}
+
+#[test]
+fn an_old_reading_counts_for_nothing_during_an_outage() {
+    type Change = fn(&mut Facts);
+    let cases: [(Change, bool); 4] = [
+        (|_| {}, true),
+        (|it| it.gold_state().space = None, false),
+        (|it| it.gold().state = denied(), false),
+        (|it| it.volume().entry = Fact::Unread, false),
+    ];
+    let readings = Readings::from([("v".into(), reading(-30, Fact::Known(None)))]);
+    for (place, (change, is_gone)) in cases.into_iter().enumerate() {
+        let mut facts = healthy();
+        change(&mut facts);
+        show(&readings, &mut facts);
+        assert_eq!(facts.volume().is_gone(), is_gone, "case {place}");
+    }
 }

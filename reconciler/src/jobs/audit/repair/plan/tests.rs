@@ -4,11 +4,11 @@ use volwarden_shared::{Mode, Verb};
 use volwarden_vsphere::{Error, Fcd, MoRef, NotSent, Unknown};
 
 use super::{Refusal, plan};
-use crate::jobs::audit::facts::Machine;
 use crate::jobs::audit::repair::world::{NodeUse, Target, World};
 use crate::jobs::audit::scene::{URL, minute, object};
 use crate::runner::{Call, Effect};
 use crate::volume::Failure;
+use crate::volume::machines::Machine;
 
 type Change = fn(&mut World);
 

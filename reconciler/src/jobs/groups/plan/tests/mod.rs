@@ -340,6 +340,7 @@ fn fresh() -> World {
         protection: Protection::None,
         holder: None,
         running: None,
+        is_moving: false,
         cns: Cns::Block(Block {
             capacity_bytes: 1 << 30,
             limit: 3,

@@ -288,6 +288,43 @@ fn a_disk_that_the_vm_owns() {
 
 #[test]
 #[rustfmt::skip]
+fn a_deleted_attachment_waits_for_a_detach_unless_that_fails() {
+    let cases: [Case<bool>; 5] = [
+        ("under way", |_| {}, true),
+        ("refused", |w| w.fail(Action::Remove, refused(), 3), false),
+        ("the same, VM deleted", |w| { w.fail(Action::Remove, refused(), 3); w.delete_vm(); }, true),
+        ("the same, VM forced away", |w| { w.fail(Action::Remove, refused(), 3); w.vm = None; }, false),
+        ("the disk is lost", |w| { w.machine_mut().disks.clear(); w.files().clear(); }, false),
+    ];
+    for (case, change, waits) in cases {
+        let mut world = owned();
+        world.unlist();
+        world.attachment_mut().metadata.deletion_timestamp = Some(world.now);
+        change(&mut world);
+        let is_released = world.settle().marks.iter().any(|mark| matches!(mark, Mark::Attachment(_)));
+        assert_eq!(!is_released, waits, "{case}");
+    }
+}
+
+#[test]
+fn a_refused_detach_through_cns_keeps_the_attachment_of_a_vm_that_is_gone() {
+    for is_gone in [false, true] {
+        let mut world = wanted();
+        world.annotate(OWNED_VOLUMES, None);
+        world.attach_through_cns();
+        world.settle();
+        world.unlist();
+        world.fail(Action::DetachThroughCns, refused(), 1);
+        world.attachment_mut().metadata.deletion_timestamp = Some(world.now);
+        world.vm.take_if(|_| is_gone);
+        let marks = world.settle().marks;
+        let is_released = marks.iter().any(|mark| matches!(mark, Mark::Attachment(_)));
+        assert_eq!(is_released, !is_gone);
+    }
+}
+
+#[test]
+#[rustfmt::skip]
 fn a_disk_that_a_snapshot_holds() {
     let mut world = owned();
     world.snapshot();

@@ -1,20 +1,39 @@
 //! From each node to its VM.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::{StreamExt, future::join_all, stream};
 use itertools::Itertools;
 use jiff::Timestamp;
-use volwarden_vsphere::{Disk, MoRef, PowerState, Vm};
+use volwarden_vsphere::{Disk, MoRef, PowerState, Vm, VolumeId};
 
-use crate::jobs::audit::facts::Machine;
+use super::fact::Fact;
 use crate::vcenters::Vcenter;
-use crate::volume::Fact;
 
 /// A search is a request, and is repeated only to notice a restored copy with the same UUID.
 const SEARCHES_REPEATED: usize = 10;
 /// Bounds the size of a reply: a node may have 255 disks.
 const VMS_AT_ONCE: usize = 25;
+
+/// A node's VM.
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
+pub struct Machine {
+    pub vcenter: String,
+    pub moref: MoRef,
+    pub name: String,
+    pub host: Option<MoRef>,
+    pub is_on: bool,
+    pub is_busy: bool,
+    pub needs_consolidation: bool,
+    pub shows_disk_uuids: bool,
+    pub tracks_changes: bool,
+    pub volumes: BTreeSet<VolumeId>,
+    /// Each one's name, and when it was taken.
+    pub snapshots: Vec<(String, Option<Timestamp>)>,
+    /// The volumes that those hold.
+    pub snapshotted: BTreeSet<VolumeId>,
+}
 
 /// By BIOS UUID: when it was last searched for, its vCenter's host, and the VM.
 pub type Known = HashMap<String, (Timestamp, String, MoRef)>;
@@ -24,9 +43,9 @@ pub async fn read(
     nodes: &BTreeMap<String, Option<String>>,
     known: &mut Known,
 ) -> BTreeMap<String, Fact<Option<Machine>>> {
-    let uuids: Vec<_> = nodes.values().flatten().unique().collect();
+    let uuids: BTreeSet<_> = nodes.values().flatten().collect();
     known.retain(|uuid, (_, host, _)| {
-        uuids.contains(&uuid) && vcenters.iter().any(|it| it.host == *host)
+        uuids.contains(uuid) && vcenters.iter().any(|it| it.host == *host)
     });
     let oldest = known
         .iter()
@@ -59,7 +78,7 @@ pub async fn read(
             .collect_vec();
         for batch in own.chunks(VMS_AT_ONCE) {
             let morefs = batch.iter().map(|(_, vm)| vm.clone()).collect_vec();
-            let vms = vcenter.client.vms(&morefs).await;
+            let vms = vcenter.reads.vms(&morefs).await;
             let vms = vms.unwrap_or_else(|error| vec![Err(error); batch.len()]);
             for ((uuid, _), vm) in batch.iter().zip(vms) {
                 let machine = match vm {
@@ -80,6 +99,13 @@ pub async fn read(
             }
         }
     }
+    by_node(nodes, machines)
+}
+
+fn by_node(
+    nodes: &BTreeMap<String, Option<String>>,
+    mut machines: HashMap<String, Fact<Option<Machine>>>,
+) -> BTreeMap<String, Fact<Option<Machine>>> {
     let sharers = nodes.values().flatten().counts();
     let of_node = |(node, uuid): (&String, &Option<String>)| {
         // A node that has joined again under a new name shares its VM with the old one.
@@ -101,7 +127,7 @@ pub async fn read_one(vcenters: &[Vcenter], uuid: &str) -> Result<Option<Machine
         return Ok(None);
     };
     let vm = vcenter
-        .client
+        .reads
         .vm(&moref)
         .await
         .map_err(|error| error.summary())?;
@@ -115,7 +141,7 @@ async fn find<'a>(
     let answers = join_all(
         vcenters
             .iter()
-            .map(|it| it.client.find_vms_by_bios_uuid(uuid)),
+            .map(|it| it.reads.find_vms_by_bios_uuid(uuid)),
     )
     .await;
     let (mut found, mut failure) = (Vec::new(), None);
@@ -171,4 +197,19 @@ fn describe(vcenter: &str, vm: &Vm) -> Result<Machine, String> {
             .filter_map(id)
             .collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vm_that_two_nodes_name_is_known_as_neithers() {
+        let nodes = [("new", "shared"), ("old", "shared"), ("other", "own")];
+        let nodes = nodes.map(|(node, uuid)| (node.to_owned(), Some(uuid.to_owned())));
+        let found = |uuid: &str| (uuid.to_owned(), Fact::Known(Some(Machine::default())));
+        let machines = by_node(&nodes.into(), ["shared", "own"].map(found).into());
+        let is_unknown = machines.values().map(|it| matches!(it, Fact::Unknown(_)));
+        assert_eq!(is_unknown.collect_vec(), [true, true, false]);
+    }
 }

@@ -1,0 +1,137 @@
+//! The assumptions that one vCenter with a scratch VM cannot show.
+
+pub struct Unchecked {
+    pub name: &'static str,
+    pub assumption: &'static str,
+    pub reason: &'static str,
+    pub consequence: &'static str,
+    /// The simulator's switches for it, which no check notices.
+    pub switches: &'static [&'static str],
+}
+
+pub const UNCHECKED: &[Unchecked] = &[
+    Unchecked {
+        name: "stale-delta",
+        assumption: "vSphere [neither opens nor merges](https://kb.vmware.com/s/article/1007969) a delta whose parent has changed, though it may add one to a VM",
+        reason: "It needs a guest that writes",
+        consequence: "[A stale delta](../contributing/testing.md#what-is-not-covered) can be merged into a newer base",
+        switches: &["addsStaleDelta"],
+    },
+    Unchecked {
+        name: "contents-kept",
+        assumption: "A move, a merge and a return keep what is on a disk",
+        reason: "It needs a guest that writes",
+        consequence: "Data is lost, as it would be for the CSI driver too",
+        switches: &[],
+    },
+    Unchecked {
+        name: "linked-clone",
+        assumption: "An FCD with a parent and no snapshots is a linked clone",
+        reason: "Only a Supervisor makes linked clones of volumes",
+        consequence: "A condition misnames its cause",
+        switches: &[],
+    },
+    Unchecked {
+        name: "unrecorded-snapshot",
+        assumption: "A snapshot that CNS failed to record is in the FCD's own list, whether or not CNS lists it",
+        reason: "CNS cannot be made to fail at that point",
+        consequence: "The snapshot leaks",
+        switches: &["listUnrecordedSnapshots"],
+    },
+    Unchecked {
+        name: "node-id",
+        assumption: "A CSINode's `nodeID` is its VM's `config.uuid`",
+        reason: "It needs a cluster",
+        consequence: "A false `node-vm-down`",
+        switches: &[],
+    },
+    Unchecked {
+        name: "disconnected-host",
+        assumption: "`FindByUuid` and `FindAllByUuid` find a VM whose host is disconnected",
+        reason: "It would have to disconnect a host",
+        consequence: "The VM is taken for deleted",
+        switches: &[],
+    },
+    Unchecked {
+        name: "lost-host-faults",
+        assumption: "Only `HostCommunication` and its subtypes, `Timedout` and `RequestCanceled` leave a task's work possibly done",
+        reason: "It would have to make a host fail",
+        consequence: "Another such fault is taken for a refusal",
+        switches: &[],
+    },
+    Unchecked {
+        name: "lost-datastore",
+        assumption: "A datastore that cannot be read has `summary.accessible` false and keeps its `summary.url`, and each host's `mountInfo` says whether that host reaches it",
+        reason: "It would have to cut a datastore's paths",
+        consequence: "A return shows `DiskLost` until it is back, or `datastore-unreachable` misses one host's loss",
+        switches: &[],
+    },
+    Unchecked {
+        name: "other-users-tasks",
+        assumption: "A VM's `recentTask` lists other users' running tasks too",
+        reason: "It needs a second user",
+        consequence: "A VM may be read in the middle of a change",
+        switches: &[],
+    },
+    Unchecked {
+        name: "unauthenticated-write",
+        assumption: "A write refused with `NotAuthenticated` was not started",
+        reason: "No client can observe it",
+        consequence: "The write is sent twice",
+        switches: &[],
+    },
+    Unchecked {
+        name: "overlapping-writes",
+        assumption: "Two sessions' writes to one volume may harm each other, so Volwarden waits for an earlier process's",
+        reason: "No client can observe it",
+        consequence: "Safe either way",
+        switches: &["overlapAcrossSessions"],
+    },
+    Unchecked {
+        name: "privileges",
+        assumption: "The listed [privileges](vcenter.md#privileges) are enough, and the user sees every datastore and VM",
+        reason: "The scratch objects need more privileges, and nobody sees what is hidden from them",
+        consequence: "`NoPermission` names the missing one, or a hidden disk is taken for lost",
+        switches: &[],
+    },
+    Unchecked {
+        name: "large-catalog",
+        assumption: "`ListVStorageObject` gives a large catalog in one reply",
+        reason: "It needs thousands of disks",
+        consequence: "`unregistered-disk` misses some",
+        switches: &[],
+    },
+    Unchecked {
+        name: "default-page",
+        assumption: "A query by id with no cursor may be cut to 100 volumes. Volwarden always sends one",
+        reason: "It needs over 100 volumes",
+        consequence: "Safe either way",
+        switches: &["shortPageById"],
+    },
+    Unchecked {
+        name: "plus-in-url",
+        assumption: "A `+` in a folder URL may be a space. Volwarden sends `%20` and `%2B`, which `return-keeps-id` tries if the datastore's name has them",
+        reason: "It would have to rename a datastore",
+        consequence: "Safe either way",
+        switches: &["plusIsLiteral"],
+    },
+    Unchecked {
+        name: "suspension",
+        assumption: "A datastore's `customValue` shows what `SetField` wrote, an empty value clears it, and the CSI driver heeds it",
+        reason: "It would stop provisioning on a datastore that is not its own",
+        consequence: "An evacuation fails, or new volumes arrive during it",
+        switches: &[],
+    },
+    Unchecked {
+        name: "during-a-move",
+        assumption: "While a volume moves, its task may show progress, either datastore may show the FCD, and other writes fail or queue",
+        reason: "A scratch disk moves too fast to be watched",
+        consequence: "Safe either way",
+        switches: &[
+            "busyQueues",
+            "moveReportsProgress",
+            "moveHidesDisk",
+            "moveShowsEarly",
+        ],
+    },
+];
