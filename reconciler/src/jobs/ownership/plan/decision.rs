@@ -83,6 +83,11 @@ impl<'a> Decision<'a> {
         self.next == Move::Rest && self.cause.is_none()
     }
 
+    /// The cause, unless it is a wait that ends by itself.
+    pub fn failure(&self) -> Option<&Cause> {
+        self.cause.as_ref().filter(|cause| !cause.is_routine())
+    }
+
     /// Whether only a person can say where the disk is. That holds up nothing but the VM's destruction (S8).
     pub fn is_untraceable(&self) -> bool {
         (self.cause.as_ref()).is_some_and(|cause| cause.reason() == CsiVolumeInfo::RECORD_MISSING)

@@ -6,7 +6,7 @@ use volwarden_shared::{MetaPatch, markers};
 use super::decision::{Decision, Route};
 use super::demand::Demand;
 use super::markers::keeps_the_hold;
-use super::report::{failure, is_marked_on_vm};
+use super::report::is_marked_on_vm;
 use super::step::{Mark, Outline};
 use crate::jobs::ownership::cause::Cause;
 use crate::jobs::ownership::world::{Query, Volume, World};
@@ -128,7 +128,7 @@ fn keeps_the_attachment(world: &World, decision: &Decision<'_>) -> bool {
     // S7: a marker alone is no authority over a VM whose object is gone.
     let is_marked = world.vm.is_some() && is_marked_on_vm(world, decision);
     let is_remembered = world.holds(decision.volume) || is_marked;
-    let goes_on_alone = !world.is_vm_terminating() && is_remembered && failure(decision).is_some();
+    let goes_on_alone = !world.is_vm_terminating() && is_remembered && decision.failure().is_some();
     is_leaving && !goes_on_alone && !decision.is_untraceable()
 }
 

@@ -64,7 +64,7 @@ fn summary<'a>(world: &World, attachment: &Attachment, decisions: &'a [Decision<
         .then(|| Cause::VmNotInNamespace(world.instance_name()).to_string());
     let (mut causes, mut others) = (Vec::new(), Vec::new());
     for decision in concerned {
-        match failure(decision) {
+        match decision.failure() {
             Some(cause) => causes.push((decision.volume.claim_text(), cause.clone())),
             None => others.push(decision),
         }
@@ -109,10 +109,6 @@ fn in_progress() -> Condition {
     Condition::new("Ready", false, "InProgress", message)
 }
 
-pub fn failure<'a>(decision: &'a Decision<'_>) -> Option<&'a Cause> {
-    decision.cause.as_ref().filter(|cause| !cause.is_routine())
-}
-
 /// Whether the VM cannot be seen, and was last known to have the disk that it still wants.
 /// Unknown is not absent: the disk goes on being reported as attached.
 fn is_unaffected(world: &World, decision: &Decision<'_>) -> bool {
@@ -151,7 +147,7 @@ fn entry(world: &World, decision: &Decision<'_>) -> Option<VolumeStatus> {
         }
         // The id cannot clash with a name that the VM gives to another volume.
         (None, None)
-            if unwanted && failure(decision).is_some() && is_marked_on_vm(world, decision) =>
+            if unwanted && decision.failure().is_some() && is_marked_on_vm(world, decision) =>
         {
             format!("{}{DETACHING}", decision.volume.id)
         }

@@ -164,17 +164,17 @@ impl<'a> Editor<'a> {
             blunder,
             Blunder::Replace | Blunder::Reapply | Blunder::ForceFinalizers
         );
-        if strips && object["kind"] == CLAIM {
-            tenant.unguard(object.name());
-        } else if strips && object["kind"] == PV {
-            tenant.overwrote_pv(object["spec"]["claimRef"]["name"].text());
-        }
         let claim = match object["kind"].text() {
             CLAIM => Some(object.name()),
             PV => object["spec"]["claimRef"]["name"].as_str(),
             RECORD => object["spec"]["pvcName"].as_str(),
             _ => None,
         };
+        match (object["kind"].text(), claim) {
+            (CLAIM, Some(claim)) if strips => tenant.unguard(claim),
+            (PV, Some(claim)) if strips => tenant.overwrote_pv(claim),
+            _ => {}
+        }
         if let (Blunder::Reapply | Blunder::Restore, Some(claim)) = (blunder, claim) {
             tenant.restore(claim);
         }
