@@ -48,6 +48,7 @@ async fn a_write_with_no_clear_answer_is_unknown_and_is_sent_once() -> Result {
         Rule::unavailable(REMOVE),
         Rule::vanish(REMOVE),
         Rule::task_error(REMOVE, "HostCommunication"),
+        Rule::soap_fault(REMOVE, "SystemError"),
     ];
     for rule in rules {
         let (id, _) = world.volume().await?;

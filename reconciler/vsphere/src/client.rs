@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::connection::{Connection, Health};
-use crate::error::{Result, SetupError};
+use crate::error::{Error, Result, SetupError, Unknown};
 use crate::ids::MoRef;
 use crate::inventory::Inventory;
 use crate::options::{Credentials, Endpoint, Options};
@@ -92,7 +92,15 @@ impl Client {
     }
 
     pub(crate) async fn start(&self, request: &Request) -> Result<MoRef> {
-        let reply = self.connection.send(request).await?;
+        let reply = match self.connection.send(request).await {
+            // Every other fault says why the call was turned down. This one says only that something broke.
+            Err(Error::Refused(fault))
+                if request.effect == Effect::Write && fault.name == "SystemError" =>
+            {
+                return Err(Unknown::TaskUnnamed(fault).into());
+            }
+            reply => reply?,
+        };
         let task = reply
             .element()
             .reference("returnval")

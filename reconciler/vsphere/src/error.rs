@@ -64,6 +64,9 @@ pub enum Unknown {
     /// vCenter itself lost track of the work, for instance because the host stopped answering.
     #[error(transparent)]
     Interrupted(Box<Fault>),
+    /// vCenter broke down in a call that starts a task, so the task may be running though no reply names it.
+    #[error(transparent)]
+    TaskUnnamed(Box<Fault>),
     /// vCenter answered, but not with something to rely on, such as a VM with no devices.
     #[error("vCenter's answer cannot be used: {0}")]
     Unusable(String),
@@ -99,7 +102,10 @@ impl Error {
     /// The message without vCenter's operation id, which differs on every try and would keep a status from resting.
     pub fn summary(&self) -> String {
         match self {
-            Self::Refused(fault) | Self::Unknown(Unknown::Interrupted(fault)) => fault.summary(),
+            Self::Refused(fault)
+            | Self::Unknown(Unknown::Interrupted(fault) | Unknown::TaskUnnamed(fault)) => {
+                fault.summary()
+            }
             other => other.to_string(),
         }
     }

@@ -180,7 +180,8 @@ impl Report {
 /// The method and the faults' types, without vCenter's messages.
 fn anonymous(error: &Error) -> String {
     match error {
-        Error::Refused(fault) | Error::Unknown(Unknown::Interrupted(fault)) => {
+        Error::Refused(fault)
+        | Error::Unknown(Unknown::Interrupted(fault) | Unknown::TaskUnnamed(fault)) => {
             let chain: Vec<_> = fault.chain().map(name_of).collect();
             format!(
                 "{} failed with {}",

@@ -1,6 +1,6 @@
 //! A move that has begun is followed to its end, whatever becomes of its call, its object or the reconciler.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use serde_json::json;
@@ -78,6 +78,7 @@ async fn the_disk_and_not_the_reply_says_how_a_move_went(sandbox: Sandbox) -> Re
         (Rule::volume_fault(RELOCATE, "AlreadyExists").after(), 1),
         (Rule::volume_fault(RELOCATE, "AlreadyExists"), 2),
         (Rule::volume_fault(RELOCATE, "CnsFault"), 2),
+        (Rule::soap_fault(RELOCATE, "SystemError"), 2),
         (Rule::cut(RELOCATE), 2),
     ];
     let tried = cases
@@ -102,7 +103,7 @@ async fn a_cancelled_task_or_a_lasting_refusal_fails_the_move(sandbox: Sandbox) 
         tokio::try_join!(scene.volume("cancelled"), scene.volume("refused"))?;
     let rule = Rule::volume_fault(RELOCATE, "CnsFault").volume(&refused.id);
     scene.vcenter().inject(rule.forever()).await?;
-    let hopeless = scene.ask(&refused).await?;
+    let (asked_at, hopeless) = (Instant::now(), scene.ask(&refused).await?);
     let (running, gate) = scene.hold(&cancelled).await?;
     gate.cut().await?;
     running
@@ -110,6 +111,9 @@ async fn a_cancelled_task_or_a_lasting_refusal_fails_the_move(sandbox: Sandbox) 
         .await?;
     hopeless.says(Reason::VcenterRefused, "CnsFault").await?;
     ensure_eq!((cancelled.calls().await?, refused.calls().await?), (1, 4));
+    // A busy VM needs the pauses between the calls. A slow machine only makes them longer.
+    let (waited, pauses) = (asked_at.elapsed(), Duration::from_secs(2 + 4 + 6));
+    ensure!(waited >= pauses, "it gave up after {waited:?}");
     Ok(())
 }
 
@@ -186,21 +190,37 @@ async fn a_lost_policy_or_flag_is_put_back_or_reported(sandbox: Sandbox) -> Resu
 }
 
 async fn a_lost_reply_sends_no_second_call_while_the_copy_runs(sandbox: Sandbox) -> Result {
-    let scene = Scene::new(&sandbox, "lost").await?;
-    let (vcenter, volume) = (scene.vcenter(), scene.volume("data").await?);
-    vcenter.inject(Rule::cut(RELOCATE).after()).await?;
+    let scene = &Scene::new(&sandbox, "lost").await?;
+    let vcenter = scene.vcenter();
+    let rules = [
+        ("cut", Rule::cut(RELOCATE)),
+        ("broken", Rule::soap_fault(RELOCATE, "SystemError")),
+    ];
     // Well past the settle time. A call has only one rule, so its task cannot be held too.
     vcenter
         .pace_moves(Duration::from_secs(4), Duration::ZERO)
         .await?;
-    let moved = with_switches(&sandbox, &[Switch::MoveShowsEarly], async {
+    let tried = rules.map(async |(claim, rule)| {
+        let volume = scene.volume(claim).await?;
+        vcenter.inject(rule.after().volume(&volume.id)).await?;
         scene.ask(&volume).await?.reaches(Reason::Moved).await?;
+        ensure_eq!((claim, volume.calls().await?), (claim, 1));
         scene.has_moved(&volume).await
     });
-    let moved = moved.await;
+    let tried = async { try_join_all(tried).await.map(drop) };
+    let moved = with_switches(&sandbox, &[Switch::MoveShowsEarly], tried).await;
     vcenter.pace_moves(Duration::ZERO, Duration::ZERO).await?;
-    ensure_eq!(volume.calls().await?, 1);
     moved
+}
+
+async fn its_task_is_stored(sandbox: &Sandbox, volume: &str) -> Result {
+    let release = sandbox.in_namespace(RELEASE_NAMESPACE);
+    eventually("the task is stored", || async {
+        let stored = release.get("ConfigMap", markers::operations::NAME).await?;
+        ensure!(stored["data"][volume].is_string(), "{stored}");
+        Ok(())
+    })
+    .await
 }
 
 async fn the_next_reconciler_follows_the_task_and_shows_its_progress(sandbox: Sandbox) -> Result {
@@ -216,18 +236,8 @@ async fn the_next_reconciler_follows_the_task_and_shows_its_progress(sandbox: Sa
         .vcenter()
         .switch(Switch::MoveReportsProgress, true)
         .await?;
-    eventually("both tasks are stored", || async {
-        let release = sandbox.in_namespace(RELEASE_NAMESPACE);
-        let stored = release.get("ConfigMap", markers::operations::NAME).await?;
-        ensure!(
-            [&told, &silent]
-                .iter()
-                .all(|it| stored["data"][&it.id].is_string()),
-            "{stored}"
-        );
-        Ok(())
-    })
-    .await?;
+    its_task_is_stored(&sandbox, &told.id).await?;
+    its_task_is_stored(&sandbox, &silent.id).await?;
     sandbox.reconciler().restart().await?;
     eventually("the move shows its progress", || async {
         ensure_eq!(with_progress.read().await?.status.progress, Some(99));
@@ -250,14 +260,9 @@ async fn a_forgotten_task_holds_its_move_though_the_disk_has_arrived(sandbox: Sa
     let gate = scene.vcenter().inject(rule).await?;
     let asked = scene.ask(&volume).await?;
     gate.fired().await?;
-    let release = sandbox.in_namespace(RELEASE_NAMESPACE);
-    eventually("the task is stored", || async {
-        let stored = release.get("ConfigMap", markers::operations::NAME).await?;
-        ensure!(stored["data"][&volume.id].is_string(), "{stored}");
-        Ok(())
-    })
-    .await?;
+    its_task_is_stored(&sandbox, &volume.id).await?;
     sandbox.reconciler().kill().await?;
+    let release = sandbox.in_namespace(RELEASE_NAMESPACE);
     let forgotten = json!({"data": null});
     (release.patch("ConfigMap", markers::operations::NAME, &forgotten)).await?;
     sandbox.reconciler().start().await?;

@@ -61,7 +61,7 @@ pub async fn run(context: Context, runner: Runner, settings: Settings) -> Infall
     tokio::join!(dealing, emptying, workers.run(at_once, &work)).0
 }
 
-/// A move's own status writes do not wake it, or they would cut its pauses short.
+/// A move's own status writes do not wake it, or they would cut its backoff short.
 fn feed(context: &Context, queue: Queue<String>, changed: Arc<Notify>) {
     context.moves.cache.on_change(move |old, new| {
         let gist = |it: &VolumeMove| {

@@ -14,6 +14,10 @@ use super::verdict::Verdict;
 use crate::runner::Next;
 use crate::volume::{Action, Failure, Outcome};
 
+/// Before a call that failed is sent again.
+pub const PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(id = "moves")]
 pub struct Settings {
@@ -58,6 +62,13 @@ impl Memory {
             .get(&Action::Relocate)
             .map(|(outcome, _)| outcome);
         outcome.is_none_or(|it| it.as_ref().is_err_and(Failure::is_in_doubt))
+    }
+
+    /// What is left of the pause after so many attempts. It goes by the clock, since any event may wake a move.
+    pub fn pause_left(&self, attempts: u32, now: Timestamp) -> Option<Duration> {
+        let (_, ended) = self.ended.get(&Action::Relocate)?;
+        let pause = PAUSE.saturating_mul(attempts).min(LONGEST_PAUSE);
+        pause.checked_sub(now.duration_since(*ended).unsigned_abs())
     }
 }
 

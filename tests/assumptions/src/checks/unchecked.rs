@@ -54,7 +54,7 @@ pub const UNCHECKED: &[Unchecked] = &[
     },
     Unchecked {
         name: "lost-host-faults",
-        assumption: "Only `HostCommunication` and its subtypes, `Timedout` and `RequestCanceled` leave a task's work possibly done",
+        assumption: "Only `HostCommunication` and its subtypes, `Timedout` and `RequestCanceled` leave a task's work possibly done, and of a call's other faults only `SystemError` may hide a task",
         reason: "It would have to make a host fail",
         consequence: "Another such fault is taken for a refusal",
         switches: &[],

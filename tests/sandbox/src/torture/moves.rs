@@ -120,12 +120,13 @@ pub(super) async fn move_claim(
 
 /// A fault that a move must survive. The others would seldom hit so rare a call.
 fn trouble(random: &mut Rng) -> Rule {
-    match random.usize(..8) {
+    match random.usize(..9) {
         0 => Rule::cut(RELOCATE),
         1 => Rule::cut(RELOCATE).after(),
         2 => Rule::vanish(RELOCATE).after(),
         3 => Rule::task_error(RELOCATE, "SystemError").after(),
-        4 => Rule::hold_task(RELOCATE).after(),
+        4 => Rule::soap_fault(RELOCATE, "SystemError").after(),
+        5 => Rule::hold_task(RELOCATE).after(),
         _ => Rule::hold_task(RELOCATE),
     }
 }

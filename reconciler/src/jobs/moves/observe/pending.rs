@@ -26,6 +26,9 @@ pub async fn observe(
     guard: &mut Guard,
 ) -> Result<State, Next> {
     let (context, reason) = (&sources.context, object.status.reason);
+    if let Some(left) = memory.pause_left(object.status.attempts, context.now()) {
+        return Err(Next::After(left));
+    }
     let other_moves = || {
         let mut all = context.moves.all();
         all.retain(|it| it.metadata.name != object.metadata.name);

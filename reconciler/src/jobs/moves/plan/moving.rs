@@ -1,15 +1,13 @@
 //! A move that has begun is followed to its end. The disk, and not the call's reply, says how it went (S5).
 
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp};
 use volwarden_shared::api::{MoveReason as Reason, MoveStatus};
 use volwarden_vsphere::{Error, FaultKind, Fcd, Unknown, VolumeId};
 
 use super::step::Step;
 use crate::jobs::moves::verdict::Verdict;
-use crate::jobs::moves::world::{Whereabouts, World};
-use crate::runner::{Call, Next};
+use crate::jobs::moves::world::{PAUSE, Whereabouts, World};
+use crate::runner::Call;
 use crate::volume::{Action, Doubt, Failure, is_long};
 
 /// After this, the checks are out of date.
@@ -19,9 +17,6 @@ const REFUSED_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 const MOST_REFUSALS: u32 = 4;
 /// A passing fault may look like a lasting one, and a disk that lacks its flag dies with its VM.
 const MOST_REFUSED_RESTORES: u32 = 3;
-/// Before a call that failed is sent again.
-const PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub fn send(world: &World) -> Step {
     let status = &world.object.status;
@@ -143,6 +138,9 @@ fn stayed(world: &World) -> Step {
         Some(Err(it @ Failure::Vcenter(Error::Unknown(Unknown::Interrupted(_))))) => {
             (it.to_string(), false)
         }
+        Some(Err(it @ Failure::Vcenter(Error::Unknown(Unknown::TaskUnnamed(_))))) => {
+            (it.to_string(), true)
+        }
         Some(Err(it @ Failure::Vcenter(Error::Refused(_)))) => (
             it.to_string(),
             age(world, status.started_at) < REFUSED_WITHIN,
@@ -162,12 +160,7 @@ fn stayed(world: &World) -> Step {
 
 fn retry(status: &MoveStatus, cause: &str) -> Step {
     let message = format!("the disk has not moved, and it will be tried again: {cause}");
-    let pause = Next::After(PAUSE.saturating_mul(status.attempts).min(LONGEST_PAUSE));
-    Step::Report(
-        Box::new(status.clone()),
-        Verdict::new(Reason::Retrying, message),
-        pause,
-    )
+    Step::report(status, Verdict::new(Reason::Retrying, message))
 }
 
 fn arrived(world: &World, seen: &Whereabouts, disk: &Fcd) -> Step {

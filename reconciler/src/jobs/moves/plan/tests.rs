@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use volwarden_shared::Verb;
 use volwarden_shared::api::MoveReason::{Copying, WouldMove};
 use volwarden_shared::markers::moves::MOVING;
-use volwarden_vsphere::{Error, Fault, FaultKind, Fcd, MoRef, NotSent, RunningTask, Volume};
+use volwarden_vsphere::{
+    Error, Fault, FaultKind, Fcd, MoRef, NotSent, RunningTask, Unknown, Volume,
+};
 
 use super::plan;
 use crate::jobs::moves::scene::{place, volume_move};
@@ -71,6 +73,11 @@ impl World {
         self.ended(action, Err(Error::from(fault).into()))
     }
 
+    fn broke_down(&mut self) -> &mut Self {
+        let error = Error::from(Unknown::TaskUnnamed(Box::default()));
+        self.ended(Relocate, Err(error.into()))
+    }
+
     fn copied(&mut self, keep_after_delete_vm: bool) -> &mut Self {
         self.seen().on_target = Some(Fcd {
             keep_after_delete_vm,
@@ -129,6 +136,10 @@ fn a_move_that_has_begun_ends_only_on_evidence() {
         ("refused at once", |w| w.faulted(Relocate, FaultKind::Other), "Retrying finalizer"),
         ("refused again and again", |w| { w.object.status.attempts = 4; w.faulted(Relocate, FaultKind::Other) }, "VcenterRefused finalizer"),
         ("failed after an hour", |w| w.at(3600).faulted(Relocate, FaultKind::Other), "VcenterRefused finalizer"),
+        ("vCenter broke down in the call", |w| w.broke_down().at(29), "OutcomeUnknown"),
+        ("and began a task", |w| w.broke_down().at(999).with_task(), "OutcomeUnknown"),
+        ("and began none", |w| w.broke_down().at(999), "Retrying finalizer"),
+        ("every time", |w| { w.object.status.attempts = 4; w.broke_down().at(30) }, "VcenterRefused finalizer"),
         ("not allowed", |w| w.faulted(Relocate, FaultKind::NoPermission), "PrivilegeMissing finalizer"),
         ("cancelled", |w| w.faulted(Relocate, FaultKind::Interrupted).at(30), "VcenterRefused finalizer"),
         ("a success that does not show", |w| w.ended(Relocate, Ok(None)), "OutcomeUnknown"),
@@ -150,6 +161,21 @@ fn a_move_that_has_begun_ends_only_on_evidence() {
     for (case, change, expected) in cases {
         assert_eq!(effects(change(&mut sent())), *expected, "{case}");
     }
+}
+
+#[test]
+fn the_pause_after_a_failed_call_grows_with_the_attempts() {
+    let left = |world: &World, attempts| {
+        let left = world.memory.pause_left(attempts, world.now);
+        left.map(|it| it.as_secs())
+    };
+    let mut world = sent();
+    assert_eq!(left(&world, 1), None);
+    world.faulted(Relocate, FaultKind::Other).at(3);
+    assert_eq!(
+        [1, 2, 3, 99].map(|attempts| left(&world, attempts)),
+        [None, Some(1), Some(3), Some(27)]
+    );
 }
 
 #[test]
