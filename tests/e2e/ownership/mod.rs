@@ -97,6 +97,7 @@ pub fn suites() -> Vec<Suite> {
         .exclusive(stuck::a_policy_that_cns_ignores_is_put_back_or_reported)
         .test(through_cns::a_stock_attachment_is_adopted_with_no_write)
         .test(through_cns::a_replaced_vm_frees_its_volume)
+        .test(through_cns::a_disk_whose_claim_was_forced_away_is_deleted_once_its_vm_lets_go)
         .test(through_cns::a_marker_lasts_as_long_as_its_vm_is_in_vcenter)
         .test(through_cns::a_drain_keeps_the_slot_and_the_contents)
         .exclusive(through_cns::a_disk_that_a_revert_left_unlisted_is_named)

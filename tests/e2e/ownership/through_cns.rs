@@ -265,6 +265,30 @@ pub async fn a_namesake_with_no_status_keeps_no_claim_marked(sandbox: Sandbox) -
     detached(&disk).await
 }
 
+/// An uninstall does the same to a claim whose deletion was waiting.
+pub async fn a_disk_whose_claim_was_forced_away_is_deleted_once_its_vm_lets_go(
+    sandbox: Sandbox,
+) -> Result {
+    let (ns, vcenter) = (sandbox.namespace("claimless").await?, sandbox.vcenter());
+    let (guest, disk) = tokio::try_join!(Guest::opted_out(&ns, "db"), Disk::create(&ns, "data"))?;
+    guest.list(&["data"]).await?;
+    attached_through_cns(&guest, &disk).await?;
+    guest.write(&disk, "in use").await?;
+    ns.delete(CLAIM, "data").await?;
+    let unheld = json!({"metadata": {"finalizers": null}});
+    ns.patch(CLAIM, "data", &unheld).await?;
+    ns.gone(CLAIM, "data").await?;
+    after_some_polls(&sandbox).await?;
+    assert_eq!(guest.read(&disk).await?, "in use");
+
+    guest.list(&[]).await?;
+    eventually("the driver has deleted the volume", || async {
+        ensure!(vcenter.disk(&disk.id).await?.lost, "its disk is there");
+        Ok(())
+    })
+    .await
+}
+
 pub async fn a_marker_lasts_as_long_as_its_vm_is_in_vcenter(sandbox: Sandbox) -> Result {
     let (ns, vcenter) = (sandbox.namespace("marked").await?, sandbox.vcenter());
     let disk = Disk::create(&ns, "data").await?;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use volwarden_shared::markers;
 
-use super::{Consent, Manifests, Tenant};
+use super::{Consent, Manifests, Tenant, manifests::named};
 use crate::{
     Result, ensure, eventually,
     stand_ins::json::Json,
@@ -27,6 +27,13 @@ impl Tenant {
         claims
             .map(|(claim, id)| (claim.into(), id.into()))
             .collect()
+    }
+
+    /// The claims that were made, and no longer exist.
+    pub(crate) async fn gone_claims(&self) -> Result<Vec<String>> {
+        let existing = self.manifests().await?.claims;
+        let names = self.ledger.claims().map(|(claim, _)| claim.to_owned());
+        Ok(names.filter(|it| named(&existing, it).is_none()).collect())
     }
 
     pub(crate) async fn consent(&mut self, claim: &str, consent: Consent) -> Result {

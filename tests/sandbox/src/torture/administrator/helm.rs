@@ -76,13 +76,22 @@ pub(super) async fn run(context: &Context<'_>, operation: Operation, random: &mu
 
 /// Tries a command that the guard must refuse while a disk is out of CNS, and says whether it got through.
 async fn leave(context: &Context<'_>, what: &str, command: Invocation) -> Result<bool> {
+    let mut gone_before = Vec::new();
+    for tenant in &context.tenants {
+        gone_before.push(tenant.lock().await.gone_claims().await?);
+    }
     if !attempt(context, what, command).await? {
         return Ok(false);
     }
-    for tenant in &context.tenants {
+    for (tenant, gone) in context.tenants.iter().zip(gone_before) {
         let mut tenant = tenant.lock().await;
-        for (claim, volume) in tenant.living_claims() {
-            tenant.unguard(&claim);
+        // The hook also takes the finalizers off a claim whose deletion was waiting for them.
+        for (claim, _) in tenant.claims() {
+            if !gone.contains(&claim) {
+                tenant.unguard(&claim);
+            }
+        }
+        for (_, volume) in tenant.living_claims() {
             let disk = context.sandbox.vcenter().disk(&volume).await?;
             if !disk.lost && disk.fcd_id.is_empty() {
                 let breach =
