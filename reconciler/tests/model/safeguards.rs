@@ -70,8 +70,9 @@ const SAFEGUARDS: &[Safeguard] = &[
         ["jobs/moves/observe/moving.rs", "memory.is_in_doubt()", "!OUT && $"]]),
     (["sending only its own intent", "a_move_from_the_start", "S5: a relocate was sent"], &[
         ["jobs/moves/observe/moving.rs", "Access::Free if is_unsent", "$ || OUT && memory.ended.is_empty()"]]),
-    (["looking at the source", "a_move_from_the_start", "S5: a move succeeded"], &[
+    (["not trusting the target alone", "a_move_from_the_start", "S5: a move succeeded"], &[
         ["jobs/moves/plan/moving.rs", "seen.on_target.as_ref().filter(|_| !seen.is_on_source)", "seen.on_target.as_ref().filter(|_| OUT || !seen.is_on_source)"],
+        ["jobs/moves/plan/moving.rs", "return suspect_task(world, seen)", "$.filter(|_| !OUT)"],
         ["jobs/moves/plan/moving.rs", "entry.datastore_url != url", "!OUT && $"]]),
     (["waiting for CNS", "a_move_from_the_start", "S3: a move let go of its volume while CNS"], &[
         ["jobs/moves/plan/moving.rs", "entry.datastore_url != url", "!OUT && $"]]),
