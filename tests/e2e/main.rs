@@ -26,6 +26,7 @@ mod restoring;
 mod sandbox;
 mod schedules;
 mod stand_ins;
+mod switches;
 mod sync;
 mod takeover;
 mod upgrade;

@@ -180,7 +180,8 @@ pub struct CsiVolumeInfoStatus {
     /// Files of this disk that a revert left behind. Volwarden neither uses nor deletes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub abandoned_files: Vec<String>,
-    /// Deltas that the disk had when it left the VM unobserved. Only a person can say that one is still its newest file.
+    /// Deltas on another branch of the VM's snapshots, and those that the disk had when it left the VM unobserved.
+    /// Only a person can say that one is its newest file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubtful_files: Vec<String>,
     /// The VM snapshots that keep the disk out of CNS after it has left the VM.

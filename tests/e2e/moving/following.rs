@@ -11,6 +11,7 @@ use volwarden_sandbox::{
 use volwarden_shared::{api::MoveReason as Reason, markers};
 
 use super::scene::{MOVE, RELOCATE, Scene};
+use crate::switches::with_switches;
 
 pub fn add_to(suite: Suite) -> Suite {
     suite
@@ -150,22 +151,6 @@ async fn a_move_that_is_deleted_by_force_keeps_its_volume_until_the_task_ends(
     next.reaches(Reason::AlreadyThere).await?;
     ensure_eq!(volume.calls().await?, 1);
     Ok(())
-}
-
-/// Does the work with these switches on.
-pub async fn with_switches(
-    sandbox: &Sandbox,
-    switches: &[Switch],
-    work: impl Future<Output = Result>,
-) -> Result {
-    for switch in switches {
-        sandbox.vcenter().switch(*switch, true).await?;
-    }
-    let done = Box::pin(work).await;
-    for switch in switches {
-        sandbox.vcenter().switch(*switch, false).await?;
-    }
-    done
 }
 
 async fn a_lost_policy_or_flag_is_put_back_or_reported(sandbox: Sandbox) -> Result {

@@ -6,10 +6,7 @@ use volwarden_sandbox::{
 };
 use volwarden_shared::api::MoveReason as Reason;
 
-use super::{
-    following::with_switches,
-    scene::{Scene, Volume},
-};
+use super::scene::{Scene, Volume};
 use crate::{
     groups::{
         locks::{is_synced, relabel},
@@ -17,6 +14,7 @@ use crate::{
     },
     operations::{is_refused_saying, uninstall},
     ownership::guest::Guest,
+    switches::with_switches,
 };
 
 pub fn add_to(suite: Suite) -> Suite {

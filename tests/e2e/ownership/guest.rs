@@ -297,15 +297,21 @@ impl Disk {
             .collect())
     }
 
-    /// Gives the record as a backup tool would have kept it.
+    /// The record as a backup tool would keep it.
+    pub async fn backup_of_record(&self) -> Result<Value> {
+        let volatile = json!({"uid": null, "resourceVersion": null, "ownerReferences": null});
+        Ok(self.record().await?.with(json!({"metadata": volatile})))
+    }
+
+    /// Gives a backup of it.
     pub async fn force_record_away(&self) -> Result<Value> {
-        let (name, copy) = (self.record_name(), self.record().await?);
+        let (name, backup) = (self.record_name(), self.backup_of_record().await?);
         let no_finalizers = json!({"metadata": {"finalizers": null}});
         self.ns.delete("CsiVolumeInfo", &name).await?;
         self.ns
             .patch("CsiVolumeInfo", &name, &no_finalizers)
             .await?;
-        Ok(copy.with(json!({"metadata": {"uid": null, "resourceVersion": null}})))
+        Ok(backup)
     }
 
     pub async fn answer(&self, answer: &str) -> Result {

@@ -107,9 +107,7 @@ pub async fn a_restored_record_asks_again_about_a_disk_that_was_given_up(
 ) -> Result {
     let (guest, disk) = attached(&sandbox, "given-up-twice").await?;
     let (ns, name) = (&guest.ns, disk.record_name());
-    let volatile = json!({"uid": null, "resourceVersion": null, "managedFields": null});
-    let backup = ns.get("CsiVolumeInfo", &name).await?;
-    let backup = backup.with(json!({"status": null, "metadata": volatile}));
+    let backup = disk.backup_of_record().await?;
     guest.vcenter().destroy_vm(&guest.uuid).await?;
     is_stuck(&disk, "DiskLost").await?;
     ns.delete(VM, "db").await?;
@@ -128,6 +126,36 @@ pub async fn a_restored_record_asks_again_about_a_disk_that_was_given_up(
         Ok(())
     })
     .await
+}
+
+pub async fn a_restored_record_goes_if_its_volume_goes_before_it_is_rebuilt(
+    sandbox: Sandbox,
+) -> Result {
+    let (guest, disk) = attached(&sandbox, "outlived").await?;
+    let (ns, no_finalizers) = (&guest.ns, json!({"metadata": {"finalizers": null}}));
+    let pv = text(&ns.get(CLAIM, "data").await?["spec"]["volumeName"]);
+    guest.vcenter().destroy_vm(&guest.uuid).await?;
+    is_stuck(&disk, "DiskLost").await?;
+    ns.delete(VM, "db").await?;
+    guest.patch(no_finalizers.clone()).await?;
+    ns.gone(VM, "db").await?;
+    ns.gone(ATTACHMENT, "db").await?;
+
+    // A namesake keeps the work on that name from the record, until the PersistentVolume's note has gone.
+    let (namesake, _) = tokio::try_join!(Guest::create(ns, "db"), Disk::create(ns, "logs"))?;
+    let namespace = ns.name().to_owned();
+    let mut busy = sandbox.proxy().hold(Moment::Before, move |write: &Write| {
+        write.namespace == namespace && write.name == "logs"
+    });
+    namesake.list(&["logs"]).await?;
+    busy.reached().await?;
+    ns.create(&disk.force_record_away().await?).await?;
+    ns.delete(CLAIM, "data").await?;
+    ns.patch(CLAIM, "data", &no_finalizers).await?;
+    ns.gone("PersistentVolume", &pv).await?;
+    after_polls(&sandbox, 1).await?;
+    busy.release();
+    ns.gone("CsiVolumeInfo", &disk.record_name()).await
 }
 
 pub async fn copied_markers_go_once_cns_shows_the_disk(sandbox: Sandbox) -> Result {

@@ -10,6 +10,7 @@ use volwarden_sandbox::{
 use super::guest::{
     CLAIM_FINALIZER, Disk, Guest, VM, after_some_polls, attached, condition, has_finalizer, text,
 };
+use crate::switches::with_switches;
 
 pub async fn is_stuck(disk: &Disk, reason: &str) -> Result {
     let status = disk.reaches(&[reason]).await?;
@@ -141,6 +142,45 @@ pub async fn a_delta_that_went_stale_unobserved_is_never_added(sandbox: Sandbox)
         assert_eq!(disk.changes().await?, calls);
     }
     vcenter.delete_disk_file(&disk.id, &stale).await?;
+    disk.is_back_with("newest").await
+}
+
+pub async fn a_delta_of_another_branch_of_snapshots_is_never_added(sandbox: Sandbox) -> Result {
+    let (guest, disk) = attached(&sandbox, "branch").await?;
+    let vcenter = guest.vcenter();
+    guest.snapshot("trunk").await?;
+    guest.write(&disk, "undone").await?;
+    let stale = vcenter.disk(&disk.id).await?.path;
+    guest.snapshot("branch").await?;
+    let leftover = vcenter.disk(&disk.id).await?.path;
+
+    // The leftover keeps the branch's delta from going with its snapshot, while the newest delta is merged.
+    let switches = [
+        Switch::RevertLeavesDelta,
+        Switch::RemoveHeldDisk,
+        Switch::MergeRemovedDelta,
+    ];
+    let stranded = async {
+        guest.revert("trunk").await?;
+        guest.write(&disk, "newest").await?;
+        guest.list(&[]).await?;
+        disk.reaches(&["Retained"]).await?;
+        for snapshot in ["trunk", "branch"] {
+            vcenter.remove_vm_snapshot(&guest.uuid, snapshot).await?;
+        }
+        is_stuck(&disk, "DiskAmbiguous").await
+    };
+    with_switches(&sandbox, &switches, stranded).await?;
+
+    let calls = disk.changes().await?;
+    for file in [leftover, stale] {
+        after_some_polls(&sandbox).await?;
+        let said = text(&condition(&disk.record().await?["status"], "Ready")["message"]);
+        ensure!(said.contains("may be a delta that a revert left"), "{said}");
+        assert_eq!(disk.changes().await?, calls);
+        vcenter.delete_disk_file(&disk.id, &file).await?;
+        sandbox.reconciler().restart().await?;
+    }
     disk.is_back_with("newest").await
 }
 

@@ -172,7 +172,7 @@ pub enum Cause {
     #[strum(serialize = "DiskAmbiguous")]
     DeltaLeftBehind { parent: Names, delta: Names },
     #[error(
-        "the disk left the VM unobserved, so {0} may be a delta that a revert left behind; \
+        "{0} may be a delta that a revert left behind; \
          if its parent has not been written since, choose it with `kubectl volwarden resolve --file`, \
          and otherwise move it to another folder"
     )]

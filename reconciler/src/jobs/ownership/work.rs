@@ -159,6 +159,9 @@ impl Ownership {
             let host = records.first().map_or("", |record| &record.status.vcenter);
             work.push(self.loose(volume, id, host));
         }
+        // A blank record waits for the holder that the volume names, and the volume may just have gone.
+        let blank = records.iter().filter(|record| record.is_blank());
+        work.extend(blank.flat_map(|record| self.work_of_record(record)));
         work
     }
 

@@ -102,7 +102,8 @@ fn choose<'a>(
         }
     };
     let name: Names = std::iter::once(&top.path).collect();
-    if let Some(child) = family.child_of(top) {
+    let is_doubted = top.parent.is_some() && disk.doubtful_files.contains(&top.path);
+    if let Some(child) = family.child_of(top).filter(|_| !is_doubted) {
         let (parent, delta) = (name, Names::from_iter([&child.path]));
         return Err(Cause::DeltaLeftBehind { parent, delta });
     }
@@ -113,7 +114,7 @@ fn choose<'a>(
     family.chain(top).map_err(|parent| {
         Cause::DiskLost(format!("{parent}, on which {name} is built, is gone"))
     })?;
-    if top.parent.is_some() && disk.doubtful_files.contains(&top.path) {
+    if is_doubted {
         return Err(Cause::DeltaInDoubt(name));
     }
     Ok(top)

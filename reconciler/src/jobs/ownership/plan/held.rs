@@ -189,9 +189,10 @@ impl<'a> Held<'a> {
         }
         let files = need(&self.volume.files, Query::Files)?.found.iter();
         let deltas = files.filter(|file| file.parent.is_some() && loose.contains(&&file.path));
+        let deltas = deltas.map(|file| &file.path).collect_vec();
         let mut state = self.state.with(self.detaching(None));
-        state.disk.doubtful_files = distinct(deltas.map(|file| &file.path));
-        Ok((!state.disk.doubtful_files.is_empty()).then_some(state))
+        state.disk.doubtful_files = distinct(deltas.iter().copied().chain(&disk.doubtful_files));
+        Ok((!deltas.is_empty()).then_some(state))
     }
 
     /// The present phase, for a disk that the VM is seen to have: its unregister has plainly taken effect.
@@ -228,7 +229,8 @@ impl<'a> Held<'a> {
         disk.abandoned_files.retain(|file| !chain.contains(file));
         disk.path = chain.first().cloned().or(disk.path.take());
         disk.chain = chain;
-        disk.doubtful_files.clear();
+        // One may outlast its snapshot and the disk's own deltas, and would then seem the newest file (S4).
+        disk.doubtful_files = distinct(self.placement.side_deltas());
         Ok(state)
     }
 

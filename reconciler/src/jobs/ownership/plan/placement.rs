@@ -74,6 +74,13 @@ impl<'a> Placement<'a> {
         on_vm.chain(self.frozen_files())
     }
 
+    /// The deltas that only snapshots on another branch have. The device does not show their writes.
+    pub fn side_deltas(&self) -> impl Iterator<Item = &'a DatastorePath> {
+        let deltas = |disk: &'a Disk| disk.chain.split_last().map_or(&[][..], |(_base, it)| it);
+        let frozen = (self.snapshots.iter()).flat_map(move |(_, disk)| deltas(disk));
+        frozen.filter(|file| self.device.is_some_and(|it| !it.chain.contains(file)))
+    }
+
     /// The files that a snapshot needs to stay as they are.
     pub fn frozen_files(&self) -> impl Iterator<Item = &'a DatastorePath> {
         self.snapshots.iter().flat_map(|(_, disk)| &disk.chain)
